@@ -1,0 +1,146 @@
+"""Time poolkit beside a copy of the same bytes and beside its peers, checking every result first.
+
+The exit status is 1 if poolkit fails or gives a wrong result. A missed target is only reported.
+"""
+
+import argparse
+import importlib.util
+import shlex
+import sys
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from . import driver, report
+from .cases import LAYOUTS, MODES, Case, load_rows
+from .libraries import COPY, LIBRARIES, Library
+from .machine import OtherLoad
+from .process import ROOT, LibraryError, LibraryProcess
+from .results import Run
+
+
+def main() -> int:
+    options = _parse_options()
+    other_load = OtherLoad()
+    with ExitStack() as cleanup:
+        processes = {}
+        for library in _chosen_libraries(options):
+            processes[library] = _start(library, options)
+            cleanup.callback(processes[library].stop)
+        results = []
+        for result in driver.measure(_chosen_cases(options), list(processes.values()), options.seconds):
+            print(report.progress(result), file=sys.stderr)
+            results.append(result)
+
+    run = Run(
+        command=shlex.join(["python", "-m", "benchmarks", *sys.argv[1:]]),
+        device=options.device,
+        dtype=options.dtype,
+        allocator=options.allocator,
+        hardware=processes[COPY].hardware,
+        cores_used_by_others=other_load.cores(),
+        versions={library: process.version for library, process in processes.items()},
+        results=results,
+        is_complete=not _is_partial(options),
+    )
+    print(report.tables(run), flush=True)
+    if run.failed:
+        print("\nThe run failed: see the failures above. Nothing was written.", file=sys.stderr)
+        return 1
+    if options.write:
+        _write(run, options.write)
+    return 0
+
+
+def _parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--dtype", choices=["float32", "float16"], default="float32")
+    parser.add_argument(
+        "--allocator",
+        choices=["reuse", "default"],
+        default="reuse",
+        help="whether malloc is told to reuse freed memory (the default) or left as it comes",
+    )
+    parser.add_argument(
+        "--seconds", type=float, default=0.2, help="time to spend timing a library on a CPU case (0.2)"
+    )
+    parser.add_argument(
+        "--write",
+        nargs="?",
+        type=Path,
+        const=ROOT / "docs" / "benchmarks",
+        metavar="DIRECTORY",
+        help="save the report and chart of a complete run (in docs/benchmarks)",
+    )
+    part = parser.add_argument_group("running a part")
+    names = {"row": [row.name for row in load_rows("cpu")], "library": [item.name for item in LIBRARIES]}
+    for option, choices in names.items():
+        part.add_argument(
+            f"--{option}",
+            nargs="+",
+            action="extend",
+            choices=choices,
+            metavar="NAME",
+            help=", ".join(choices),
+        )
+    part.add_argument("--layout", choices=LAYOUTS, help="where the channels are")
+    part.add_argument("--mode", choices=list(MODES), help="training is forward + backward")
+    part.add_argument("--batch", type=int, help="one batch size for every row")
+
+    options = parser.parse_args()
+    if options.batch is not None and options.batch < 1:
+        parser.error(f"--batch must be at least 1, not {options.batch}")
+    for library in LIBRARIES:
+        if library.name in (options.library or ()) and options.device not in library.devices:
+            parser.error(f"--library {library.name} does not run on --device {options.device}")
+    if options.write and _is_partial(options):
+        parser.error("--write needs a complete run: drop --row, --library, --layout, --mode and --batch")
+    if options.write and not importlib.util.find_spec("matplotlib"):
+        parser.error("--write needs matplotlib: pip install -r benchmarks/requirements.txt")
+    return options
+
+
+def _is_partial(options: argparse.Namespace) -> bool:
+    return any([options.row, options.library, options.layout, options.mode, options.batch])
+
+
+def _chosen_cases(options: argparse.Namespace) -> list[Case]:
+    return [
+        Case(replace(row, batch=options.batch or row.batch), layout, mode, options.dtype)
+        for row in load_rows(options.device)
+        if not options.row or row.name in options.row
+        for layout in ([options.layout] if options.layout else LAYOUTS)
+        for mode in ([options.mode] if options.mode else MODES)
+    ]
+
+
+def _chosen_libraries(options: argparse.Namespace) -> list[Library]:
+    return [
+        library
+        for library in LIBRARIES
+        if options.device in library.devices
+        and (library == COPY or not options.library or library.name in options.library)
+    ]
+
+
+def _start(library: Library, options: argparse.Namespace) -> LibraryProcess:
+    try:
+        return LibraryProcess(library, options.device, options.allocator)
+    except LibraryError as error:
+        advice = "Install benchmarks/requirements.txt, or name the libraries to run with --library."
+        sys.exit(f"{error.details}\n{library.label} did not start. {error}\n{advice * library.is_peer}")
+
+
+def _write(run: Run, directory: Path) -> None:
+    from . import chart  # Only a written report needs matplotlib.
+
+    name = f"{run.device}-{run.dtype}{'-default-allocator' if run.allocator == 'default' else ''}"
+    directory.mkdir(parents=True, exist_ok=True)
+    (directory / f"{name}.md").write_text(report.page(run, f"{name}.png"))
+    chart.draw(run, directory / f"{name}.png")
+    print(f"\nWrote {directory / name}.md and .png", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

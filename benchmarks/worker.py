@@ -1,0 +1,103 @@
+"""The process that holds one library, and checks and times it on request."""
+
+import gc
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import numpy as np
+
+from .cases import Case
+from .libraries import COPY, Library
+from .libraries.adapter import Adapter, Array, Step
+from .timing import wait_until_idle
+
+# For sums, as a share of the largest expected value: room for any order of addition, in the dtype itself.
+TOLERANCE = {"float32": 1e-5, "float16": 1e-2}
+TRIAL_SECONDS = 0.03
+
+
+class WrongResultError(Exception):
+    pass
+
+
+class Worker:
+    """Each public method is a request that the driver can make."""
+
+    _library: Library
+    _adapter: Adapter
+    _step: Step | None = None
+
+    def open(self, library: Library, device: str) -> tuple[str, str]:
+        self._library = library
+        self._adapter = library.open(device)
+        # The libraries' imports leave so many objects that a full collection would take longer than a case.
+        gc.freeze()
+        return self._adapter.version, self._adapter.hardware()
+
+    def prepare(self, case: Case, files: dict[str, Path]) -> float | None:
+        """Compile the case and check its results. Returns the bytes saved per output element, if known."""
+        samples = {name: np.load(file, mmap_mode="c") for name, file in files.items()}
+        x = self._adapter.load(samples["x"], case.row.batch)
+        dy = self._adapter.load(samples["dy"], case.row.batch) if case.training else None
+        steps = self._adapter.prepare(case, x, dy)
+        for step in steps:
+            if self._library != COPY:
+                for name, result in zip(("y", "dx") if case.training else ("y",), step.call(), strict=True):
+                    self._check(case, name, self._adapter.unload(case, result), samples[name])
+        self._step = steps[0] if len(steps) == 1 else min(steps, key=self._trial_seconds)
+        return self._step.saved_bytes_per_output
+
+    def time(self, budget: float) -> list[float]:
+        assert self._step is not None
+        gc.disable()
+        try:
+            return self._adapter.time(self._step, budget)
+        finally:
+            gc.enable()
+
+    def release(self) -> None:
+        self._step = None
+        gc.collect()
+        self._adapter.release()
+
+    def _trial_seconds(self, step: Step) -> float:
+        wait_until_idle()
+        return min(self._adapter.time(step, TRIAL_SECONDS) + self._adapter.time(step, TRIAL_SECONDS))
+
+    def _check(self, case: Case, name: str, actual: Array, samples: np.ndarray) -> None:
+        """Uses only what every library's arrays offer, so that a GPU's results can stay where they are."""
+        expected = self._adapter.load(samples, case.row.batch)
+        if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+            raise WrongResultError(
+                f"{name} is {actual.dtype} {tuple(actual.shape)}, not {case.dtype} {tuple(expected.shape)}"
+            )
+        if case.row.moves_blocks or (case.row.op == "max" and name == "y"):
+            tolerance = 0.0
+        else:
+            tolerance = TOLERANCE[case.dtype] * float(abs(expected).max())
+        error = abs(actual - expected)
+        if not (error <= tolerance).all():
+            raise WrongResultError(f"{name} is off by {float(error.max()):.3g}; {tolerance:.3g} is allowed")
+
+
+def serve(connection: Connection) -> None:
+    """Answer each (method, *arguments) with (result, None) or (None, (summary, traceback))."""
+    worker = Worker()
+    while True:
+        try:
+            method, *arguments = connection.recv()
+        except EOFError:
+            return
+        try:
+            reply = getattr(worker, method)(*arguments), None
+        except Exception as error:
+            message = " ".join(str(error).split())[:200]
+            reply = None, (f"{type(error).__name__}: {message}", traceback.format_exc())
+        wait_until_idle()
+        connection.send(reply)
+
+
+if __name__ == "__main__":
+    serve(Connection(int(sys.argv[1])))

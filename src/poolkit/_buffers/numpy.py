@@ -1,0 +1,73 @@
+"""NumPy arrays, and what CuPy's share with them."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
+import numpy as np
+
+from poolkit._buffers import Array, Library
+from poolkit._geometry import Shape
+from poolkit._problem import Order
+
+
+@functools.lru_cache(maxsize=256)
+def _name(dtype: np.dtype[Any]) -> str:
+    # Cached because NumPy builds the name in Python, which takes microseconds.
+    return str(dtype)
+
+
+def numpy_dtype_name(dtype: Any) -> str | None:
+    try:
+        return _name(np.dtype(dtype))
+    except (TypeError, ValueError):
+        return None
+
+
+def empty_in_order(empty: Callable[..., Array], shape: Shape, dtype: object, order: Order) -> Array:
+    stored = tuple(shape[axis] for axis in order)
+    if all(axis == place for place, axis in enumerate(order)):
+        return empty(stored, dtype)
+    return empty(stored, dtype).transpose([order.index(axis) for axis in range(len(order))])
+
+
+class NumPy(Library):
+    name = "NumPy array"
+
+    def check(self, name: str, array: Array) -> None:
+        masked = sys.modules.get("numpy.ma")
+        if masked is not None and isinstance(array, masked.MaskedArray):
+            raise TypeError(
+                f"{name} is a masked array, whose mask would be lost; pass {name}.filled(value) and nodata=value"
+            )
+        if array.dtype.hasobject:
+            raise TypeError(f"{name} has dtype {array.dtype}, which holds references; convert it with astype")
+
+    def dtype(self, array: Array) -> str:
+        return _name(array.dtype)
+
+    def dtype_name(self, dtype: object) -> str | None:
+        return numpy_dtype_name(dtype)
+
+    def strides(self, array: Array) -> tuple[int, ...]:
+        return tuple(array.strides)
+
+    def address(self, array: Array) -> int:
+        return int(array.ctypes.data)
+
+    def device(self, array: Array) -> int | None:
+        return None
+
+    def queue(self, array: Array) -> int:
+        return 0
+
+    def empty(self, like: Array, shape: Shape, dtype: str | None, order: Order) -> Array:
+        return empty_in_order(np.empty, shape, dtype or like.dtype, order)
+
+    def is_writable(self, array: Array) -> bool:
+        return bool(array.flags.writeable)
+
+
+NUMPY = NumPy()

@@ -1,0 +1,79 @@
+"""PyTorch tensors. Imported only once the caller has imported PyTorch."""
+
+import ctypes
+import functools
+import sys
+from pathlib import Path
+
+import torch
+
+from poolkit._buffers import Array, Library
+from poolkit._buffers.numpy import numpy_dtype_name
+from poolkit._buffers.pages import advise_huge_pages
+from poolkit._geometry import Shape, dense_strides
+from poolkit._problem import Order
+
+_NAMES = {dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if type(dtype) is torch.dtype}
+DTYPES = {name: dtype for dtype, name in _NAMES.items()}
+
+
+@functools.cache
+def _parallel_for() -> int:
+    """The address of PyTorch's parallel-for, or 0 before version 2.10. A second pool would fight its threads."""
+    file = {"darwin": "libtorch_cpu.dylib", "win32": "torch_cpu.dll"}.get(sys.platform, "libtorch_cpu.so")
+    try:
+        function = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / file)).torch_parallel_for
+    except (OSError, AttributeError):
+        return 0
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+class Torch(Library):
+    name = "PyTorch tensor"
+
+    def check(self, name: str, array: Array) -> None:
+        if array.layout != torch.strided or array.is_nested or array.is_quantized:
+            raise TypeError(f"{name} is a sparse, nested or quantized tensor; convert it to an ordinary one")
+        if not (array.is_cpu or array.is_meta or (array.is_cuda and torch.version.hip is None)):
+            raise ValueError(
+                f"{name} is on {array.device}; poolkit runs on CPUs and NVIDIA GPUs, so pass {name}.cpu()"
+            )
+
+    def dtype(self, array: Array) -> str:
+        return _NAMES[array.dtype]
+
+    def dtype_name(self, dtype: object) -> str | None:
+        if isinstance(dtype, torch.dtype):
+            return _NAMES[dtype]
+        return dtype if isinstance(dtype, str) and dtype in DTYPES else numpy_dtype_name(dtype)
+
+    def strides(self, array: Array) -> tuple[int, ...]:
+        itemsize = array.element_size()
+        return tuple([stride * itemsize for stride in array.stride()])
+
+    def address(self, array: Array) -> int:
+        return int(array.data_ptr())
+
+    def device(self, array: Array) -> int | None:
+        return int(array.device.index) if array.is_cuda else None
+
+    def queue(self, array: Array) -> int:
+        if array.is_cuda:
+            # The public route builds a Stream object on every call; Triton and Inductor use this one too.
+            return int(torch._C._cuda_getCurrentRawStream(array.device.index))
+        return _parallel_for()
+
+    def empty(self, like: Array, shape: Shape, dtype: str | None, order: Order) -> Array:
+        array = torch.empty_strided(
+            shape, dense_strides(shape, order), dtype=DTYPES[dtype] if dtype else like.dtype, device=like.device
+        )
+        if array.is_cpu:
+            advise_huge_pages(array.data_ptr(), array.nbytes)
+        return array
+
+    def extremes(self, array: Array) -> tuple[int, int]:
+        # PyTorch has no min or max for its wider unsigned integers.
+        return super().extremes(array.numpy())
+
+
+TORCH = Torch()

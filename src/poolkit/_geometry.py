@@ -1,0 +1,101 @@
+"""Windows, padding, shapes and memory order, as pure integer arithmetic.
+
+torch.compile traces this module with symbolic extents, so it uses nothing but plain Python.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+Shape = tuple[int, ...]
+
+
+def ceil_divide(numerator: int, denominator: int) -> int:
+    return (numerator + denominator - 1) // denominator
+
+
+class Window(NamedTuple):
+    """How windows lie along one axis: window `i` has taps at `i * stride - before + tap * dilation`."""
+
+    size: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    def count(self, extent: int, ceil_mode: bool) -> int:
+        """How many windows an axis of this extent has; below 1 if none fits."""
+        room = extent + self.before + self.after - self.span
+        if not ceil_mode:
+            return room // self.stride + 1
+        count = ceil_divide(room, self.stride) + 1
+        starts_past_the_data = (count - 1) * self.stride >= extent + self.before
+        return count - 1 if starts_past_the_data else count
+
+    def padded_to_same(self, extent: int, *, lower: bool) -> "Window":
+        """This window, padded to give `ceil(extent / stride)` outputs. An odd cell goes last unless `lower`."""
+        total = max((ceil_divide(extent, self.stride) - 1) * self.stride + self.span - extent, 0)
+        before = total - total // 2 if lower else total // 2
+        return Window(self.size, self.stride, self.dilation, before, total - before)
+
+    def is_clipped(self, extent: int, count: int) -> bool:
+        """Whether any of `count` windows has a tap outside the axis."""
+        return self.before > 0 or (count - 1) * self.stride + self.span > extent
+
+
+class Pooling(NamedTuple):
+    """The windows of a call: one per pooled axis, with the axes ascending."""
+
+    axes: tuple[int, ...]
+    windows: tuple[Window, ...]
+    ceil_mode: bool = False
+
+    @property
+    def taps(self) -> int:
+        taps = 1
+        for window in self.windows:
+            taps *= window.size
+        return taps
+
+    def output_shape(self, shape: Sequence[int]) -> Shape:
+        counts = [self.windows[rank].count(shape[axis], self.ceil_mode) for rank, axis in enumerate(self.axes)]
+        return with_extents(shape, self.axes, counts)
+
+
+def with_extents(shape: Sequence[int], axes: Sequence[int], extents: Sequence[int]) -> Shape:
+    changed = list(shape)
+    for rank, axis in enumerate(axes):
+        changed[axis] = extents[rank]
+    return tuple(changed)
+
+
+def memory_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
+    """The axes from outermost to innermost in memory. A broadcast axis keeps its place."""
+    placed = [axis for axis in range(len(shape)) if strides[axis] != 0]
+    ordered: list[int] = []
+    for axis in placed:
+        place = len(ordered)
+        while place > 0 and _lies_outside(shape, strides, axis, ordered[place - 1]):
+            place -= 1
+        ordered.insert(place, axis)
+    return with_extents(range(len(shape)), placed, ordered)
+
+
+def _lies_outside(shape: Sequence[int], strides: Sequence[int], axis: int, other: int) -> bool:
+    if abs(strides[axis]) != abs(strides[other]):
+        return abs(strides[axis]) > abs(strides[other])
+    # An axis of length 1 shares its stride with the axis just outside it.
+    return shape[other] == 1 and shape[axis] != 1
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int], itemsize: int = 1) -> tuple[int, ...]:
+    """The strides of a gapless array whose axes lie in `order`."""
+    strides = [0] * len(shape)
+    step = itemsize
+    for axis in reversed(order):
+        strides[axis] = step
+        step = step * max(shape[axis], 1)
+    return tuple(strides)

@@ -1,0 +1,82 @@
+"""The vocabulary that kernels are written in. Running a kernel's Python writes its LLVM IR.
+
+Plain Python numbers and bools stand for values known at trace time, and most functions take either.
+"""
+
+from poolkit._lang.arithmetic import (
+    absolute,
+    clamp,
+    is_nan,
+    maximum,
+    minimum,
+    round_to_integer,
+    select,
+)
+from poolkit._lang.builder import Builder, Dialect, dialect
+from poolkit._lang.control import Variable, loop, repeat_while, unless, when
+from poolkit._lang.conversions import convert, narrow_exactly
+from poolkit._lang.memory import Pointer, array, parameter, shared
+from poolkit._lang.types import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    MASK,
+    UINT32,
+    UINT64,
+    Type,
+    signed,
+    type_of,
+    unsigned,
+)
+from poolkit._lang.values import Condition, Integer, Value, as_value, bitcast, constant, splat
+from poolkit._lang.vectors import arrange, lane_numbers, shuffle
+
+__all__ = [
+    "BFLOAT16",
+    "FLOAT16",
+    "FLOAT32",
+    "FLOAT64",
+    "INT32",
+    "INT64",
+    "MASK",
+    "UINT32",
+    "UINT64",
+    "Builder",
+    "Condition",
+    "Dialect",
+    "Integer",
+    "Pointer",
+    "Type",
+    "Value",
+    "Variable",
+    "absolute",
+    "arrange",
+    "array",
+    "as_value",
+    "bitcast",
+    "clamp",
+    "constant",
+    "convert",
+    "dialect",
+    "is_nan",
+    "lane_numbers",
+    "loop",
+    "maximum",
+    "minimum",
+    "narrow_exactly",
+    "parameter",
+    "repeat_while",
+    "round_to_integer",
+    "select",
+    "shared",
+    "shuffle",
+    "signed",
+    "splat",
+    "type_of",
+    "unless",
+    "unsigned",
+    "when",
+]

@@ -1,0 +1,84 @@
+"""Selection, extremes and rounding."""
+
+from typing import overload
+
+from poolkit._lang.builder import dialect
+from poolkit._lang.types import MASK, signed
+from poolkit._lang.values import (
+    Condition,
+    Integer,
+    Number,
+    Value,
+    bitcast,
+    cast,
+    instruction,
+    intrinsic,
+    splat,
+    unify,
+)
+
+
+def select(condition: Condition, if_true: Number, if_false: Number) -> Value:
+    chosen, other = unify(if_true, if_false)
+    if not isinstance(condition, Value):
+        return chosen if condition else other
+    lanes = max(chosen.lanes, condition.lanes)
+    return instruction(chosen.type, lanes, f"select {condition}, {splat(chosen, lanes)}, {splat(other, lanes)}")
+
+
+def is_nan(value: Value) -> Condition:
+    return value.differs(value) if value.type.is_float else False
+
+
+def absolute(value: Value) -> Value:
+    return intrinsic("fabs", value) if value.type.is_float else select(value < 0, -value, value)
+
+
+@overload
+def maximum(first: Value, second: Number) -> Value: ...
+@overload
+def maximum(first: Integer, second: Integer) -> Integer: ...
+def maximum(first: Number, second: Number) -> Number:
+    """NaN if either is. Of -0 and +0, either."""
+    return _extreme(first, second, largest=True)
+
+
+@overload
+def minimum(first: Value, second: Number) -> Value: ...
+@overload
+def minimum(first: Integer, second: Integer) -> Integer: ...
+def minimum(first: Number, second: Number) -> Number:
+    """NaN if either is. Of -0 and +0, either."""
+    return _extreme(first, second, largest=False)
+
+
+def clamp(value: Value, lowest: Number, highest: Number) -> Value:
+    return minimum(maximum(value, lowest), highest)
+
+
+def _extreme(first: Number, second: Number, *, largest: bool) -> Number:
+    if not isinstance(first, Value) and not isinstance(second, Value):
+        return max(first, second) if largest else min(first, second)
+    left, right = unify(first, second)
+    name = "max" if largest else "min"
+    if not left.type.is_float:
+        return intrinsic(("s" if left.type.kind == "int" else "u") + name, left, right)
+    if dialect().family != "x86":
+        return intrinsic(name + "imum", left, right)
+    # On x86, llvm.maximum spends six instructions, mostly on ordering the zeros. This takes three: the
+    # plain maximum, and a comparison whose all-ones answer is itself a NaN.
+    bits = signed(left.type.bits)
+    plain = select(left > right if largest else left < right, left, right)
+    unordered = instruction(MASK, left.lanes, f"fcmp uno {left}, {right.text}")
+    return bitcast(bitcast(plain, bits) | cast("sext", unordered, bits), left.type)
+
+
+def round_to_integer(value: Value) -> Value:
+    """The nearest integer, ties to even, for magnitudes below 2**22 (float32) or 2**51 (float64).
+
+    Adding a number whose last place is worth 1 makes the hardware round, and leaves the integer in the low
+    bits. Baseline x86-64 has no rounding instruction, and AVX2 none from float64 to int64.
+    """
+    bits = signed(value.type.bits)
+    shift, pattern = (1.5 * 2**23, 0x4B40_0000) if bits.bits == 32 else (1.5 * 2**52, 0x4338 << 48)
+    return bitcast(value + shift, bits) - pattern

@@ -1,0 +1,106 @@
+"""Collects the LLVM IR of one kernel's body. A target wraps it in a function."""
+
+import itertools
+from collections import ChainMap
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Literal, NamedTuple
+
+from poolkit._lang.types import Type
+
+
+class Dialect(NamedTuple):
+    """What an instruction set changes about the IR that should be written for it."""
+
+    family: Literal["x86", "aarch64", "nvptx", "other"]
+    vector_bytes: int
+    converts_half: bool  # between float16 and float32, without a runtime call
+
+    @property
+    def packs_half(self) -> bool:
+        """Whether float16 and bfloat16 are best compared as they are. Elsewhere they are only bits."""
+        return self.family == "nvptx"
+
+    def spell(self, element: Type, lanes: int = 1) -> str:
+        if not element.is_float or (element.is_half and not self.packs_half):
+            name = f"i{element.bits}"
+        else:
+            name = "bfloat" if element.kind == "bfloat" else {16: "half", 32: "float", 64: "double"}[element.bits]
+        return name if lanes == 1 else f"<{lanes} x {name}>"
+
+
+class Builder:
+    """The body may use `%array0`, ..., `%parameter0`, ... (i64) and `%shared`, which the target defines."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self.parameters: dict[Hashable, str] = {}
+        self.arrays = 0
+        self.shared_bytes = 0
+        self.declarations: dict[str, None] = {}
+        self._allocations: list[str] = []
+        self._lines: list[str] = []
+        self._numbers = itertools.count()
+        # Overlapping windows ask for the same loads and partial results many times over. Naming each only
+        # once keeps the text, and so LLVM's time, in proportion to the code that comes out.
+        self._known: ChainMap[str, str] = ChainMap()
+
+    def name(self, stem: str = "v") -> str:
+        return f"%{stem}{next(self._numbers)}"
+
+    def pure(self, instruction: str) -> str:
+        """The result of an instruction that gives the same value whenever it runs."""
+        result = self._known.get(instruction)
+        if result is None:
+            result = self._known[instruction] = self.impure(instruction)
+        return result
+
+    def impure(self, instruction: str) -> str:
+        result = self.name()
+        self._lines.append(f"{result} = {instruction}")
+        return result
+
+    def statement(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def label(self, name: str) -> None:
+        self._lines.append(f"{name[1:]}:")
+
+    def allocate(self, spelled_type: str) -> str:
+        slot = self.name("slot")
+        self._allocations.append(f"{slot} = alloca {spelled_type}")
+        return slot
+
+    def access(self, address: str, size: int, alignment: int) -> None:
+        """Called before each load and store, so that a checking builder can add its tests."""
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Code that may not run, so nothing computed in it may be used after it."""
+        self._known = self._known.new_child()
+        try:
+            yield
+        finally:
+            self._known = self._known.parents
+
+    @contextmanager
+    def tracing(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def module(self, signature: str, prologue: list[str], preamble: str = "") -> str:
+        """The whole module: the body as one function, after a prologue that defines what it uses."""
+        lines = [*self._allocations, *prologue, *self._lines, "ret void"]
+        return "\n".join([preamble, *self.declarations, f"define {signature} {{", *lines, "}", "!0 = !{}", ""])
+
+
+_current: ContextVar[Builder] = ContextVar("builder")
+current = _current.get
+
+
+def dialect() -> Dialect:
+    return current().dialect

@@ -1,0 +1,95 @@
+"""Conversions between element types, none of which needs a runtime library. Floats round to nearest even."""
+
+from poolkit._lang.arithmetic import absolute, is_nan, select
+from poolkit._lang.builder import dialect
+from poolkit._lang.types import BFLOAT16, FLOAT32, FLOAT64, UINT32, UINT64, Type, unsigned
+from poolkit._lang.values import Value, bitcast, cast, constant, instruction
+
+_UINT16 = unsigned(16)
+_SIGN = 0x8000_0000
+_INFINITY = 0x7F80_0000
+_EXPONENT_GAP = (127 - 15) << 23  # between the biases of float32 and float16
+
+
+def convert(value: Value, element: Type) -> Value:
+    """Integers are cut short or extended; a mask gives 0 or 1. For floats to integers, see round_to_integer."""
+    source = value.type
+    if source == element:
+        return value
+    if not element.is_float:
+        if source.is_float:
+            raise TypeError(f"cannot convert {source} to {element}")
+        return cast("trunc" if element.bits < source.bits else "sext" if source.kind == "int" else "zext", value, element)
+    if source.is_half:
+        return convert(_widen_half(value), element)
+    if element.is_half:
+        return _round_to_half(value if source == FLOAT32 else _round_to_odd(convert(value, FLOAT64)), element)
+    if source.is_float:
+        return cast("fptrunc" if element.bits < source.bits else "fpext", value, element)
+    if source.bits > 64:
+        magnitude = absolute(value)
+        high, low = (convert(convert(part, UINT64), FLOAT64) for part in (magnitude >> 64, magnitude))
+        total = high * 2.0**64 + low
+        return convert(select(value < 0, -total, total), element)
+    return cast("sitofp" if source.kind == "int" else "uitofp", value, element)
+
+
+def narrow_exactly(value: Value, element: Type) -> Value:
+    """`convert`, for a value that was widened from `element` or is an all-ones NaN."""
+    if element == BFLOAT16 and value.type == FLOAT32:
+        return _from_bits(bitcast(value, UINT32) >> 16, element)
+    return convert(value, element)
+
+
+def _from_bits(bits: Value, element: Type) -> Value:
+    return bitcast(convert(bits, _UINT16), element)
+
+
+def _widen_half(value: Value) -> Value:
+    lanes = value.lanes
+    if dialect().packs_half:
+        return cast("fpext", value, FLOAT32)
+    if value.type != BFLOAT16 and dialect().converts_half:
+        half = "half" if lanes == 1 else f"<{lanes} x half>"
+        retyped = instruction(value.type, lanes, f"bitcast {value} to {half}")
+        return instruction(FLOAT32, lanes, f"fpext {half} {retyped.text} to {dialect().spell(FLOAT32, lanes)}")
+    bits = convert(bitcast(value, _UINT16), UINT32)
+    if value.type == BFLOAT16:
+        return bitcast(bits << 16, FLOAT32)
+    shifted = (bits & 0x7FFF) << 13
+    # Multiplying moves the exponent to float32's bias, and normalises denormals on the way.
+    finite = bitcast(bitcast(shifted, FLOAT32) * 2.0**112, UINT32)
+    magnitude = select((bits & 0x7C00).equals(0x7C00), shifted | _INFINITY, finite)
+    return bitcast(magnitude | (bits & 0x8000) << 16, FLOAT32)
+
+
+def _round_to_half(value: Value, element: Type) -> Value:
+    lanes = value.lanes
+    if dialect().packs_half:
+        return cast("fptrunc", value, element)
+    if element != BFLOAT16 and dialect().converts_half:
+        half = "half" if lanes == 1 else f"<{lanes} x half>"
+        rounded = instruction(element, lanes, f"fptrunc {value} to {half}")
+        return instruction(element, lanes, f"bitcast {half} {rounded.text} to {rounded.spelled_type}")
+    bits = bitcast(value, UINT32)
+    if element == BFLOAT16:
+        return _from_bits(select(is_nan(value), 0x7FC0, _drop_bits(bits, 16)), element)
+    magnitude = absolute(value)
+    normal = _drop_bits(bitcast(magnitude, UINT32) - _EXPONENT_GAP, 13)
+    # The last place of 0.5 is worth 2**-24, the smallest float16, so the addition does the rounding.
+    denormal = bitcast(magnitude + 0.5, UINT32) - bitcast(constant(FLOAT32, 0.5), UINT32)
+    finite = select(magnitude < 2.0**-14, denormal, normal)
+    rounded = select(is_nan(value), 0x7E00, select(magnitude < 2.0**16, finite, 0x7C00))
+    return _from_bits(rounded | (bits & _SIGN) >> 16, element)
+
+
+def _drop_bits(bits: Value, count: int) -> Value:
+    return (bits + ((1 << (count - 1)) - 1) + ((bits >> count) & 1)) >> count
+
+
+def _round_to_odd(value: Value) -> Value:
+    """float64 to a float32 whose last bit remembers what was lost, so that rounding it again is rounding once."""
+    nearest = convert(value, FLOAT32)
+    back = convert(nearest, FLOAT64)
+    toward_zero = bitcast(nearest, UINT32) - convert(absolute(back) > absolute(value), UINT32)
+    return bitcast(toward_zero | convert(back.differs(value), UINT32), FLOAT32)

@@ -1,0 +1,91 @@
+"""A kernel's arguments, and loads and stores."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from poolkit._lang.arithmetic import select
+from poolkit._lang.builder import current, dialect
+from poolkit._lang.conversions import convert
+from poolkit._lang.types import INT64, Type
+from poolkit._lang.values import Condition, Integer, Value, instruction
+from poolkit._lang.vectors import arrange, shuffle
+
+_GLOBAL, _SHARED = 1, 3  # NVPTX's address spaces
+
+
+class Pointer(NamedTuple):
+    """A byte address. On a GPU, a load or store of n bytes must be aligned to n; on a CPU it need not be."""
+
+    text: str
+    space: int
+
+    def __str__(self) -> str:
+        return f"{self.spelled_type} {self.text}"
+
+    @property
+    def spelled_type(self) -> str:
+        return f"ptr addrspace({self.space})" if dialect().family == "nvptx" else "ptr"
+
+    def advance(self, count: Integer, stride: Integer = 1) -> "Pointer":
+        """The product is taken in 64 bits, whatever the operands' width."""
+        factors = [convert(factor, INT64) if isinstance(factor, Value) else factor for factor in (count, stride)]
+        if any(not isinstance(factor, Value) and factor == 0 for factor in factors):
+            return self
+        offset = factors[0] * factors[1]
+        spelled = offset if isinstance(offset, Value) else f"i64 {offset}"
+        return Pointer(current().pure(f"getelementptr i8, {self}, {spelled}"), self.space)
+
+    def load(self, element: Type, lanes: int = 1) -> Value:
+        """From memory that nothing writes while the kernel runs."""
+        return instruction(element, lanes, f"{self._load(element, lanes)}, !invariant.load !0")
+
+    def reload(self, element: Type, lanes: int = 1) -> Value:
+        """From memory that the kernel also writes."""
+        return Value(element, lanes, current().impure(self._load(element, lanes)))
+
+    def store(self, value: Value) -> None:
+        current().statement(f"store {value}, {self}, align {self._access(value.type.size * value.lanes)}")
+
+    def exchange(self, value: Value) -> Value:
+        """Atomically store an integer, and return what was there."""
+        self._access(value.type.size)
+        scope = ' syncscope("device")' if dialect().family == "nvptx" else ""
+        return Value(value.type, 1, current().impure(f"atomicrmw xchg {self}, {value}{scope} monotonic"))
+
+    def gather(self, element: Type, offsets: Value, wanted: Condition) -> Value:
+        """One element per byte offset, and 0 where not wanted. This address itself must be readable.
+
+        Scalar loads match AVX2's gather instruction on most processors, and serve every element size.
+        """
+        safe = select(wanted, offsets, 0)
+        loaded = [(self.advance(shuffle(safe, [lane])).load(element), 0) for lane in range(safe.lanes)]
+        return select(wanted, arrange(loaded), 0)
+
+    def _load(self, element: Type, lanes: int) -> str:
+        return f"load {dialect().spell(element, lanes)}, {self}, align {self._access(element.size * lanes)}"
+
+    def _access(self, size: int) -> int:
+        """The alignment to declare."""
+        alignment = min(size, 16)
+        current().access(str(self), size, alignment)
+        return alignment if dialect().family == "nvptx" else 1
+
+
+def array(number: int) -> Pointer:
+    """The first element of one of the launch's arrays."""
+    builder = current()
+    builder.arrays = max(builder.arrays, number + 1)
+    return Pointer(f"%array{number}", _GLOBAL)
+
+
+def parameter(key: Hashable, element: Type = INT64) -> Value:
+    """An integer that the plan supplies under this key."""
+    parameters = current().parameters
+    return convert(Value(INT64, 1, parameters.setdefault(key, f"%parameter{len(parameters)}")), element)
+
+
+def shared(size: int) -> Pointer:
+    """The memory that a block of GPU threads shares, at least `size` bytes of it."""
+    builder = current()
+    builder.shared_bytes = max(builder.shared_bytes, size)
+    return Pointer("%shared", _SHARED)

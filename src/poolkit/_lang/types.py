@@ -1,0 +1,58 @@
+"""Element types."""
+
+import math
+from typing import Literal, NamedTuple
+
+
+class Type(NamedTuple):
+    kind: Literal["float", "bfloat", "int", "uint", "mask"]
+    bits: int
+
+    @property
+    def size(self) -> int:
+        return self.bits // 8
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind in ("float", "bfloat")
+
+    @property
+    def is_half(self) -> bool:
+        return self.is_float and self.bits == 16
+
+    @property
+    def lowest(self) -> float:
+        if self.is_float:
+            return -math.inf
+        return -(1 << (self.bits - 1)) if self.kind == "int" else 0
+
+    @property
+    def highest(self) -> float:
+        if self.is_float:
+            return math.inf
+        return (1 << (self.bits - (self.kind == "int"))) - 1
+
+
+def signed(bits: int) -> Type:
+    return Type("int", bits)
+
+
+def unsigned(bits: int) -> Type:
+    return Type("uint", bits)
+
+
+MASK = Type("mask", 1)
+INT32, INT64 = signed(32), signed(64)
+UINT32, UINT64 = unsigned(32), unsigned(64)
+FLOAT16, FLOAT32, FLOAT64 = Type("float", 16), Type("float", 32), Type("float", 64)
+BFLOAT16 = Type("bfloat", 16)
+
+_BY_DTYPE = {
+    f"{element.kind}{element.bits}": element
+    for element in (FLOAT16, BFLOAT16, FLOAT32, FLOAT64, *map(signed, (8, 16, 32, 64)), *map(unsigned, (8, 16, 32, 64)))
+}
+
+
+def type_of(dtype: str) -> Type:
+    """How elements of a dtype are stored."""
+    return _BY_DTYPE["uint8" if dtype == "bool" else dtype]

@@ -1,0 +1,87 @@
+"""Moving lanes about."""
+
+from collections.abc import Sequence
+
+from poolkit._lang.builder import dialect
+from poolkit._lang.types import Type
+from poolkit._lang.values import Value, constant, instruction
+
+# A vector and one of its lanes.
+Lane = tuple[Value, int]
+
+
+def lane_numbers(element: Type, count: int, *, repeat: int = 1, step: int = 1) -> Value:
+    """0, step, 2 * step, ..., `count` numbers in all, each `repeat` times."""
+    return constant(element, [lane // repeat * step for lane in range(count * repeat)])
+
+
+def shuffle(first: Value, picks: Sequence[int | None], second: Value | None = None) -> Value:
+    """The picked lanes of `first` followed by `second`, which has as many. None leaves a lane undefined."""
+    if second is None and list(picks) == list(range(first.lanes)):
+        return first
+    other = f"{first.spelled_type} poison" if second is None else _as_vector(second)
+    if first.lanes == 1 and second is None:
+        other = f"<1 x {first.spelled_type}> poison"
+    if len(picks) == 1:
+        source, lane = divmod(picks[0] or 0, first.lanes)
+        return instruction(first.type, 1, f"extractelement {other if source else _as_vector(first)}, i32 {lane}")
+    mask = ", ".join(f"i32 {'poison' if pick is None else pick}" for pick in picks)
+    return instruction(first.type, len(picks), f"shufflevector {_as_vector(first)}, {other}, <{len(picks)} x i32> <{mask}>")
+
+
+def _as_vector(value: Value) -> str:
+    if value.lanes > 1:
+        return str(value)
+    spelled = f"<1 x {value.spelled_type}>"
+    return f"{spelled} {instruction(value.type, 1, f'insertelement {spelled} poison, {value}, i32 0').text}"
+
+
+def arrange(lanes: Sequence[Lane]) -> Value:
+    """A vector of the given lanes, which may come from any number of vectors and scalars."""
+    register = max(dialect().vector_bytes // lanes[0][0].type.size, 1)
+    parts = [_fill_register(lanes[start : start + register]) for start in range(0, len(lanes), register)]
+    while len(parts) > 1:
+        parts = [_concatenate(*parts[start : start + 2]) for start in range(0, len(parts), 2)]
+    return parts[0]
+
+
+def _concatenate(first: Value, second: Value | None = None) -> Value:
+    if second is None:
+        return first
+    return shuffle(first, range(first.lanes + second.lanes), _lengthened(second, first.lanes))
+
+
+def _lengthened(value: Value, lanes: int) -> Value:
+    return shuffle(value, [lane if lane < value.lanes else None for lane in range(lanes)])
+
+
+def _fill_register(lanes: Sequence[Lane]) -> Value:
+    if len(lanes) == 1:
+        return shuffle(lanes[0][0], [lanes[0][1]])
+    vectors = list({source.text: source for source, _ in lanes if source.lanes > 1}.values())
+    if vectors:
+        result = _blend(lanes, vectors)
+    else:
+        result = Value(lanes[0][0].type, len(lanes), "poison")
+    for place, (source, _) in enumerate(lanes):
+        if source.lanes == 1:
+            result = instruction(result.type, result.lanes, f"insertelement {result}, {source}, i32 {place}")
+    return result
+
+
+def _blend(lanes: Sequence[Lane], sources: Sequence[Value]) -> Value:
+    """The lanes that come from `sources`, each in its final place, by a tree of two-input shuffles."""
+    if len(sources) > 2:
+        middle = (len(sources) + 1) // 2
+        earlier = {source.text for source in sources[:middle]}
+        later = {source.text for source in sources[middle:]}
+        picks = [
+            place if source.text in earlier else place + len(lanes) if source.text in later else None
+            for place, (source, _) in enumerate(lanes)
+        ]
+        return shuffle(_blend(lanes, sources[:middle]), picks, _blend(lanes, sources[middle:]))
+    width = max(source.lanes for source in sources)
+    starts = {source.text: number * width for number, source in enumerate(sources)}
+    picks = [starts[source.text] + lane if source.text in starts else None for source, lane in lanes]
+    first, *rest = (_lengthened(source, width) for source in sources)
+    return shuffle(first, picks, *rest)

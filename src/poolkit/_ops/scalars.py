@@ -1,0 +1,82 @@
+"""Checks of the arguments that are single numbers or flags."""
+
+import math
+import operator
+import sys
+from typing import Any
+
+import numpy as np
+
+from poolkit._dtypes import FLOAT_OVERFLOWS, INTEGER_RANGES
+from poolkit._problem import Divisor, Nodata
+
+# Kernels add and double such numbers in 64 bits.
+LARGEST_INTEGER = 2**60
+
+
+def is_sequence(value: Any) -> bool:
+    if isinstance(value, int):
+        return False
+    return isinstance(value, (tuple, list, range)) or getattr(value, "ndim", 0) > 0
+
+
+def integer(name: str, value: Any, *, least: int, most: int = LARGEST_INTEGER) -> int:
+    number = value if type(value) is int else _index(name, value)
+    if number < least:
+        raise ValueError(f"{name} has the value {number}; use {least} or more")
+    # Bounding a symbolic extent from above would narrow the range that an exported program accepts.
+    if type(number) is int and number > most:
+        raise ValueError(f"{name} has the value {number}; use {most} or less")
+    return number
+
+
+def _index(name: str, value: Any) -> int:
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.SymInt):
+        return value  # type: ignore[no-any-return]
+    if not isinstance(value, bool) and "bool" not in str(getattr(value, "dtype", "")):
+        try:
+            return operator.index(value)
+        except TypeError:
+            pass
+    raise TypeError(f"{name} has the value {value!r}; use an integer")
+
+
+def flag(name: str, value: object) -> bool:
+    if isinstance(value, (bool, int, np.bool_)) and value in (0, 1):
+        return bool(value)
+    raise TypeError(f"{name} is {value!r}; use True or False")
+
+
+def parse_divisor(count_include_pad: object, divisor: object) -> Divisor:
+    padded = flag("count_include_pad", count_include_pad)
+    if divisor is None:
+        return "padded" if padded else "real"
+    number = integer("divisor", divisor, least=-(2**63), most=2**63 - 1)
+    if number == 0:
+        raise ValueError("divisor is 0; use a non-zero integer, or None to count each window's elements")
+    return number
+
+
+def parse_nodata(nodata: Any, dtype: str, result_dtype: str) -> Nodata:
+    if nodata is None:
+        return None
+    number = nodata
+    if type(number) not in (int, float) and getattr(number, "ndim", None) == 0:
+        number = number.item()
+    if not isinstance(number, (int, float)):
+        raise TypeError(f"nodata is {nodata!r}; use one real number, or None")
+    for holder, role in ((dtype, "input"), (result_dtype, "result")):
+        if not _holds(holder, number):
+            raise ValueError(f"nodata is {nodata!r}, which the {role}'s dtype {holder} cannot hold; use one that it can")
+    if dtype in INTEGER_RANGES:
+        return int(number)
+    return math.nan if math.isnan(number) else float(number)
+
+
+def _holds(dtype: str, number: float) -> bool:
+    finite = isinstance(number, int) or math.isfinite(number)
+    if dtype in FLOAT_OVERFLOWS:
+        return not finite or abs(int(number)) < FLOAT_OVERFLOWS[dtype]
+    lowest, highest = INTEGER_RANGES[dtype]
+    return finite and number == int(number) and lowest <= int(number) <= highest

@@ -1,0 +1,14 @@
+"""How many CPU threads a call may use."""
+
+from poolkit._ops.scalars import integer
+from poolkit._targets import threads
+
+
+def set_num_threads(n: int) -> None:
+    """Use at most `n` CPU threads per call. Results do not depend on it."""
+    threads.set_limit(integer("n", n, least=1))
+
+
+def get_num_threads() -> int:
+    """The most CPU threads a call uses: by default POOLKIT_NUM_THREADS, else the usable cores."""
+    return threads.limit()

@@ -1,0 +1,66 @@
+"""What a target is, and what it asks of kernels."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from poolkit._lang import Dialect, Value
+from poolkit._targets import llvm
+
+BLOCK_THREADS = 256
+
+# Traces what one thread does between two barriers, given its block's number (int64) and its own (int32).
+Phase = Callable[[Value, Value], None]
+
+
+class CpuKernel(Protocol):
+    def trace(self, begin: Value, end: Value) -> None:
+        """Write the code that does the units of work in [begin, end)."""
+
+
+class GpuKernel(Protocol):
+    def phases(self) -> Sequence[Phase]: ...
+
+
+class Compiled(NamedTuple):
+    """Code that takes `arrays` addresses and then one int64 for each of `parameters`."""
+
+    code: Any
+    arrays: int
+    parameters: tuple[Hashable, ...]
+
+
+class Launch(NamedTuple):
+    compiled: Compiled
+    arrays: tuple[int, ...]  # which of the call's arrays the kernel's are
+    values: tuple[int, ...]
+    work: int  # units on a CPU, blocks on a GPU
+    cost: int  # in bytes that could be copied in the same time
+
+
+class Target(ABC):
+    """A device, with the kernels compiled for it. They are never unloaded: a CUDA graph may hold one."""
+
+    is_gpu: bool
+    dialect: Dialect
+
+    def __init__(self) -> None:
+        self._compiled: dict[Hashable, Compiled] = {}
+
+    def compile(self, kernel: CpuKernel | GpuKernel) -> Compiled:
+        """Kernels are frozen descriptions: equal ones share their code."""
+        with llvm.LOCK:
+            if kernel not in self._compiled:
+                self._compiled[kernel] = self.build(kernel)
+            return self._compiled[kernel]
+
+    def alignment(self, address: int) -> int:
+        """What a plan needs to know of an address."""
+        return min(address & -address, 16) or 16 if self.is_gpu else 1
+
+    @abstractmethod
+    def build(self, kernel: Any) -> Compiled: ...
+
+    @abstractmethod
+    def run(self, launches: Sequence[Launch], addresses: Sequence[int], queue: int, owners: object) -> None:
+        """Run the launches in order. `owners` keeps the memory at `addresses` alive."""

@@ -1,0 +1,63 @@
+"""Kernels as functions of this process."""
+
+from collections.abc import Sequence
+
+from poolkit._lang import INT64, Builder, Dialect, Value
+from poolkit._targets import llvm, threads
+from poolkit._targets.base import Compiled, CpuKernel, Launch, Target
+from poolkit._targets.llvm import Machine
+
+# no-builtins keeps loops from becoming calls to memset; the widths let AVX-512 use whole registers.
+_ATTRIBUTES = 'nounwind "no-builtins" "no-stack-arg-probe" "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+
+
+def host_processor() -> tuple[Machine, Dialect]:
+    binding = llvm.binding()
+    triple = binding.get_process_triple()
+    try:
+        features = binding.get_host_cpu_features()
+    except RuntimeError:  # Some systems cannot tell; the processor's name then implies them.
+        features = binding.FeatureMap()
+    machine = Machine(triple, binding.get_host_cpu_name(), features.flatten())
+    if triple.startswith("x86_64"):
+        width = 64 if features.get("avx512bw") else 32 if features.get("avx2") else 16
+        return machine, Dialect("x86", width, converts_half=bool(features.get("f16c")))
+    if triple.startswith(("aarch64", "arm64")):
+        return machine, Dialect("aarch64", 16, converts_half=True)
+    return machine, Dialect("other", 16, converts_half=False)
+
+
+def host_module(builder: Builder, prologue: Sequence[str] = ()) -> str:
+    """A traced body as `kernel(begin, end, arguments)`, where the arguments are an array of int64."""
+    loads = [(f"%array{number}", "ptr") for number in range(builder.arrays)]
+    loads += [(name, "i64") for name in builder.parameters.values()]
+    lines = list(prologue)
+    for place, (name, spelled) in enumerate(loads):
+        lines.append(f"{name}.at = getelementptr i64, ptr %arguments, i64 {place}")
+        lines.append(f"{name} = load {spelled}, ptr {name}.at")
+    return builder.module(f"void @kernel(i64 %begin, i64 %end, ptr %arguments) {_ATTRIBUTES}", lines)
+
+
+class CpuTarget(Target):
+    is_gpu = False
+
+    def __init__(self, machine: Machine, dialect: Dialect) -> None:
+        super().__init__()
+        self.machine = machine
+        self.dialect = dialect
+
+    def trace(self, kernel: CpuKernel) -> Builder:
+        builder = Builder(self.dialect)
+        with builder.tracing():
+            kernel.trace(Value(INT64, 1, "%begin"), Value(INT64, 1, "%end"))
+        return builder
+
+    def build(self, kernel: CpuKernel) -> Compiled:
+        builder = self.trace(kernel)
+        return Compiled(self.machine.load(host_module(builder), "kernel"), builder.arrays, tuple(builder.parameters))
+
+    def run(self, launches: Sequence[Launch], addresses: Sequence[int], queue: int, owners: object) -> None:
+        worker = threads.worker_for(self.machine, self.dialect)
+        for launch in launches:
+            arguments = [*[addresses[number] for number in launch.arrays], *launch.values]
+            threads.run(worker, launch.compiled.code, arguments, launch.work, launch.cost, queue, owners)

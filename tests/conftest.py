@@ -1,0 +1,89 @@
+"""The command-line options, and the fixtures that spread a test over backends and random examples."""
+
+import zlib
+
+import hypothesis
+import numpy as np
+import pytest
+
+from backends import GPU_BACKENDS, backend_named, backend_names
+
+# Each new geometry costs a compilation. These backends run code that nothing else runs; the rest repeat the
+# native schedules at another width or through another library, and get a smaller share of the examples.
+FULL_SHARE = ("native", "emulated_gpu", *GPU_BACKENDS)
+SMALL_SHARE = 0.25
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="use the GPU backends in place of the host's")
+    parser.addoption("--examples", type=float, default=1, metavar="SCALE", help="scale the example counts")
+    parser.addoption("--seed", type=int, default=0, metavar="N", help="draw other random examples")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "backends(*names): run on these backends only")
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        metafunc.parametrize("backend", backend_names(gpu=metafunc.config.getoption("gpu")), indirect=True)
+
+
+def pytest_collection_modifyitems(items):
+    def is_wanted(item):
+        marker = item.get_closest_marker("backends")
+        return marker is None or item.callspec.params["backend"] in marker.args
+
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture
+def backend(request):
+    return backend_named(request.param)
+
+
+@pytest.fixture
+def for_examples(request):
+    """`for_examples(strategy, count, check)` runs a seeded hypothesis test."""
+
+    def run(strategy, count, check, *, shrink=True):
+        @hypothesis.seed(request.config.getoption("seed"))
+        @hypothesis.settings(
+            max_examples=max(1, round(count * request.config.getoption("examples"))),
+            phases=[hypothesis.Phase.generate] + [hypothesis.Phase.shrink] * shrink,
+            deadline=None,
+            database=None,
+            print_blob=False,
+            report_multiple_bugs=False,
+            suppress_health_check=list(hypothesis.HealthCheck),
+        )
+        @hypothesis.given(strategy)
+        def examples(example):
+            check(example)
+
+        examples()
+
+    return run
+
+
+@pytest.fixture
+def for_cases(request, backend, for_examples):
+    """`for_cases(draw, count, check)` calls `check(backend, case)` on cases from `draw(generator)`."""
+    # Hypothesis opens every test with the same example, so the test's name is part of the seed.
+    salt = [request.config.getoption("seed"), zlib.crc32(request.node.name.encode())]
+    share = 1 if backend.name in FULL_SHARE else SMALL_SHARE
+
+    def run(draw, count, check):
+        def supported_case(entropy):
+            generator = np.random.default_rng([*salt, *entropy])
+            while True:
+                case = draw(generator)
+                if all(map(backend.supports, case.dtypes)):
+                    return case
+
+        # Hypothesis supplies only entropy: left to draw sizes, it favours tiny ones that miss the vector
+        # paths. Shrinking entropy would spend compilations without making the case any simpler.
+        cases = hypothesis.strategies.binary(min_size=16, max_size=16).map(supported_case)
+        for_examples(cases, count * share, lambda case: check(backend, case), shrink=False)
+
+    return run

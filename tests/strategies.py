@@ -1,0 +1,202 @@
+"""Random cases for each public function: a geometry, with dtypes, contents, memory and options."""
+
+import math
+from math import inf, nan
+
+import numpy as np
+
+import reference
+from cases import Case, Input
+from geometries import (
+    ARRANGEMENTS,
+    MOST_ELEMENTS,
+    MOST_WINDOWS,
+    between,
+    chance,
+    draw_extents,
+    draw_frame,
+    draw_geometry,
+    draw_selection,
+    pick,
+    shuffled,
+)
+from memory import Memory
+from reference import is_float, limits
+from values import DTYPES, FLOATS, INTEGERS, kinds_for
+
+# Every dtype, and the ones that most users hold more often.
+POOLED_DTYPES = (*DTYPES, "float32", "float32", "float32", "float16", "bfloat16", "uint8", "int8")
+GRADIENT_DTYPES = (*FLOATS, "float32")
+MOVED_DTYPES = (*POOLED_DTYPES, "complex64", "complex128", "complex128")
+DIVISORS = (1, 2, 3, 7, 255, 1000, -1, -2, -9, 65536, 2**31, 2**32 + 1, -(2**40), 2**62 + 1)
+
+
+def itemsize(dtype):
+    return np.dtype(dtype).itemsize
+
+
+def draw_memory(generator, frame, dtype, *, writable=False):
+    """Usually the frame's own dense order, since that is what reaches the fast paths."""
+    rank, order = len(frame.order), frame.order
+    if chance(generator, 0.9 if frame.aligned else 0.5):
+        return Memory(order)
+
+    def on_some_axes(choices, otherwise):
+        certain = generator.integers(rank)
+        return tuple(
+            pick(generator, choices) if axis == certain or chance(generator, 0.25) else otherwise
+            for axis in range(rank)
+        )
+
+    twists = [
+        {"order": tuple(reversed(range(rank)))},
+        {"order": shuffled(generator, order)},
+        {"gaps": on_some_axes([1, 3, 16], 0)},
+        {"gaps": on_some_axes([1, 4], 0), "offset": itemsize(dtype)},
+        {"steps": on_some_axes([2, 3], 1)},
+        {"steps": on_some_axes([-1, -1, -2], 1)},
+        {"steps": on_some_axes([2 if writable else 0], 1)},
+        {"offset": itemsize(dtype) * pick(generator, [1, 2, 3, 5])},
+        {"offset": pick(generator, [1, 3])},
+    ]
+    second = pick(generator, twists) if chance(generator, 0.3) else {}
+    return Memory(**{"order": order} | pick(generator, twists) | second)
+
+
+def draw_input(generator, frame, shape, dtype, *, summed):
+    kind = pick(generator, kinds_for(dtype, summed=summed))
+    return Input(shape, dtype, kind, draw_memory(generator, frame, dtype))
+
+
+def finish(generator, function, frame, inputs, options):
+    """Adds `out` to some cases, and the seed of the contents."""
+    dtypes = [options.get("dtype", inputs[0].dtype)] + ["int64"] * options.get("return_indices", False)
+    if function == "sum_pool" and "dtype" not in options and not is_float(dtypes[0]):
+        dtypes = ["int64"]
+    out = [draw_memory(generator, frame, dtype, writable=True) for dtype in dtypes]
+    return Case(function, inputs, options, out if chance(generator, 0.35) else None, between(generator, 1, 9999))
+
+
+def draw_nodata(generator, dtype, result=None):
+    if not chance(generator, 0.25):
+        return {}
+    if dtype == "bool":
+        choices = [False, True]
+    elif result:
+        # The result must hold it too.
+        choices = [0, 1, 3] + [nan, nan] * is_float(dtype)
+    elif is_float(dtype):
+        choices = [nan, nan, nan, 0.0, -1, 0.1, -9999, -inf, inf]
+    else:
+        choices = [0, 1, *limits(dtype)]
+    return {"nodata": pick(generator, choices)}
+
+
+def draw_divisor(generator):
+    options = {"count_include_pad": True} if chance(generator, 0.35) else {}
+    return options | ({"divisor": pick(generator, DIVISORS)} if chance(generator, 0.2) else {})
+
+
+def draw_size(generator, shape, options):
+    axes = reference.pooled_axes(len(shape), options.get("layout"), options.get("axes"))
+    return {"size": pick(generator, [shape, tuple(shape[axis] for axis in axes)])}
+
+
+def extreme_case(generator, regime, *, indices):
+    dtype = pick(generator, POOLED_DTYPES)
+    geometry = draw_geometry(generator, regime, itemsize(dtype))
+    options = geometry.options(generator, indices=indices) | draw_nodata(generator, dtype)
+    if indices:
+        options["return_indices"] = True
+    x = draw_input(generator, geometry.frame, geometry.shape, dtype, summed=False)
+    return finish(generator, pick(generator, ["max_pool", "min_pool"]), geometry.frame, [x], options)
+
+
+def additive_case(generator, regime, function):
+    dtype = pick(generator, POOLED_DTYPES)
+    geometry = draw_geometry(generator, regime, itemsize(dtype))
+    options = geometry.options(generator) | (draw_divisor(generator) if function == "avg_pool" else {})
+    if chance(generator, 0.3) or (dtype, function) == ("bool", "avg_pool"):
+        options["dtype"] = pick(generator, FLOATS if is_float(dtype) else FLOATS + INTEGERS)
+    options |= draw_nodata(generator, dtype, options.get("dtype"))
+    x = draw_input(generator, geometry.frame, geometry.shape, dtype, summed=True)
+    return finish(generator, function, geometry.frame, [x], options)
+
+
+def max_gradient_case(generator, regime, function):
+    dtype = pick(generator, GRADIENT_DTYPES)
+    geometry = draw_geometry(generator, regime, itemsize(dtype))
+    frame, options = geometry.frame, geometry.options(generator)
+    first_order = function == "max_pool_grad"
+    shape = reference.output_shape(geometry.shape, **options) if first_order else geometry.shape
+    inputs = [
+        draw_input(generator, frame, geometry.shape, dtype, summed=False),
+        draw_input(generator, frame, shape, dtype, summed=True),
+    ]
+    return finish(generator, function, frame, inputs, options | draw_nodata(generator, dtype))
+
+
+def mean_gradient_case(generator, regime):
+    dtype = pick(generator, GRADIENT_DTYPES)
+    geometry = draw_geometry(generator, regime, itemsize(dtype))
+    frame, options = geometry.frame, geometry.options(generator)
+    dy = draw_input(generator, frame, reference.output_shape(geometry.shape, **options), dtype, summed=True)
+    options |= draw_size(generator, geometry.shape, options) | draw_divisor(generator)
+    return finish(generator, "avg_pool_grad", frame, [dy], options)
+
+
+def indexed_case(generator, function):
+    """The indices are any that fit, not only those that a pooling could give."""
+    dtype, index_dtype = pick(generator, GRADIENT_DTYPES), pick(generator, INTEGERS + ("int64",) * 8)
+    while True:
+        rank = pick(generator, [1, 2, 2, 2, 3, 4])
+        frame = draw_frame(generator, rank, itemsize(dtype), pick(generator, ARRANGEMENTS))
+        pooled = draw_extents(generator, frame)
+        extents = [max(int(extent * pick(generator, [0.3, 1, 2, 2, 3])), 1) for extent in pooled]
+        if math.prod(pooled) <= MOST_WINDOWS and math.prod(frame.shape(extents)) <= MOST_ELEMENTS:
+            break
+    options = draw_selection(generator, frame, indices=True)
+    memory = draw_memory(generator, frame, index_dtype)
+    indices = Input(frame.shape(pooled), index_dtype, memory=memory, plane_size=math.prod(extents))
+    if function == "max_pool_grad_from_indices":
+        gradient = draw_input(generator, frame, frame.shape(pooled), dtype, summed=True)
+        options |= draw_size(generator, frame.shape(extents), options)
+    else:
+        gradient = draw_input(generator, frame, frame.shape(extents), dtype, summed=True)
+    return finish(generator, function, frame, [gradient, indices], options)
+
+
+def block_case(generator, function, block):
+    """`block` is the size along the last axis; the other axes mostly share it."""
+    dtype, arrangement = pick(generator, MOVED_DTYPES), pick(generator, [*ARRANGEMENTS, "vector"])
+    while True:
+        rank = 2 if arrangement == "vector" else pick(generator, [1, 2, 2, 2, 3])
+        frame = draw_frame(generator, rank, itemsize(dtype), arrangement)
+        uniform = chance(generator, 0.7)
+        blocks = [block if uniform else between(generator, 1, 4) for _ in range(rank - 1)] + [block]
+        extents = [between(generator, 1, 4) for _ in range(rank - 1)] + [frame.row]
+        if function == "depth_to_space":
+            shape = frame.shape(extents, frame.channels * math.prod(blocks))
+        else:
+            shape = frame.shape([extent * size for extent, size in zip(extents, blocks, strict=True)])
+        if "C" in frame.letters and math.prod(shape) <= 4 * MOST_ELEMENTS:
+            break
+    options = {"block": block if uniform else tuple(blocks), "layout": frame.layout(generator)}
+    options |= pick(generator, [{}, {"order": "DCR"}, {"order": "CRD"}, {"order": "CRD"}])
+    x = Input(shape, dtype, "any_bits", draw_memory(generator, frame, dtype))
+    return finish(generator, function, frame, [x], options)
+
+
+BLOCKS = (1, 2, 3, 4, 5, 8, 16)
+
+# Each takes a generator and a regime.
+WINDOWED = {
+    "extreme": lambda generator, regime: extreme_case(generator, regime, indices=False),
+    "extreme_with_indices": lambda generator, regime: extreme_case(generator, regime, indices=True),
+    "avg_pool": lambda generator, regime: additive_case(generator, regime, "avg_pool"),
+    "sum_pool": lambda generator, regime: additive_case(generator, regime, "sum_pool"),
+    "max_pool_grad": lambda generator, regime: max_gradient_case(generator, regime, "max_pool_grad"),
+    "max_pool_grad_grad": lambda generator, regime: max_gradient_case(generator, regime, "max_pool_grad_grad"),
+    "avg_pool_grad": mean_gradient_case,
+}
+INDEXED = ("max_pool_grad_from_indices", "max_pool_grad_grad_from_indices")
