@@ -97,7 +97,7 @@ def _parse_options() -> argparse.Namespace:
     if options.write and _is_partial(options):
         parser.error("--write needs a complete run: drop --row, --library, --layout, --mode and --batch")
     if options.write and not importlib.util.find_spec("matplotlib"):
-        parser.error("--write needs matplotlib: pip install -r benchmarks/requirements.txt")
+        parser.error("--write needs matplotlib: pip install -r requirements/bench.txt")
     return options
 
 
@@ -128,7 +128,7 @@ def _start(library: Library, options: argparse.Namespace) -> LibraryProcess:
     try:
         return LibraryProcess(library, options.device, options.allocator)
     except LibraryError as error:
-        advice = "Install benchmarks/requirements.txt, or name the libraries to run with --library."
+        advice = "Install requirements/bench.txt, or name the libraries to run with --library."
         sys.exit(f"{error.details}\n{library.label} did not start. {error}\n{advice * library.is_peer}")
 
 

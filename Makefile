@@ -1,0 +1,54 @@
+# Every CPU target makes its own virtual environment on first use. The GPU targets install nothing: they use
+# PYTHON as it is, which needs the packages that docs/gpu.md lists. ARGS goes to pytest or to the benchmark.
+
+PYTHON ?= python3
+WORKERS ?= 2
+ARGS ?=
+
+.PHONY: demo test test-slow lint bench test-gpu bench-gpu sanitize-gpu clean
+
+demo: .venv-demo/installed
+	.venv-demo/bin/python examples/demo.py
+
+lint: .venv-test/installed
+	.venv-test/bin/ruff check
+	.venv-test/bin/ruff format --check
+	.venv-test/bin/mypy
+	.venv-test/bin/lint-imports
+
+test: lint
+	.venv-test/bin/python -m pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+# Needs 16 GiB of memory, python3.11 and python3.13, and qemu-aarch64 with an AArch64 linker.
+test-slow: .venv-test/installed
+	.venv-test/bin/python -m pytest -m slow $(ARGS)
+
+bench: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+GPU_PYTEST = PYTHONPATH=src $(PYTHON) -m pytest --gpu
+
+test-gpu:
+	$(GPU_PYTEST) $(ARGS)
+
+bench-gpu:
+	$(PYTHON) -m benchmarks --device cuda --dtype float32 $(ARGS)
+	$(PYTHON) -m benchmarks --device cuda --dtype float16 $(ARGS)
+
+# With PyTorch's cache off, each tensor is an allocation of its own, whose bounds the sanitizer can see.
+sanitize-gpu:
+	for tool in memcheck racecheck synccheck; do \
+		PYTORCH_NO_CUDA_MEMORY_CACHING=1 PYTHONPATH=src \
+		compute-sanitizer --tool $$tool --error-exitcode 1 \
+		$(PYTHON) -m pytest --gpu --examples 0.1 -k torch_cuda \
+		tests/test_random_cases.py tests/test_known_answers.py $(ARGS) || exit; \
+	done
+
+clean:
+	rm -rf .venv-demo .venv-test .venv-bench build dist
+
+# Compiling every module ahead of use would double the time that an install takes.
+.venv-%/installed: requirements/%.txt pyproject.toml
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python -m pip install --quiet --no-compile --editable . --requirement $<
+	touch $@
