@@ -17,7 +17,7 @@ import reference
 import values
 from backends import backend_named
 from comparison import as_tuple, assert_matches, assert_memory_order, assert_same_bits
-from memory import Memory, placed, poisoned
+from memory import Memory, placed, poisoned, poisoned_allocations
 
 __all__ = ["Case", "Input", "Memory", "check", "inf", "nan", "replay"]
 
@@ -89,7 +89,8 @@ def compare(backend, case):
             for wanted, memory in zip(as_tuple(expected), case.out, strict=True)
         )
         options["out"] = out if isinstance(expected, tuple) else out[0]
-    actual = backend.call(case.function, *arrays, **options)
+    with poisoned_allocations(case.guard):
+        actual = backend.call(case.function, *arrays, **options)
     (assert_same_bits if case.function in BLOCK_MOVES else assert_matches)(actual, expected)
     if not case.out:
         for result in as_tuple(actual):

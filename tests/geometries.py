@@ -289,19 +289,42 @@ def draw_windowed(generator, frame, windows, *, odd):
     return Geometry(frame, frame.shape(extents), windows, padding, chance(generator, 0.25))
 
 
-def is_affordable(generator, geometry):
+def is_affordable(generator, geometry, most_outputs):
     try:
         pooled = reference.output_shape(geometry.shape, **geometry.options(generator))
     except ValueError:
         return False
     return (
         math.prod(pooled[axis] for axis in geometry.frame.axes) <= MOST_WINDOWS
-        and max(math.prod(geometry.shape), math.prod(pooled)) <= MOST_ELEMENTS
+        and math.prod(geometry.shape) <= MOST_ELEMENTS
+        and math.prod(pooled) <= most_outputs
         and math.prod(pooled) * geometry.taps <= MOST_READS
     )
 
 
-def draw_geometry(generator, regime, itemsize):
+def draw_bins(generator, extent):
+    """How many adaptive windows cover an axis: one, a divisor of it, any fewer, or more than it has elements."""
+    divisors = [count for count in range(1, extent + 1) if extent % count == 0]
+    fewer, more = between(generator, 1, extent), between(generator, extent, 2 * extent + 1)
+    return pick(generator, [1, pick(generator, divisors), fewer, fewer, min(fewer, 7), more])
+
+
+def draw_adaptive(generator, itemsize):
+    """A frame, the extents of its pooled axes, and the extents to pool them to."""
+    rank, arrangement = pick(generator, [1, 2, 2, 2, 3, 4]), pick(generator, ARRANGEMENTS)
+    everything = chance(generator, 0.2)
+    while True:
+        frame = draw_frame(generator, rank, itemsize, arrangement)
+        extents = draw_extents(generator, frame)
+        if chance(generator, 0.3):
+            extents[generator.integers(rank)] *= mostly_low(generator, 2, 30)
+        bins = [1 if everything else draw_bins(generator, extent) for extent in extents]
+        largest = max(math.prod(frame.shape(extents)), math.prod(frame.shape(bins)))
+        if math.prod(bins) <= MOST_WINDOWS and largest <= MOST_ELEMENTS:
+            return frame, extents, bins
+
+
+def draw_geometry(generator, regime, itemsize, most_outputs=MOST_ELEMENTS):
     # Chosen once, so that redrawing a costly case does not thin out the costly arrangements.
     rank = pick(generator, [1, 2, 2, 2, 3, 3, 4] if regime in ("irregular", "whole") else [1, 2, 2, 2, 2, 3])
     arrangement = pick(generator, ARRANGEMENTS + ["shuffled"] * (4 if regime == "irregular" else 0))
@@ -314,5 +337,5 @@ def draw_geometry(generator, regime, itemsize):
         else:
             windows = WINDOWS[regime](generator, rank)
             geometry = draw_windowed(generator, frame, windows, odd=regime == "irregular")
-        if is_affordable(generator, geometry):
+        if is_affordable(generator, geometry, most_outputs):
             return geometry

@@ -1,14 +1,19 @@
 """Arrays with chosen strides and alignment, in poisoned memory or between inaccessible pages."""
 
 import ctypes
+import math
 import mmap
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
+
+from poolkit._buffers.numpy import NUMPY
 
 # As a float of any width this byte repeated is huge, so it shows in a max or a sum that takes it in.
 POISON = 0x7B
 MARGIN = 256
+ALLOCATOR_ALIGNMENT = 16
 
 
 @dataclass(frozen=True)
@@ -70,3 +75,18 @@ def placed(values, memory=None, guard=None):
     # NumPy hands out broadcast views read-only.
     array.flags.writeable = all(array.strides)
     return array
+
+
+def poisoned_allocations(guard=None):
+    """A context in which the NumPy arrays that poolkit allocates, results and scratch alike, start as poison.
+
+    Fresh memory is mostly zeros, which would hide an element of a gradient that no kernel wrote.
+    """
+
+    def empty(like, shape, dtype, order):
+        dtype = np.dtype(dtype or like.dtype)
+        size = math.prod(shape) * dtype.itemsize
+        memory = poisoned((size + -size % ALLOCATOR_ALIGNMENT,), np.uint8, guard=guard)
+        return np.ndarray(shape, dtype, memory, strides=Memory(order).strides(shape, dtype.itemsize))
+
+    return mock.patch.object(NUMPY, "empty", empty)

@@ -5,6 +5,7 @@ device comes back as an array. A floating-point sum, whose rounding depends on t
 back as an `Estimate`.
 """
 
+import collections
 import itertools
 import math
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ VECTOR_LAYOUT = "NCHW_VECT_C"
 
 # Converting the divisor, taking its reciprocal and multiplying by that round once each.
 DIVISION_ROUNDINGS = 3
+# Scaling, a logarithm, a product and an exponential; the two functions to within three roundings each.
+POWER_ROUNDINGS = 8
 
 
 @dataclass(frozen=True)
@@ -119,24 +122,13 @@ def axis_windows(extent, window, stride, dilation, padding, ceil_mode):
 
 
 class Windows:
-    """The windows of one pooling, in row-major order of the outputs."""
+    """The windows of one pooling, in row-major order of the outputs. `along` has each pooled axis's own."""
 
-    def __init__(
-        self, shape, window, stride=None, padding=0, *, dilation=1, ceil_mode=False, layout=None, axes=None
-    ):
-        axes = pooled_axes(len(shape), layout, axes)
-        if isinstance(padding, str):
-            paddings = [padding.lower()] * len(axes)
-        else:
-            entries = [padding] * len(axes) if np.isscalar(padding) else padding
-            paddings = [tuple(per_axis(entry, 2)) for entry in entries]
-        sizes = [per_axis(value, len(axes)) for value in (window, window if stride is None else stride)]
-        self.along = {
-            axis: axis_windows(shape[axis], *settings, ceil_mode)
-            for axis, *settings in zip(axes, *sizes, per_axis(dilation, len(axes)), paddings, strict=True)
-        }
+    def __init__(self, shape, along):
+        axes = sorted(along)
+        self.along = along
         self.inputs = Planes(shape, axes)
-        self.outputs = Planes(with_extents(shape, axes, [len(self.along[axis]) for axis in axes]), axes)
+        self.outputs = Planes(with_extents(shape, axes, [len(along[axis]) for axis in axes]), axes)
 
     def __iter__(self):
         """Yields an output's position, its real taps' positions, and its tap count with declared padding."""
@@ -149,8 +141,36 @@ class Windows:
             yield output, positions, padded_count
 
 
+def fixed_windows(
+    shape, window, stride=None, padding=0, *, dilation=1, ceil_mode=False, layout=None, axes=None
+):
+    axes = pooled_axes(len(shape), layout, axes)
+    if isinstance(padding, str):
+        paddings = [padding.lower()] * len(axes)
+    else:
+        entries = [padding] * len(axes) if np.isscalar(padding) else padding
+        paddings = [tuple(per_axis(entry, 2)) for entry in entries]
+    sizes = [per_axis(value, len(axes)) for value in (window, window if stride is None else stride, dilation)]
+    along = {
+        axis: axis_windows(shape[axis], *settings, ceil_mode)
+        for axis, *settings in zip(axes, *sizes, paddings, strict=True)
+    }
+    return Windows(shape, along)
+
+
+def adaptive_windows(shape, size, layout, axes):
+    axes = pooled_axes(len(shape), layout, axes)
+    counts = with_extents(shape, axes, size)
+
+    def bins(extent, count):
+        taps = [np.arange(i * extent // count, -(-(i + 1) * extent // count)) for i in range(count)]
+        return [(window, window.size) for window in taps]
+
+    return Windows(shape, {axis: bins(shape[axis], counts[axis]) for axis in axes})
+
+
 def output_shape(shape, window, **geometry):
-    return Windows(shape, window, **geometry).outputs.shape
+    return fixed_windows(shape, window, **geometry).outputs.shape
 
 
 def present(x, nodata):
@@ -162,8 +182,7 @@ def present(x, nodata):
     return x != np.array(nodata, x.dtype)
 
 
-def extreme_pool(x, window, *, greatest, nodata=None, return_indices=False, **geometry):
-    windows = Windows(x.shape, window, **geometry)
+def extreme_pool(x, windows, nodata, return_indices, *, greatest):
     values = windows.inputs.table(x.astype(np.float64) if is_float(x.dtype) else x)
     takes_part = windows.inputs.table(present(x, nodata))
     counted_nan = takes_part & (values != values)
@@ -185,12 +204,33 @@ def extreme_pool(x, window, *, greatest, nodata=None, return_indices=False, **ge
     return (y, indices) if return_indices else y
 
 
-def max_pool(x, window, **options):
-    return extreme_pool(x, window, greatest=True, **options)
+def max_pool(x, window, *, nodata=None, return_indices=False, **geometry):
+    return extreme_pool(x, fixed_windows(x.shape, window, **geometry), nodata, return_indices, greatest=True)
 
 
-def min_pool(x, window, **options):
-    return extreme_pool(x, window, greatest=False, **options)
+def min_pool(x, window, *, nodata=None, return_indices=False, **geometry):
+    return extreme_pool(x, fixed_windows(x.shape, window, **geometry), nodata, return_indices, greatest=False)
+
+
+def adaptive_max_pool(x, size, *, layout=None, axes=None, return_indices=False):
+    return extreme_pool(x, adaptive_windows(x.shape, size, layout, axes), None, return_indices, greatest=True)
+
+
+def mode_pool(x, window, *, nodata=None, **geometry):
+    windows = fixed_windows(x.shape, window, **geometry)
+    values, takes_part = windows.inputs.table(x), windows.inputs.table(present(x, nodata))
+    y = windows.outputs.zeros(x.dtype)
+    for output, positions, _ in windows:
+        for plane, (taps, counted) in enumerate(
+            zip(values[:, positions], takes_part[:, positions], strict=True)
+        ):
+            votes = collections.Counter(taps[counted].tolist())
+            y[plane, output] = max(sorted(votes), key=votes.get, default=nodata or 0)
+    return windows.outputs.array(y)
+
+
+def accumulator_for(*dtypes):
+    return np.finfo(np.float64 if np.dtype(np.float64) in dtypes else np.float32)
 
 
 def estimate(value, magnitude, terms, source, result, *, divided):
@@ -200,7 +240,7 @@ def estimate(value, magnitude, terms, source, result, *, divided):
     is float32, or float64 if the source or the result is. Additions are exact in the denormal range, but a
     quotient there can lose half of the least denormal.
     """
-    accumulator = np.finfo(np.float64 if np.dtype(np.float64) in (source, result) else np.float32)
+    accumulator = accumulator_for(source, result)
     roundings = np.maximum(terms - 1, 0) + (DIVISION_ROUNDINGS if divided else 0)
     # The second term is this module's own rounding, which matters only where long double is double.
     growth = roundings * (float(accumulator.eps) + float(np.finfo(value.dtype).eps)) / 2
@@ -217,8 +257,9 @@ def round_half_to_even(numerator, denominator):
     return np.where(upward, floor + 1, floor)
 
 
-def additive_pool(x, window, dtype, *, mean, nodata=None, count_include_pad=False, divisor=None, **geometry):
-    windows = Windows(x.shape, window, **geometry)
+@np.errstate(invalid="ignore")
+def additive_pool(x, windows, dtype, nodata=None, count_include_pad=False, divisor=None, *, mean):
+    dtype = x.dtype if dtype is None else dtype
     takes_part = windows.inputs.table(present(x, nodata))
     values = np.where(takes_part, widened(windows.inputs.table(x)), 0)
     totals, magnitudes = windows.outputs.zeros(values.dtype), windows.outputs.zeros(values.dtype)
@@ -256,16 +297,49 @@ def additive_pool(x, window, dtype, *, mean, nodata=None, count_include_pad=Fals
     return estimate(value, magnitudes, terms, x.dtype, np.dtype(dtype), divided=mean)
 
 
-@np.errstate(invalid="ignore")
-def sum_pool(x, window, *, dtype=None, **options):
-    if dtype is None:
-        dtype = x.dtype if is_float(x.dtype) or x.dtype == np.uint64 else np.int64
-    return additive_pool(x, window, dtype, mean=False, **options)
+def sum_pool(x, window, *, dtype=None, nodata=None, **geometry):
+    if dtype is None and not is_float(x.dtype) and x.dtype != np.uint64:
+        dtype = np.int64
+    return additive_pool(x, fixed_windows(x.shape, window, **geometry), dtype, nodata, mean=False)
 
 
-@np.errstate(invalid="ignore")
-def avg_pool(x, window, *, dtype=None, **options):
-    return additive_pool(x, window, x.dtype if dtype is None else dtype, mean=True, **options)
+def avg_pool(x, window, *, dtype=None, nodata=None, count_include_pad=False, divisor=None, **geometry):
+    windows = fixed_windows(x.shape, window, **geometry)
+    return additive_pool(x, windows, dtype, nodata, count_include_pad, divisor, mean=True)
+
+
+def adaptive_avg_pool(x, size, *, layout=None, axes=None, dtype=None):
+    return additive_pool(x, adaptive_windows(x.shape, size, layout, axes), dtype, mean=True)
+
+
+def norm_estimate(value, terms, p, dtype):
+    """Bounds a norm of `terms` elements: the root shrinks the sum's relative error by a factor of `p`.
+
+    A power that goes through a logarithm errs in proportion to it, and the scaled sum is at most `terms`.
+    """
+    accumulator = accumulator_for(dtype)
+    roundings = POWER_ROUNDINGS + (terms + POWER_ROUNDINGS * (1 + np.log(np.maximum(terms, 1)))) / p
+    error = np.expm1(roundings * float(accumulator.eps) / 2) * value
+    return Estimate(value, error + value.dtype.type(accumulator.smallest_subnormal) / 2, np.dtype(dtype))
+
+
+@np.errstate(invalid="ignore", under="ignore", over="ignore")
+def lp_pool(x, window, *, p=2, **geometry):
+    windows = fixed_windows(x.shape, window, **geometry)
+    magnitudes = abs(widened(windows.inputs.table(x)))
+    norms, terms = windows.outputs.zeros(magnitudes.dtype), windows.outputs.zeros(np.int64)
+    for output, positions, _ in windows:
+        taps = magnitudes[:, positions]
+        largest = taps.max(axis=1, initial=0)
+        scalable = np.isfinite(largest) & (largest > 0) & (p != math.inf)
+        # Only some planes have a use for it, and powers of long doubles are slow.
+        powers = (taps[scalable] / largest[scalable, None]) ** p
+        largest[scalable] *= powers.sum(axis=1) ** (1 / magnitudes.dtype.type(p))
+        norms[:, output], terms[:, output] = largest, positions.size
+    norms, terms = windows.outputs.array(norms), windows.outputs.array(terms)
+    return (
+        norms.astype(np.float64).astype(x.dtype) if p == math.inf else norm_estimate(norms, terms, p, x.dtype)
+    )
 
 
 def usable(indices, plane_size):
@@ -287,6 +361,17 @@ def max_pool_grad_from_indices(dy, indices, size, *, layout=None, axes=None):
         magnitudes[places] += abs(gradient)
         terms[places] += 1
     return estimate(*map(inputs.array, (totals, magnitudes, terms)), dy.dtype, dy.dtype, divided=False)
+
+
+def max_unpool(y, indices, size, *, layout=None, axes=None):
+    axes = pooled_axes(y.ndim, layout, axes)
+    outputs, inputs = Planes(y.shape, axes), Planes(with_extents(y.shape, axes, size), axes)
+    values, targets = outputs.table(y), usable(outputs.table(indices), inputs.size)
+    x = inputs.zeros(y.dtype)
+    for output in range(outputs.size):
+        (planes,) = np.nonzero(targets[:, output] >= 0)
+        x[planes, targets[planes, output]] = values[planes, output]
+    return inputs.array(x)
 
 
 def max_pool_grad_grad_from_indices(ddx, indices, *, layout=None, axes=None):
@@ -311,7 +396,7 @@ def max_pool_grad_grad(x, ddx, window, *, layout=None, axes=None, **options):
 @np.errstate(invalid="ignore")
 def avg_pool_grad(dy, size, window, *, count_include_pad=False, divisor=None, **geometry):
     axes = pooled_axes(dy.ndim, geometry.get("layout"), geometry.get("axes"))
-    windows = Windows(with_extents(dy.shape, axes, size), window, **geometry)
+    windows = fixed_windows(with_extents(dy.shape, axes, size), window, **geometry)
     gradients = widened(windows.outputs.table(dy))
     totals, magnitudes = windows.inputs.zeros(gradients.dtype), windows.inputs.zeros(gradients.dtype)
     terms = windows.inputs.zeros(np.int64)

@@ -13,6 +13,7 @@ from geometries import (
     MOST_WINDOWS,
     between,
     chance,
+    draw_adaptive,
     draw_extents,
     draw_frame,
     draw_geometry,
@@ -28,6 +29,9 @@ from values import DTYPES, FLOATS, INTEGERS, kinds_for
 POOLED_DTYPES = (*DTYPES, "float32", "float32", "float32", "float16", "bfloat16", "uint8", "int8")
 GRADIENT_DTYPES = (*FLOATS, "float32")
 MOVED_DTYPES = (*POOLED_DTYPES, "complex64", "complex128", "complex128")
+POWERS = (1, 2, 2, 2, 3, 4, 0.5, 1.5, 7.25, 100, inf)
+# The reference takes each mode on its own, in Python.
+MOST_MODES = 4000
 DIVISORS = (1, 2, 3, 7, 255, 1000, -1, -2, -9, 65536, 2**31, 2**32 + 1, -(2**40), 2**62 + 1)
 
 
@@ -74,7 +78,9 @@ def finish(generator, function, frame, inputs, options):
     if function == "sum_pool" and "dtype" not in options and not is_float(dtypes[0]):
         dtypes = ["int64"]
     out = [draw_memory(generator, frame, dtype, writable=True) for dtype in dtypes]
-    return Case(function, inputs, options, out if chance(generator, 0.35) else None, between(generator, 1, 9999))
+    return Case(
+        function, inputs, options, out if chance(generator, 0.35) else None, between(generator, 1, 9999)
+    )
 
 
 def draw_nodata(generator, dtype, result=None):
@@ -97,6 +103,12 @@ def draw_divisor(generator):
     return options | ({"divisor": pick(generator, DIVISORS)} if chance(generator, 0.2) else {})
 
 
+def draw_result_dtype(generator, dtype, *, required):
+    if required or chance(generator, 0.3):
+        return {"dtype": pick(generator, FLOATS if is_float(dtype) else FLOATS + INTEGERS)}
+    return {}
+
+
 def draw_size(generator, shape, options):
     axes = reference.pooled_axes(len(shape), options.get("layout"), options.get("axes"))
     return {"size": pick(generator, [shape, tuple(shape[axis] for axis in axes)])}
@@ -116,11 +128,45 @@ def additive_case(generator, regime, function):
     dtype = pick(generator, POOLED_DTYPES)
     geometry = draw_geometry(generator, regime, itemsize(dtype))
     options = geometry.options(generator) | (draw_divisor(generator) if function == "avg_pool" else {})
-    if chance(generator, 0.3) or (dtype, function) == ("bool", "avg_pool"):
-        options["dtype"] = pick(generator, FLOATS if is_float(dtype) else FLOATS + INTEGERS)
+    options |= draw_result_dtype(generator, dtype, required=(dtype, function) == ("bool", "avg_pool"))
     options |= draw_nodata(generator, dtype, options.get("dtype"))
     x = draw_input(generator, geometry.frame, geometry.shape, dtype, summed=True)
     return finish(generator, function, geometry.frame, [x], options)
+
+
+def norm_case(generator, regime):
+    dtype = pick(generator, GRADIENT_DTYPES)
+    geometry = draw_geometry(generator, regime, itemsize(dtype), MOST_ELEMENTS // 10)
+    options = geometry.options(generator) | ({"p": pick(generator, POWERS)} if chance(generator, 0.9) else {})
+    kind = pick(
+        generator, [*kinds_for(dtype, summed=True), "far_from_one", "far_from_one", "masked", "extreme"]
+    )
+    x = Input(geometry.shape, dtype, kind, draw_memory(generator, geometry.frame, dtype))
+    return finish(generator, "lp_pool", geometry.frame, [x], options)
+
+
+def mode_case(generator, regime):
+    dtype = pick(generator, (*INTEGERS, "bool", "uint8", "uint32", "uint64"))
+    geometry = draw_geometry(generator, regime, itemsize(dtype), MOST_MODES)
+    options = geometry.options(generator) | draw_nodata(generator, dtype)
+    kind = pick(generator, kinds_for(dtype, summed=False)) if chance(generator, 0.4) else "labels"
+    x = Input(geometry.shape, dtype, kind, draw_memory(generator, geometry.frame, dtype))
+    return finish(generator, "mode_pool", geometry.frame, [x], options)
+
+
+def adaptive_case(generator, function):
+    dtype, summed = pick(generator, POOLED_DTYPES), function == "adaptive_avg_pool"
+    frame, extents, bins = draw_adaptive(generator, itemsize(dtype))
+    indices = not summed and chance(generator, 0.5)
+    options = draw_selection(generator, frame, indices=indices)
+    one_serves = options and len(set(bins)) == 1
+    options |= {"size": bins[0]} if one_serves else draw_size(generator, frame.shape(bins), options)
+    if indices:
+        options["return_indices"] = True
+    if summed:
+        options |= draw_result_dtype(generator, dtype, required=dtype == "bool")
+    x = draw_input(generator, frame, frame.shape(extents), dtype, summed=summed)
+    return finish(generator, function, frame, [x], options)
 
 
 def max_gradient_case(generator, regime, function):
@@ -147,7 +193,8 @@ def mean_gradient_case(generator, regime):
 
 def indexed_case(generator, function):
     """The indices are any that fit, not only those that a pooling could give."""
-    dtype, index_dtype = pick(generator, GRADIENT_DTYPES), pick(generator, INTEGERS + ("int64",) * 8)
+    dtype = pick(generator, POOLED_DTYPES if function == "max_unpool" else GRADIENT_DTYPES)
+    index_dtype = pick(generator, INTEGERS + ("int64",) * 8)
     while True:
         rank = pick(generator, [1, 2, 2, 2, 3, 4])
         frame = draw_frame(generator, rank, itemsize(dtype), pick(generator, ARRANGEMENTS))
@@ -158,7 +205,7 @@ def indexed_case(generator, function):
     options = draw_selection(generator, frame, indices=True)
     memory = draw_memory(generator, frame, index_dtype)
     indices = Input(frame.shape(pooled), index_dtype, memory=memory, plane_size=math.prod(extents))
-    if function == "max_pool_grad_from_indices":
+    if function != "max_pool_grad_grad_from_indices":
         gradient = draw_input(generator, frame, frame.shape(pooled), dtype, summed=True)
         options |= draw_size(generator, frame.shape(extents), options)
     else:
@@ -196,7 +243,18 @@ WINDOWED = {
     "avg_pool": lambda generator, regime: additive_case(generator, regime, "avg_pool"),
     "sum_pool": lambda generator, regime: additive_case(generator, regime, "sum_pool"),
     "max_pool_grad": lambda generator, regime: max_gradient_case(generator, regime, "max_pool_grad"),
-    "max_pool_grad_grad": lambda generator, regime: max_gradient_case(generator, regime, "max_pool_grad_grad"),
+    "max_pool_grad_grad": lambda generator, regime: max_gradient_case(
+        generator, regime, "max_pool_grad_grad"
+    ),
     "avg_pool_grad": mean_gradient_case,
+    "lp_pool": norm_case,
+    "mode_pool": mode_case,
 }
-INDEXED = ("max_pool_grad_from_indices", "max_pool_grad_grad_from_indices")
+
+# Each takes a generator and its own name.
+UNWINDOWED = {
+    **dict.fromkeys(("adaptive_max_pool", "adaptive_avg_pool"), adaptive_case),
+    **dict.fromkeys(
+        ("max_pool_grad_from_indices", "max_pool_grad_grad_from_indices", "max_unpool"), indexed_case
+    ),
+}

@@ -32,8 +32,22 @@ SMALL_LAYERS = {
         *(window, stride, padding, dilation, ceil_mode),
     )
     for rank in (1, 2, 3)
-    for window, stride, padding, dilation in [(2, 2, 0, 1), (2, 3, 1, 1), (3, 2, 1, 2), (4, 1, 2, 1), (5, 3, 1, 1)]
+    for window, stride, padding, dilation in [
+        (2, 2, 0, 1),
+        (2, 3, 1, 1),
+        (3, 2, 1, 2),
+        (4, 1, 2, 1),
+        (5, 3, 1, 1),
+    ]
     for ceil_mode in (False, True)
+}
+
+ADAPTIVE_LAYERS = {
+    "global": ((4, 300, 7, 7), 1),
+    "classifier": ((2, 24, 45, 61), (7, 7)),
+    "enlarging": ((2, 3, 5, 19), (8, 40)),
+    "audio": ((2, 6, 4001), 100),
+    "volume": ((1, 8, 12, 30, 34), (4, 7, 1)),
 }
 
 each_order = pytest.mark.parametrize("channels_last", [False, True], ids=["channels_first", "channels_last"])
@@ -100,6 +114,50 @@ def compare_mean(call, layer, channels_last, count_include_pad):
     assert_matches(call("avg_pool_grad", dy, shape, window, axes=axes, **options), bounded(dx))
 
 
+def compare_adaptive(call, shape, size, channels_last):
+    axes = tuple(range(2, len(shape)))
+    generator = np.random.default_rng(0)
+    x = abs(whole_numbers(generator, shape, channels_last))
+    x[generator.random(shape) < 0.002] = np.nan
+
+    y, winners = getattr(functional, f"adaptive_max_pool{len(axes)}d")(tensor(x), size, return_indices=True)
+    assert_equal(call("adaptive_max_pool", x, size, axes=axes), single(y))
+    assert_matches(
+        call("adaptive_max_pool", x, size, axes=axes, return_indices=True), (single(y), winners.numpy())
+    )
+
+    mean = getattr(functional, f"adaptive_avg_pool{len(axes)}d")(tensor(x), size).detach().numpy()
+    # Sums of whole numbers are exact, so only the division rounds.
+    expected = reference.estimate(mean, mean, 1, x.dtype, x.dtype, divided=True)
+    assert_matches(call("adaptive_avg_pool", x, size, axes=axes), expected)
+
+
+def compare_norm(call, layer, channels_last, p):
+    shape, window, stride, *_ = layer
+    axes = tuple(range(2, len(shape)))
+    x = whole_numbers(np.random.default_rng(0), shape, channels_last)
+    # PyTorch takes no absolute value, and has no padding.
+    y = getattr(functional, f"lp_pool{len(axes)}d")(tensor(abs(x)), p, window, stride).detach().numpy()
+    expected = reference.norm_estimate(y, window ** len(axes), p, x.dtype)
+    assert_matches(call("lp_pool", x, window, stride=stride, axes=axes, p=p), expected)
+
+
+def compare_mode(call, window, channels_last):
+    x = whole_numbers(np.random.default_rng(0), (2, 5, 12 * window, 23 * window), channels_last) // 8
+    blocks = torch.tensor(x).unfold(2, window, window).unfold(3, window, window).flatten(4)
+    expected = blocks.mode().values.numpy().astype(np.int32)
+    assert_equal(call("mode_pool", x.astype(np.int32), window, layout="NCHW"), expected)
+
+
+def compare_unpool(call, layer, channels_last):
+    shape, window, stride, padding, _, _ = layer
+    axes = tuple(range(2, len(shape)))
+    x = tensor(whole_numbers(np.random.default_rng(0), shape, channels_last))
+    y, winners = getattr(functional, f"max_pool{len(axes)}d")(x, window, stride, padding, return_indices=True)
+    expected = getattr(functional, f"max_unpool{len(axes)}d")(y, winners, window, stride, padding, shape[2:])
+    assert_equal(call("max_unpool", single(y), winners.numpy(), shape, axes=axes), single(expected))
+
+
 def compare_shuffle(call, block, channels_last):
     deep = whole_numbers(np.random.default_rng(0), (2, 3 * block * block, 45, 67), channels_last)
     wide = single(functional.pixel_shuffle(tensor(deep), block))
@@ -129,6 +187,34 @@ def test_mean_and_its_gradient(backend, name, channels_last):
 
 @distinct_schedules
 @each_order
+@pytest.mark.parametrize("name", ADAPTIVE_LAYERS)
+def test_adaptive(backend, name, channels_last):
+    compare_adaptive(backend.call, *ADAPTIVE_LAYERS[name], channels_last)
+
+
+@distinct_schedules
+@each_order
+@pytest.mark.parametrize(("name", "p"), [("resnet_stem", 2), ("audio", 1), ("volume", 3)])
+def test_norm(backend, name, p, channels_last):
+    compare_norm(backend.call, LAYERS[name], channels_last, p)
+
+
+@distinct_schedules
+@each_order
+@pytest.mark.parametrize("window", [2, 5])
+def test_mode(backend, window, channels_last):
+    compare_mode(backend.call, window, channels_last)
+
+
+@distinct_schedules
+@each_order
+@pytest.mark.parametrize("name", ["vgg", "volume"])
+def test_unpool(backend, name, channels_last):
+    compare_unpool(backend.call, LAYERS[name], channels_last)
+
+
+@distinct_schedules
+@each_order
 @pytest.mark.parametrize("block", [2, 3])
 def test_pixel_shuffle(backend, block, channels_last):
     compare_shuffle(backend.call, block, channels_last)
@@ -139,6 +225,19 @@ def test_reference_pools_as_torch_does(name):
     compare_max(call_reference, SMALL_LAYERS[name], channels_last=False)
     for count_include_pad in (False, True):
         compare_mean(call_reference, SMALL_LAYERS[name], False, count_include_pad)
+    for p in (0.5, 1, 2, 3):
+        compare_norm(call_reference, SMALL_LAYERS[name], False, p)
+    compare_unpool(call_reference, SMALL_LAYERS[name], channels_last=False)
+
+
+@pytest.mark.parametrize("name", ADAPTIVE_LAYERS)
+def test_reference_adapts_as_torch_does(name):
+    compare_adaptive(call_reference, *ADAPTIVE_LAYERS[name], channels_last=False)
+
+
+@pytest.mark.parametrize("window", [2, 3])
+def test_reference_finds_the_mode_as_torch_does(window):
+    compare_mode(call_reference, window, channels_last=False)
 
 
 def test_reference_shuffles_as_torch_does():

@@ -54,7 +54,8 @@ def test_every_integer_total_rounds_half_to_even(backend, dtype, taps):
 
 @distinct_schedules
 @pytest.mark.parametrize(
-    ("dtype", "taps"), [("uint8", 258), ("int8", 257), ("uint16", 65538), ("int16", 65537), ("uint8", 2**24 + 2**17)]
+    ("dtype", "taps"),
+    [("uint8", 258), ("int8", 257), ("uint16", 65538), ("int16", 65537), ("uint8", 2**24 + 2**17)],
 )
 def test_accumulators_hold_a_window_of_limits(backend, dtype, taps):
     """Each window is just too long for an accumulator of 16 or 32 bits."""
@@ -66,7 +67,9 @@ def test_accumulators_hold_a_window_of_limits(backend, dtype, taps):
 
 @distinct_schedules
 @pytest.mark.parametrize(
-    ("shape", "axes"), [((2**24,), (0,)), ((4096, 4096), (0, 1)), ((2**24, 2), (0,))], ids=["row", "plane", "column"]
+    ("shape", "axes"),
+    [((2**24,), (0,)), ((4096, 4096), (0, 1)), ((2**24, 2), (0,))],
+    ids=["row", "plane", "column"],
 )
 def test_mean_of_many_float32_does_not_drift(backend, shape, axes):
     x = np.random.default_rng(0).random(shape, np.float32) / 8 + 1

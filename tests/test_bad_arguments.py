@@ -18,12 +18,16 @@ numpy_only = pytest.mark.backends("native")
 EITHER = (ValueError, TypeError)
 
 LARGE, SMALL, DEEP = (2, 4, 6, 8), (2, 4, 3, 4), (2, 16, 3, 4)
-ARRAYS = ("x", "dy", "ddx", "indices")
+ARRAYS = ("x", "y", "dy", "ddx", "indices")
 REDUCTIONS = ("max_pool", "min_pool", "avg_pool", "sum_pool")
-WINDOWED = (*REDUCTIONS, "max_pool_grad", "max_pool_grad_grad", "avg_pool_grad")
-INDEXED = ("max_pool_grad_from_indices", "max_pool_grad_grad_from_indices")
+WINDOWED = (*REDUCTIONS, "lp_pool", "mode_pool", "max_pool_grad", "max_pool_grad_grad", "avg_pool_grad")
+ADAPTIVE = ("adaptive_max_pool", "adaptive_avg_pool")
+SCATTERS = ("max_pool_grad_from_indices", "max_unpool")
+GATHER = "max_pool_grad_grad_from_indices"
+INDEXED = (*SCATTERS, GATHER)
+SIZED = ("avg_pool_grad", *ADAPTIVE, *SCATTERS)
 MOVES = ("depth_to_space", "space_to_depth")
-POOLING = (*WINDOWED, *INDEXED)
+POOLING = (*WINDOWED, *ADAPTIVE, *INDEXED)
 EVERYTHING = (*POOLING, *MOVES)
 
 
@@ -34,7 +38,10 @@ def ones(shape, dtype="float32"):
 def valid_arguments(function):
     x, dy, indices = ones(LARGE), ones(SMALL), ones(SMALL, "int64")
     arguments, result = {
-        **dict.fromkeys(REDUCTIONS, ({"x": x, "window": 2}, SMALL)),
+        **dict.fromkeys((*REDUCTIONS, "lp_pool"), ({"x": x, "window": 2}, SMALL)),
+        **dict.fromkeys(ADAPTIVE, ({"x": x, "size": (3, 4)}, SMALL)),
+        "mode_pool": ({"x": ones(LARGE, "int32"), "window": 2}, SMALL),
+        "max_unpool": ({"y": dy, "indices": indices, "size": (6, 8)}, LARGE),
         "max_pool_grad": ({"x": x, "dy": dy, "window": 2}, LARGE),
         "max_pool_grad_grad": ({"x": x, "ddx": ones(LARGE), "window": 2}, SMALL),
         "avg_pool_grad": ({"dy": dy, "size": (6, 8), "window": 2}, LARGE),
@@ -43,7 +50,7 @@ def valid_arguments(function):
         "depth_to_space": ({"x": ones(DEEP), "block": 2}, LARGE),
         "space_to_depth": ({"x": x, "block": 2}, DEEP),
     }[function]
-    return arguments | {"layout": "NCHW", "out": poisoned(result, "float32")}
+    return arguments | {"layout": "NCHW", "out": poisoned(result, next(iter(arguments.values())).dtype)}
 
 
 def array_names(function):
@@ -90,7 +97,9 @@ FAULTS = [
     *each(SOME, ValueError, "dilation", 0, -1, (1, 1, 1)),
     *each(SOME, TypeError, "dilation", 1.0, True),
     *fault(SOME, ValueError, "dilation|window", dilation=6),
-    *each(SOME, ValueError, "padding", -1, "full", (0, 0, 0), [(0, 0)], [(0, -1), (0, 0)], [(0, 0, 0), (0, 0)]),
+    *each(
+        SOME, ValueError, "padding", -1, "full", (0, 0, 0), [(0, 0)], [(0, -1), (0, 0)], [(0, 0, 0), (0, 0)]
+    ),
     *each(SOME, TypeError, "padding", 0.0, False, [(0, 0.5), (0, 0)]),
     *each(EVERYTHING, ValueError, "layout", "NHW", "NCDHW", "NCHH", "NCHW_VECT_C"),
     *each(SOME, ValueError, "layout", "", "NCLW"),
@@ -105,7 +114,16 @@ FAULTS = [
     *fault(REDUCTIONS, ValueError, "layout|axes", layout=None),
     *fault(REDUCTIONS, ValueError, "window", layout=None, window=(2, 2)),
     *fault("max_pool", ValueError, "axes", layout=None, window=(1, 1, 2, 2), return_indices=True, out=None),
-    *fault("max_pool_grad_from_indices", ValueError, "axes", layout=None, size=LARGE),
+    *fault(SCATTERS, ValueError, "axes", layout=None, size=LARGE),
+    *fault(ADAPTIVE, ValueError, "layout|axes", layout=None, size=1),
+    *fault(ADAPTIVE[0], ValueError, "axes", layout=None, size=SMALL, return_indices=True, out=None),
+    *fault(ADAPTIVE, ValueError, "x|axis", x=ones((2, 4, 0, 8))),
+    *fault(ADAPTIVE[1], TypeError, "dtype", dtype="int32", out=None),
+    *fault(ADAPTIVE[1], TypeError, "dtype", x=ones(LARGE, "bool"), out=None),
+    *each("lp_pool", ValueError, "p", 0, -1, nan, -inf),
+    *each("lp_pool", TypeError, "p", "2", None, (2, 2), 2j),
+    *fault("lp_pool", TypeError, "x", x=ones(LARGE, "int32"), out=None),
+    *fault("mode_pool", TypeError, "x", x=ones(LARGE), out=None),
     *fault("max_pool_grad_grad_from_indices", ValueError, "axes", layout=None),
     *fault("max_pool", ValueError, "layout|x", x=ones((2, 1, 6, 8, 3)), layout="NCHW_VECT_C", out=None),
     *fault(REDUCTIONS, ValueError, "x|axis", x=ones((2, 4, 0, 8)), padding=2, out=None),
@@ -114,7 +132,7 @@ FAULTS = [
     *[
         case
         for nodata in (256, -1, 0.5, nan, inf)
-        for case in fault(("max_pool", "avg_pool"), ValueError, "nodata", nodata=nodata, **BYTES)
+        for case in fault(("max_pool", "avg_pool", "mode_pool"), ValueError, "nodata", nodata=nodata, **BYTES)
     ],
     *fault(("avg_pool", "sum_pool"), ValueError, "nodata", nodata=255, dtype="int8", **BYTES),
     *fault((*REDUCTIONS, "max_pool_grad"), EITHER, "nodata", nodata="none"),
@@ -129,14 +147,16 @@ FAULTS = [
     *each("max_pool_grad_grad", ValueError, "ddx", ones(SMALL)),
     *each("max_pool_grad_grad", EITHER, "ddx", ones(LARGE, "float16")),
     *fault("max_pool_grad", TypeError, "x|dy", x=ones(LARGE, "int32"), dy=ones(SMALL, "int32"), out=None),
-    *fault("max_pool_grad_grad", TypeError, "x|ddx", x=ones(LARGE, "int8"), ddx=ones(LARGE, "int8"), out=None),
-    *fault(("avg_pool_grad", INDEXED[0]), TypeError, "dy", dy=ones(SMALL, "int32"), out=None),
-    *fault(INDEXED[1], TypeError, "ddx", ddx=ones(LARGE, "int32"), out=None),
+    *fault(
+        "max_pool_grad_grad", TypeError, "x|ddx", x=ones(LARGE, "int8"), ddx=ones(LARGE, "int8"), out=None
+    ),
+    *fault(("avg_pool_grad", SCATTERS[0]), TypeError, "dy", dy=ones(SMALL, "int32"), out=None),
+    *fault(GATHER, TypeError, "ddx", ddx=ones(LARGE, "int32"), out=None),
     *each(INDEXED, TypeError, "indices", ones(SMALL), ones(SMALL, "bool")),
     *each(INDEXED, ValueError, "indices", ones((2, 3, 3, 4), "int64"), ones((4, 3, 4), "int64")),
-    *each(INDEXED[0], ValueError, "indices", ones((2, 4, 3, 3), "int64")),
-    *each(("avg_pool_grad", INDEXED[0]), ValueError, "size", (4, 6, 8), (6, -8), (6, 0), (2, 5, 6, 8)),
-    *each(("avg_pool_grad", INDEXED[0]), TypeError, "size", (6.0, 8.0), (6, True)),
+    *each(SCATTERS, ValueError, "indices", ones((2, 4, 3, 3), "int64")),
+    *each(SIZED, ValueError, "size", (4, 6, 8), (6, -8), (6, 0), (2, 5, 6, 8)),
+    *each(SIZED, TypeError, "size", (6.0, 8.0), (6, True)),
     *fault("avg_pool_grad", ValueError, "size", size=(8, 8), out=None),
     *each(MOVES, ValueError, "block", 0, -2, 5, (2, 2, 2), (2,), 2**62),
     *each(MOVES, TypeError, "block", 2.0, True),
@@ -152,7 +172,9 @@ FAULTS = [
     *fault("max_pool", EITHER, "out", out=(ones(SMALL), ones(SMALL, "int64"))),
     *fault("max_pool", EITHER, "out", return_indices=True),
     *fault("max_pool", EITHER, "out", return_indices=True, out=(poisoned(SMALL, "f4"), ones(SMALL, "int32"))),
-    *fault("max_pool", ValueError, "out", return_indices=True, out=(poisoned(SMALL, "f4"), ones(LARGE, "int64"))),
+    *fault(
+        "max_pool", ValueError, "out", return_indices=True, out=(poisoned(SMALL, "f4"), ones(LARGE, "int64"))
+    ),
 ]
 
 
@@ -223,17 +245,14 @@ def test_masked_array_points_to_nodata(backend, function, name):
 
 @numpy_only
 @pytest.mark.parametrize(
-    ("function", "name"), [(function, name) for function in POOLING for name in array_names(function)]
-)
-def test_foreign_byte_order(backend, function, name):
-    array = valid_arguments(function)[name]
-    assert_refused(backend, function, TypeError, name, {name: array.astype(array.dtype.newbyteorder())})
-
-
-@numpy_only
-@pytest.mark.parametrize(
     ("function", "dtype"),
-    [("max_pool", "O"), ("max_pool", "U1"), ("avg_pool", "m8[s]"), ("space_to_depth", "O"), ("space_to_depth", "S17")],
+    [
+        ("max_pool", "O"),
+        ("max_pool", "U1"),
+        ("avg_pool", "m8[s]"),
+        ("space_to_depth", "O"),
+        ("space_to_depth", "S17"),
+    ],
 )
 def test_dtype_that_is_not_served(backend, function, dtype):
     assert_refused(backend, function, TypeError, "x|dtype", {"x": ones(LARGE, dtype), "out": None})

@@ -10,7 +10,7 @@ import pytest
 from cases import BLOCK_MOVES, check
 from geometries import REGIMES, pick
 from memory import Memory
-from strategies import BLOCKS, INDEXED, WINDOWED, block_case, indexed_case
+from strategies import BLOCKS, UNWINDOWED, WINDOWED, block_case
 
 pytestmark = pytest.mark.backends("native", "baseline", "vector128", "vector256", "vector512", "emulated_gpu")
 
@@ -18,7 +18,7 @@ WEIGHTED_REGIMES = [regime for regime, weight in REGIMES.items() for _ in range(
 
 
 def check_against_both_guards(backend, case):
-    # Only a result that the test allocates can be guarded.
+    # Results that poolkit allocates keep an allocator's alignment, which leaves a gap before the guard.
     results = 2 if case.options.get("return_indices") else 1
     out = case.out or [Memory(case.inputs[0].memory.order)] * results
     for guard in ("before", "after"):
@@ -33,9 +33,9 @@ def test_windowed_stays_inside(for_cases, family):
     for_cases(draw, 8, check_against_both_guards)
 
 
-@pytest.mark.parametrize("function", INDEXED)
-def test_indexed_stays_inside(for_cases, function):
-    for_cases(lambda generator: indexed_case(generator, function), 4, check_against_both_guards)
+@pytest.mark.parametrize("function", UNWINDOWED)
+def test_adaptive_or_indexed_stays_inside(for_cases, function):
+    for_cases(lambda generator: UNWINDOWED[function](generator, function), 4, check_against_both_guards)
 
 
 @pytest.mark.parametrize("function", BLOCK_MOVES)

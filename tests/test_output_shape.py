@@ -28,7 +28,9 @@ def check_shape(shape, options):
 @pytest.mark.parametrize("ceil_mode", [False, True])
 @pytest.mark.parametrize("padding", [*MODES, 0, 1, 4, [(0, 3)], [(2, 0)], [(1, 6)]], ids=str)
 def test_every_small_axis(padding, ceil_mode):
-    for extent, window, stride, dilation in itertools.product(range(1, 9), range(1, 6), range(1, 5), (1, 2, 3)):
+    for extent, window, stride, dilation in itertools.product(
+        range(1, 9), range(1, 6), range(1, 5), (1, 2, 3)
+    ):
         sizes = {"window": window, "stride": stride, "dilation": dilation}
         check_shape((extent,), sizes | {"padding": padding, "ceil_mode": ceil_mode})
 
@@ -47,7 +49,9 @@ def shapes_and_options(draw):
     optional = {
         "stride": sizes,
         "dilation": sizes,
-        "padding": strategies.sampled_from(MODES) | margin | per_axis(margin | strategies.tuples(margin, margin)),
+        "padding": strategies.sampled_from(MODES)
+        | margin
+        | per_axis(margin | strategies.tuples(margin, margin)),
         "ceil_mode": strategies.booleans(),
     }
     return shape, draw(strategies.fixed_dictionaries({"window": sizes}, optional=optional)) | {"axes": axes}

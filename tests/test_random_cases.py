@@ -4,7 +4,7 @@ import pytest
 
 from cases import BLOCK_MOVES, check
 from geometries import REGIMES
-from strategies import BLOCKS, INDEXED, WINDOWED, block_case, indexed_case
+from strategies import BLOCKS, UNWINDOWED, WINDOWED, block_case
 
 
 @pytest.mark.parametrize("regime", REGIMES)
@@ -13,9 +13,9 @@ def test_windowed(for_cases, family, regime):
     for_cases(lambda generator: WINDOWED[family](generator, regime), REGIMES[regime], check)
 
 
-@pytest.mark.parametrize("function", INDEXED)
-def test_indexed(for_cases, function):
-    for_cases(lambda generator: indexed_case(generator, function), 20, check)
+@pytest.mark.parametrize("function", UNWINDOWED)
+def test_adaptive_or_indexed(for_cases, function):
+    for_cases(lambda generator: UNWINDOWED[function](generator, function), 20, check)
 
 
 @pytest.mark.parametrize("block", BLOCKS)

@@ -156,6 +156,32 @@ RULES = [
     rule("a bool mean is a fraction", "avg_pool", typed(bool, 1, 0, 0, 0), floats(0.25),
          window=4, dtype="float32"),
 
+    rule("adaptive windows overlap", "adaptive_max_pool", floats(1, 2, 9, 4, 9),
+         (floats(9, 9), indices(2, 2)), size=2),
+    rule("adaptive windows may outnumber elements", "adaptive_avg_pool", floats(2, 6), floats(2, 4, 6), size=3),
+    rule("size may be a whole shape", "adaptive_avg_pool", floats([1, 3], [5, 7]), floats([2], [6]),
+         size=(2, 1), axes=1),
+    rule("an adaptive mean rounds half to even", "adaptive_avg_pool", typed("uint8", 0, 1, 2),
+         typed("uint8", 0, 2), size=2),
+
+    rule("a norm takes absolute values", "lp_pool", floats(-3, -4), floats(7), window=2, p=1),
+    rule("the infinite norm", "lp_pool", floats(3, -4, nan, inf), floats(4, nan), window=2, p=inf),
+    rule("a norm of zeros, infinities or nan", "lp_pool", floats(0, -0.0, -inf, inf, inf, nan, nan, inf),
+         floats(0, inf, nan, nan), window=2, p=3),
+    rule("norm of padding alone", "lp_pool", floats(3, 5), floats(0, 8, 0), p=1, **BARE),
+
+    rule("a tied mode is the smallest", "mode_pool", typed("int8", 5, -3, 5, -3, 9, 7, 8, 10),
+         typed("int8", -3, 7), window=4),
+    rule("a tied mode is ordered unsigned", "mode_pool", typed("uint64", UINT64_MAX, 1), typed("uint64", 1),
+         window=2),
+    rule("a tied bool mode is false", "mode_pool", typed(bool, 1, 0, 1, 1), typed(bool, 0, 1), window=2),
+    rule("padding has no vote", "mode_pool", typed("uint8", 3, 5), typed("uint8", 3, 5), window=3, padding=2),
+    rule("mode of padding alone", "mode_pool", typed("int16", 3, 5), typed("int16", 0, 3, 0), **BARE),
+    rule("nodata has no vote", "mode_pool", typed("uint32", 9, 9, 4, 9, 9, 9), typed("uint32", 4, 9),
+         window=3, nodata=9),
+
+    rule("the last repeated index unpools", "max_unpool", [floats(1, 2, 4, nan), indices(2, 0, 2, -1)],
+         floats(2, 0, 4), size=3),
     rule("repeated indices add", "max_pool_grad_from_indices", [floats(1, 2, 4, nan), indices(2, 0, 2, -1)],
          floats(2, 0, 5), size=(3,)),
     rule("repeated float16 gradients round once", "max_pool_grad_from_indices",
@@ -187,8 +213,12 @@ def test_empty_input_gives_empty_result(backend, passed):
     batch, channels = passed
     x, y = np.zeros((*passed, 4, 6), np.float32), np.zeros((*passed, 2, 3), np.float32)
     winners, deep = y.astype(np.int64), np.zeros((batch, channels * 4, 2, 3), np.float32)
-    for function in ("max_pool", "min_pool", "avg_pool", "sum_pool"):
+    for function in ("max_pool", "min_pool", "avg_pool", "sum_pool", "lp_pool"):
         assert_equal(call(function, x, 2), y)
+    for function in ("adaptive_max_pool", "adaptive_avg_pool"):
+        assert_equal(call(function, x, (2, 3)), y)
+    assert_equal(call("mode_pool", x.astype(np.int64), 2), winners)
+    assert_equal(call("max_unpool", y, winners, (4, 6)), x)
     assert_matches(call("max_pool", x, 2, return_indices=True), (y, winners))
     assert_equal(call("max_pool_grad", x, y, 2), x)
     assert_equal(call("max_pool_grad_grad", x, x, 2), y)
@@ -213,11 +243,13 @@ def test_empty_input_gives_empty_result(backend, passed):
         ("uint64", UINT64_MAX),
     ],
 )
-@pytest.mark.parametrize("function", ["max_pool_grad_from_indices", "max_pool_grad_grad_from_indices"])
+@pytest.mark.parametrize(
+    "function", ["max_pool_grad_from_indices", "max_pool_grad_grad_from_indices", "max_unpool"]
+)
 def test_index_out_of_range_is_never_followed(backend, function, dtype, stray):
     # In the first plane, where one past the end would land in the second plane and not fault.
     winners = typed(dtype, [stray, 1], [5, 2])
-    if function == "max_pool_grad_from_indices":
+    if function != "max_pool_grad_grad_from_indices":
         arguments = floats([1, 2], [3, 4]), winners, (6,)
         skipped = floats([0, 2, 0, 0, 0, 0], [0, 0, 4, 0, 0, 3])
     else:

@@ -40,6 +40,15 @@ def ties(generator, shape, dtype):
     return integers_between(generator, shape, dtype, -2, 3)
 
 
+def labels(generator, shape, dtype):
+    """A few ids, some of which differ only in their lowest or their highest bit."""
+    ids = plain(generator, (generator.integers(1, 4),), dtype)
+    if dtype.kind != "b":
+        highest_bit = dtype.type(1) << dtype.type(8 * dtype.itemsize - 1)
+        ids = np.concatenate([ids, ids[:1] ^ dtype.type(1), ids[-1:] ^ highest_bit])
+    return generator.choice(ids, shape)
+
+
 def one_signed(generator, shape, dtype):
     """Values that lose to a zero mistaken for padding."""
     magnitudes = generator.integers(1, 120, shape)
@@ -73,6 +82,13 @@ def uneven(generator, shape, dtype):
     """A few values that dwarf the rest, yet whose sums fit the accumulator."""
     huge = 6e4 if dtype == np.float16 else 1e30
     return sprinkle(generator, plain(generator, shape, dtype), [huge, -huge])
+
+
+def far_from_one(generator, shape, dtype):
+    """Values whose squares overflow or underflow, though their norms fit."""
+    facts = ml_dtypes.finfo(dtype)
+    scale = float(generator.choice([facts.max, facts.smallest_normal])) ** 0.8
+    return (generator.standard_normal(shape) * scale).astype(dtype)
 
 
 def extreme(generator, shape, dtype):
@@ -113,7 +129,10 @@ def indices_below(generator, shape, dtype, plane_size):
 
 KINDS = {
     kind.__name__: kind
-    for kind in (plain, ties, one_signed, ramp, not_finite, masked, denormal, uneven, extreme, any_bits)
+    for kind in (
+        *(plain, ties, labels, one_signed, ramp, not_finite, masked),
+        *(denormal, uneven, far_from_one, extreme, any_bits),
+    )
 }
 
 

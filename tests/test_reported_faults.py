@@ -1,4 +1,4 @@
-"""Small cases with written answers, each modelled on a fault reported in some other library."""
+"""Small cases with written answers, each modelled on the report in its `prompted_by`, about another library."""
 
 import dataclasses
 import json
@@ -10,7 +10,7 @@ import pytest
 import reference
 from comparison import assert_matches
 
-LINES = Path(__file__).with_name("known_answers.jsonl").read_text().splitlines()
+LINES = Path(__file__).with_name("reported_faults.jsonl").read_text().splitlines()
 CASES = [json.loads(line) for line in LINES]
 each_answer = pytest.mark.parametrize(
     "case", [pytest.param(case, id=case["name"]) for case in CASES if "expected" in case]
@@ -47,10 +47,10 @@ def test_reference_gives_known_answer(case):
 @pytest.mark.backends("native", "baseline", "emulated_gpu", "torch", "torch_cuda", "cupy")
 def test_known_answer(backend, case):
     expected = array(case["expected"])
-    if case["call"] == "avg_pool" and reference.is_float(expected.dtype):
+    if case["call"].endswith("avg_pool") and reference.is_float(expected.dtype):
         # The written value, with the rounding error that this window allows.
         value = array(case["expected"], np.longdouble)
-        expected = dataclasses.replace(answer(reference.avg_pool, case), value=value)
+        expected = dataclasses.replace(answer(getattr(reference, case["call"]), case), value=value)
     assert_matches(answer(on(backend, case), case), expected)
 
 
