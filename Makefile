@@ -5,7 +5,7 @@ PYTHON ?= python3
 WORKERS ?= 2
 ARGS ?=
 
-.PHONY: demo test test-slow lint bench test-gpu bench-gpu sanitize-gpu clean
+.PHONY: demo test test-slow lint bench bench-sweep bench-scaling test-gpu bench-gpu sanitize-gpu clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -26,6 +26,9 @@ test-slow: .venv-test/installed
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
+bench-sweep bench-scaling: bench-%: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks.$* $(ARGS)
+
 GPU_PYTEST = PYTHONPATH=src $(PYTHON) -m pytest --gpu
 
 test-gpu:
@@ -41,7 +44,7 @@ sanitize-gpu:
 		PYTORCH_NO_CUDA_MEMORY_CACHING=1 PYTHONPATH=src \
 		compute-sanitizer --tool $$tool --error-exitcode 1 \
 		$(PYTHON) -m pytest --gpu --examples 0.1 -k torch_cuda \
-		tests/test_random_cases.py tests/test_known_answers.py $(ARGS) || exit; \
+		tests/test_random_cases.py tests/test_reported_faults.py $(ARGS) || exit; \
 	done
 
 clean:

@@ -23,10 +23,13 @@ def main() -> int:
     options = _parse_options()
     other_load = OtherLoad()
     with ExitStack() as cleanup:
-        processes = {}
-        for library in _chosen_libraries(options):
+        processes = dict.fromkeys(_chosen_libraries(options))
+
+        def start(library: Library) -> None:
             processes[library] = _start(library, options)
             cleanup.callback(processes[library].stop)
+
+        driver.side_by_side(start, list(processes))
         results = []
         for result in driver.measure(_chosen_cases(options), list(processes.values()), options.seconds):
             print(report.progress(result), file=sys.stderr)
@@ -63,7 +66,7 @@ def _parse_options() -> argparse.Namespace:
         help="whether malloc is told to reuse freed memory (the default) or left as it comes",
     )
     parser.add_argument(
-        "--seconds", type=float, default=0.2, help="time to spend timing a library on a CPU case (0.2)"
+        "--seconds", type=float, default=0.15, help="time to spend timing a library on a CPU case (0.15)"
     )
     parser.add_argument(
         "--write",

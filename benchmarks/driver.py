@@ -1,22 +1,27 @@
-"""Takes the libraries through the cases, one library at a time."""
+"""Takes the libraries through the cases, timing one library at a time."""
 
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from .cases import Case
-from .libraries import POOLKIT
+from .libraries import POOLKIT, Library
 from .process import LibraryError, LibraryProcess
 from .results import Result
 from .samples import Samples
+from .timing import SLOW_CALL_SECONDS
 
 # The libraries take turns, so that a burst of other work on the machine falls on all of them alike.
 ROUNDS = 3
-# A library whose call takes longer than this is timed once: more would add minutes and change no ranking.
-VERY_SLOW_SECONDS = 2.0
+# A peer gets one round only if its call takes this long, or is slow and takes this many times the fastest
+# peer's: more would add minutes and change no ranking.
+VERY_SLOW_SECONDS = 1.0
+FAR_BEHIND = 2
 
 
 def measure(cases: list[Case], processes: list[LibraryProcess], budget: float) -> Iterator[Result]:
@@ -30,23 +35,44 @@ def measure(cases: list[Case], processes: list[LibraryProcess], budget: float) -
 
 def _measure_case(case: Case, samples: Samples, processes: list[LibraryProcess], budget: float) -> Result:
     result = Result(case)
-    # Everything is compiled and checked first, which leaves the timings seconds apart at most.
-    for process in processes:
+    files = {process: samples.files(case, process.library.block_order) for process in processes}
+
+    def prepare(process: LibraryProcess) -> None:
         with _recording_failure(result, process):
-            saved = process.request("prepare", case, samples.files(case, process.library.block_order))
+            saved = process.request("prepare", case, files[process])
             result.samples[process.library] = []
             if process.library == POOLKIT:
                 result.saved_bytes_per_output = saved
-    for _ in range(ROUNDS):
-        for process in processes:
-            times = result.samples.get(process.library)
-            if times is not None and min(times, default=0) < VERY_SLOW_SECONDS:
-                with _recording_failure(result, process):
-                    times += process.request("time", budget / ROUNDS)
-    for process in processes:
+
+    def release(process: LibraryProcess) -> None:
         with _recording_failure(result, process):
             process.request("release")
+
+    # Everything is compiled and checked first, which leaves the timings seconds apart at most.
+    side_by_side(prepare, processes)
+    for _ in range(ROUNDS):
+        for process in processes:
+            if _deserves_a_turn(result, process.library):
+                with _recording_failure(result, process):
+                    result.samples[process.library] += process.request("time", budget / ROUNDS)
+    side_by_side(release, processes)
     return result
+
+
+def side_by_side(function: Callable[[Any], object], items: Sequence[Any]) -> None:
+    """For work that is not timed."""
+    with ThreadPoolExecutor(len(items)) as executor:
+        list(executor.map(function, items))
+
+
+def _deserves_a_turn(result: Result, library: Library) -> bool:
+    if library not in result.samples:
+        return False
+    if not library.is_peer or not result.samples[library]:
+        return True
+    best = min(result.samples[library])
+    far_behind = best > FAR_BEHIND * result.seconds(result.fastest_peer)
+    return best < (SLOW_CALL_SECONDS if far_behind else VERY_SLOW_SECONDS)
 
 
 @contextmanager

@@ -17,6 +17,23 @@ TIMEOUT_SECONDS = 300
 REUSE_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
 
 
+def environment(allocator: str) -> dict[str, str]:
+    """This process's, with the allocator's settings, and with the checkout ahead of any installed poolkit."""
+    inherited = {name: value for name, value in os.environ.items() if name not in REUSE_FREED_MEMORY}
+    search_path = [str(ROOT / "src"), str(ROOT), os.environ.get("PYTHONPATH")]
+    return {
+        **inherited,
+        **(REUSE_FREED_MEMORY if allocator == "reuse" else {}),
+        "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
+    }
+
+
+def restart_reusing_freed_memory() -> None:
+    """For a benchmark that runs in one process: malloc reads its settings only as the process starts."""
+    if not REUSE_FREED_MEMORY.items() <= os.environ.items():
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment("reuse"))
+
+
 class LibraryError(Exception):
     """A library raised, gave a wrong result, hung or crashed."""
 
@@ -31,14 +48,7 @@ class LibraryProcess:
     def __init__(self, library: Library, device: str, allocator: str) -> None:
         self.library = library
         self._device = device
-        inherited = {name: value for name, value in os.environ.items() if name not in REUSE_FREED_MEMORY}
-        search_path = [str(ROOT / "src"), str(ROOT), os.environ.get("PYTHONPATH")]
-        self._environment = {
-            **inherited,
-            **(REUSE_FREED_MEMORY if allocator == "reuse" else {}),
-            **library.environment,
-            "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
-        }
+        self._environment = environment(allocator) | library.environment
         self._start()
 
     def request(self, method: str, *arguments: object) -> Any:

@@ -1,11 +1,11 @@
-"""A run as Markdown, aligned so that it also reads well in a terminal."""
+"""A run as Markdown."""
 
-import math
 import platform
 from statistics import geometric_mean
 
 from .cases import MODES
-from .libraries import COPY, POOLKIT, Library
+from .libraries import COPY, LIBRARIES, POOLKIT, Library
+from .markdown import factor, milliseconds, section
 from .process import REUSE_FREED_MEMORY
 from .results import Result, Run
 from .targets import Figure, headline_figures
@@ -13,7 +13,7 @@ from .targets import Figure, headline_figures
 TOLERABLE_OTHER_CORES = 0.1
 METHOD = {
     "cpu": "Every library may use all cores. A time is the median of repeated calls after a warm-up, over "
-    "rounds in which the libraries take turns.",
+    "rounds in which the libraries take turns. A peer with a slow call that is far behind gets one round.",
     "cuda": "A time is the median between two CUDA events, after a 1 GiB pass that empties the L2 cache and "
     "lets the host queue the call: it is device time, without Python's. JAX's stream takes no events, so its "
     "time is what the calls add to a queue of the same passes, on the host's clock.",
@@ -38,7 +38,8 @@ def tables(run: Run) -> str:
 
 
 def progress(result: Result) -> str:
-    times = [f"{library.label} {_milliseconds(result.seconds(library))} ms" for library in result.samples]
+    timed = [library for library in LIBRARIES if library in result.samples]
+    times = [f"{library.label} {milliseconds(result.seconds(library))} ms" for library in timed]
     return f"{result.case}: " + ", ".join(times + [f"{library.label} FAILED" for library in result.failures])
 
 
@@ -61,7 +62,7 @@ def _summary(run: Run) -> str:
             f" **Other processes kept {run.cores_used_by_others:.1f} cores busy meanwhile, "
             "so these times are unreliable.**"
         )
-    return _section("Summary", introduction, ["poolkit", "Measured", "Target", "Outcome"], rows)
+    return section("Summary", introduction, ["poolkit", "Measured", "Target", "Outcome"], rows)
 
 
 def _times(run: Run, mode: str) -> str:
@@ -72,15 +73,15 @@ def _times(run: Run, mode: str) -> str:
     for result in run.in_mode(mode):
         cells = [result.case.row.name, result.case.layout]
         for library in libraries:
-            cells.append("failed" if library in result.failures else _milliseconds(result.seconds(library)))
-        cells.append(_ratio(result.ratio(POOLKIT)))
+            cells.append("failed" if library in result.failures else milliseconds(result.seconds(library)))
+        cells.append(factor(result.ratio(POOLKIT)))
         if has_peers:
-            cells += [result.fastest_peer.label if result.fastest_peer else "", _ratio(result.speed_up)]
+            cells += [result.fastest_peer.label if result.fastest_peer else "", factor(result.speed_up)]
         rows.append(cells)
     if has_peers:
         header += ["Fastest peer", "Speed-up"]
     introduction = "Times are in milliseconds. A blank is a case that the library does not offer."
-    return _section(MODES[mode], introduction, header, rows)
+    return section(MODES[mode], introduction, header, rows)
 
 
 def _means(run: Run) -> str:
@@ -93,7 +94,7 @@ def _means(run: Run) -> str:
     rows = [[label, *(mean(mode, library) for mode in MODES)] for label, library in columns.items()]
     introduction = "Geometric means, each over the cases that the library ran (their number is in brackets)."
     filled = [row for row in rows if any(row[1:])]
-    return _section("Time over the copy's", introduction, ["Library", *MODES.values()], filled)
+    return section("Time over the copy's", introduction, ["Library", *MODES.values()], filled)
 
 
 def _saved_bytes(run: Run) -> str:
@@ -104,7 +105,7 @@ def _saved_bytes(run: Run) -> str:
             saved[row.name, row.taps] = max(result.saved_bytes_per_output, saved.get((row.name, row.taps), 0))
     rows = [[name, str(taps), f"{size:.3g}"] for (name, taps), size in saved.items()]
     introduction = "What poolkit's max keeps for the backward pass, as `saved_tensors_hooks` sees it."
-    return _section("Memory saved for backward", introduction, ["Row", "Taps", "Bytes per output"], rows)
+    return section("Memory saved for backward", introduction, ["Row", "Taps", "Bytes per output"], rows)
 
 
 def _failures(run: Run) -> str:
@@ -131,33 +132,4 @@ def _method(run: Run) -> str:
         + (allocator if run.device == "cpu" else "")
     )
     rows = [[library.label, version, library.note] for library, version in run.versions.items()]
-    return _section("Method", introduction, ["Library", "Version", "How it is run"], rows, align=False)
-
-
-def _section(
-    heading: str, introduction: str, header: list[str], rows: list[list[str]], *, align: bool = True
-) -> str:
-    if not rows:
-        return ""
-    columns = list(zip(header, *rows, strict=True))
-    widths = [max(map(len, column)) if align else 3 for column in columns]
-    numeric = [align and any(cell[:1].isdigit() for cell in column) for column in columns]
-    rule = ["-" * (width - 1) + (":" if right else "-") for width, right in zip(widths, numeric, strict=True)]
-
-    def line(cells: list[str]) -> str:
-        styled = zip(cells, widths, numeric, strict=True)
-        padded = [cell.rjust(width) if right else cell.ljust(width) for cell, width, right in styled]
-        return f"| {' | '.join(padded)} |"
-
-    return "\n".join([f"## {heading}", "", introduction, "", *map(line, [header, rule, *rows])])
-
-
-def _milliseconds(seconds: float | None) -> str:
-    """Three significant digits, with no exponent."""
-    if not seconds:
-        return ""
-    return f"{seconds * 1000:.{max(0, 2 - math.floor(math.log10(abs(seconds) * 1000)))}f}"
-
-
-def _ratio(ratio: float | None) -> str:
-    return "" if ratio is None else f"{ratio:.2f}"
+    return section("Method", introduction, ["Library", "Version", "How it is run"], rows, align=False)

@@ -8,9 +8,9 @@ from .libraries import POOLKIT
 from .results import Run
 
 # Geometric means, by mode. The CPU's targets are for float32; the GPU's hold for both dtypes.
-LEAST_SPEED_UP = {"cpu": {"forward": 1.5, "training": 3.0}}
-MOST_TIME_OVER_COPY = {"cuda": {"forward": 1.35, "training": 1.5}}
-LEAST_SPEED_UP_OF_ANY_CASE = {"cpu": 0.7, "cuda": 0.95}
+LEAST_SPEED_UP = {"cpu": {"forward": 2.0, "training": 5.0}}
+MOST_TIME_OVER_COPY = {"cpu": {"forward": 1.25, "training": 1.5}, "cuda": {"forward": 1.35, "training": 1.5}}
+LEAST_SPEED_UP_OF_ANY_CASE = {"cpu": 0.95, "cuda": 0.95}
 # Its 961 taps make this row a test of arithmetic, not of memory.
 COMPUTE_BOUND_ROW = "heatmap_peaks"
 MOST_TAPS_IN_ONE_BYTE = 255

@@ -1,10 +1,11 @@
 """Timing on the host's clock, and leaving the cores free for whoever is timed next."""
 
+import statistics
 import time
 from collections.abc import Callable
 
 # Beyond this a call is too costly to make without timing it; the one that was checked is its warm-up.
-SLOW_CALL_SECONDS = 0.1
+SLOW_CALL_SECONDS = 0.05
 
 
 def time_on_host(call: Callable[[], object], budget: float) -> list[float]:
@@ -16,6 +17,13 @@ def time_on_host(call: Callable[[], object], budget: float) -> list[float]:
     while time.perf_counter() < deadline:
         times.append(elapsed(call))
     return times
+
+
+def median_seconds(call: Callable[[], object], budget: float = 0.15) -> float:
+    """For calls that share a process with other libraries, whose threads may still be spinning."""
+    call()
+    wait_until_idle()
+    return statistics.median(time_on_host(call, budget))
 
 
 def elapsed(call: Callable[[], object]) -> float:

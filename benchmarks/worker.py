@@ -27,7 +27,7 @@ class Worker:
 
     _library: Library
     _adapter: Adapter
-    _step: Step | None = None
+    _steps: list[Step]
 
     def open(self, library: Library, device: str) -> tuple[str, str]:
         self._library = library
@@ -41,24 +41,25 @@ class Worker:
         samples = {name: np.load(file, mmap_mode="c") for name, file in files.items()}
         x = self._adapter.load(samples["x"], case.row.batch)
         dy = self._adapter.load(samples["dy"], case.row.batch) if case.training else None
-        steps = self._adapter.prepare(case, x, dy)
-        for step in steps:
+        self._steps = self._adapter.prepare(case, x, dy)
+        for step in self._steps:
             if self._library != COPY:
                 for name, result in zip(("y", "dx") if case.training else ("y",), step.call(), strict=True):
                     self._check(case, name, self._adapter.unload(case, result), samples[name])
-        self._step = steps[0] if len(steps) == 1 else min(steps, key=self._trial_seconds)
-        return self._step.saved_bytes_per_output
+        return self._steps[0].saved_bytes_per_output
 
     def time(self, budget: float) -> list[float]:
-        assert self._step is not None
+        # Chosen here because only now does this process have the machine to itself.
+        if len(self._steps) > 1:
+            self._steps = [min(self._steps, key=self._trial_seconds)]
         gc.disable()
         try:
-            return self._adapter.time(self._step, budget)
+            return self._adapter.time(self._steps[0], budget)
         finally:
             gc.enable()
 
     def release(self) -> None:
-        self._step = None
+        self._steps = []
         gc.collect()
         self._adapter.release()
 
@@ -76,7 +77,7 @@ class Worker:
         if case.row.moves_blocks or (case.row.op == "max" and name == "y"):
             tolerance = 0.0
         else:
-            tolerance = TOLERANCE[case.dtype] * float(abs(expected).max())
+            tolerance = TOLERANCE[case.dtype] * float(abs(samples).max())
         error = abs(actual - expected)
         if not (error <= tolerance).all():
             raise WrongResultError(f"{name} is off by {float(error.max()):.3g}; {tolerance:.3g} is allowed")

@@ -71,7 +71,7 @@ def check(name: str, actual: np.ndarray, expected: np.ndarray) -> None:
     print(f"  {name:<15} {actual.dtype!s:<8} {actual.shape!s:<15} equals plain NumPy")
 
 
-def save_picture(panels: dict[str, np.ndarray]) -> None:
+def save_picture(panels: dict[str, np.ndarray], path: Path) -> None:
     side, margin, caption_height, columns = 512, 12, 40, 3
     cell_width, cell_height = side + margin, side + caption_height
     rows = -(-len(panels) // columns)
@@ -83,8 +83,8 @@ def save_picture(panels: dict[str, np.ndarray]) -> None:
         panel = Image.fromarray(pixels).resize((side, side), Image.Resampling.NEAREST)
         sheet.paste(panel, (left, top + caption_height))
     pen.text((margin, rows * cell_height + margin // 2), CREDIT, "gray", font)
-    PICTURE.parent.mkdir(exist_ok=True)
-    sheet.save(PICTURE)
+    path.parent.mkdir(exist_ok=True)
+    sheet.save(path)
 
 
 def compare_with_copy(photo: np.ndarray) -> None:
@@ -126,7 +126,7 @@ def milliseconds(call: Callable[[], object]) -> float:
 def main() -> None:
     photo = data.astronaut()
     print(CREDIT)
-    save_picture(pool_and_check(photo))
+    save_picture(pool_and_check(photo), PICTURE)
     compare_with_copy(photo)
     print(f"\nThe picture is in {PICTURE}")
 

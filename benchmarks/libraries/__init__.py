@@ -53,18 +53,19 @@ POOLKIT_NUMPY = Library(
     is_peer=False,
     modes=("forward",),
 )
+PYTORCH = Library(
+    "pytorch",
+    "PyTorch",
+    "on_pytorch:Eager",
+    "`torch.nn.functional`, on the same tensors as poolkit. The global average is the faster of "
+    "`avg_pool2d` and `adaptive_avg_pool2d`.",
+    devices=("cpu", "cuda"),
+)
 LIBRARIES = (
     COPY,
     POOLKIT,
     POOLKIT_NUMPY,
-    Library(
-        "pytorch",
-        "PyTorch",
-        "on_pytorch:Eager",
-        "`torch.nn.functional`, on the same tensors as poolkit. The global average is the faster of "
-        "`avg_pool2d` and `adaptive_avg_pool2d`.",
-        devices=("cpu", "cuda"),
-    ),
+    PYTORCH,
     Library(
         "torch-compile",
         "torch.compile",

@@ -19,7 +19,7 @@ class OnTensors(LayerAdapter):
     version = VERSION
 
     def layers(self, row: Row) -> list[Layer]:
-        return [_function(row, channels_last=False)]
+        return [public_function(row, channels_last=False)]
 
     def saved_bytes_per_output(self, layer: Layer, x: torch.Tensor) -> float:
         sizes = []
@@ -37,11 +37,11 @@ class OnArrays(Adapter):
     version = VERSION
 
     def prepare(self, case: Case, x: np.ndarray, dy: None) -> list[Step]:
-        function = _function(case.row, channels_last=case.channels_last)
+        function = public_function(case.row, channels_last=case.channels_last)
         return [Step(lambda: (function(x),))]
 
 
-def _function(row: Row, *, channels_last: bool) -> Callable[[Array], Array]:
+def public_function(row: Row, *, channels_last: bool) -> Callable[[Array], Array]:
     pooled = {1: "L", 2: "HW", 3: "DHW"}[row.rank]
     layout = f"N{pooled}C" if channels_last else f"NC{pooled}"
     if row.moves_blocks:

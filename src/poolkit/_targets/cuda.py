@@ -8,7 +8,7 @@ from typing import Any
 from poolkit._targets import ptx
 from poolkit._targets.base import BLOCK_THREADS, Compiled, GpuKernel, Launch, Target
 
-_LARGEST_GRID = 2**31 - 1
+LARGEST_GRID = 2**31 - 1
 
 
 @functools.cache
@@ -24,8 +24,8 @@ def _driver() -> Any:
         _checked("cuInit", driver.cuInit(0))
     except Exception as error:  # cuda-bindings has changed what it raises for a missing library
         raise RuntimeError(
-            f"poolkit could not start the CUDA driver ({error}); install NVIDIA's driver, and a cuda-bindings "
-            "whose major version is at most the CUDA version that nvidia-smi shows"
+            f"poolkit could not start the CUDA driver ({error}); install NVIDIA's driver, and a "
+            "cuda-bindings whose major version is at most the CUDA version that nvidia-smi shows"
         ) from error
     return driver
 
@@ -40,6 +40,24 @@ def _call(name: str, *arguments: object) -> Any:
     return _checked(name, getattr(_driver(), name)(*arguments))
 
 
+def _capability(device: object) -> int:
+    """Such as 86, for compute capability 8.6."""
+    names = _driver().CUdevice_attribute
+    major: int = _call("cuDeviceGetAttribute", names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
+    minor: int = _call("cuDeviceGetAttribute", names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
+    return 10 * major + minor
+
+
+def describe_devices() -> list[str]:
+    """Each GPU's name and compute capability. No context is made, so no GPU memory is taken."""
+    descriptions = []
+    for number in range(_call("cuDeviceGetCount")):
+        device = _call("cuDeviceGet", number)
+        name = _call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode()
+        descriptions.append(f"{name} (compute capability {_capability(device) / 10})")
+    return descriptions
+
+
 class CudaTarget(Target):
     is_gpu = True
     dialect = ptx.DIALECT
@@ -47,10 +65,7 @@ class CudaTarget(Target):
     def __init__(self, number: int) -> None:
         super().__init__()
         device = _call("cuDeviceGet", number)
-        attributes = _driver().CUdevice_attribute
-        major = _call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
-        minor = _call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
-        self.architecture = ptx.architecture_for(10 * major + minor)
+        self.architecture = ptx.architecture_for(_capability(device))
         # The context that PyTorch and CuPy allocate in.
         self._context = _call("cuDevicePrimaryCtxRetain", device)
 
@@ -79,11 +94,22 @@ class CudaTarget(Target):
         stream = _driver().CUstream(queue)
         with self:
             for launch in launches:
-                values = array.array("q", [0, *[addresses[number] for number in launch.arrays], *launch.values])
+                values = array.array(
+                    "q", [0, *[addresses[number] for number in launch.arrays], *launch.values]
+                )
                 start = values.buffer_info()[0]
                 pointers = array.array("Q", range(start, start + 8 * len(values), 8))
-                for first_block in range(0, launch.work, _LARGEST_GRID):
+                for first_block in range(0, launch.work, LARGEST_GRID):
                     values[0] = first_block
-                    grid = (min(launch.work - first_block, _LARGEST_GRID), 1, 1)
+                    grid = (min(launch.work - first_block, LARGEST_GRID), 1, 1)
                     block = (BLOCK_THREADS, 1, 1)
-                    _call("cuLaunchKernel", launch.compiled.code, *grid, *block, 0, stream, pointers.buffer_info()[0], 0)
+                    _call(
+                        "cuLaunchKernel",
+                        launch.compiled.code,
+                        *grid,
+                        *block,
+                        0,
+                        stream,
+                        pointers.buffer_info()[0],
+                        0,
+                    )

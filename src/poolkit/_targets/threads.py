@@ -27,6 +27,7 @@ _Body = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 _ParallelFor = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_void_p)
 
 _limit: int | None = None
+_is_forked = False
 
 
 class Worker(NamedTuple):
@@ -35,10 +36,7 @@ class Worker(NamedTuple):
 
 
 def limit() -> int:
-    global _limit
-    if _limit is None:
-        _limit = _default_limit()
-    return _limit
+    return _limit or _default_limit()
 
 
 def set_limit(count: int) -> None:
@@ -46,6 +44,7 @@ def set_limit(count: int) -> None:
     _limit = count
 
 
+@functools.cache
 def _default_limit() -> int:
     setting = os.environ.get("POOLKIT_NUM_THREADS", "").strip()
     if not setting:
@@ -65,11 +64,18 @@ _parallel_for: Callable[[int], Any] = functools.cache(_ParallelFor)
 
 
 def run(
-    worker: Worker, kernel: int, arguments: Sequence[int], work: int, cost: int, parallel_for: int, owners: object
+    worker: Worker,
+    kernel: int,
+    arguments: Sequence[int],
+    work: int,
+    cost: int,
+    parallel_for: int,
+    owners: object,
 ) -> None:
     """Return once the kernel has done all `work` units."""
     worthwhile = cost // (_COST_PER_LIBRARY_THREAD if parallel_for else _COST_PER_PRIVATE_THREAD)
-    threads = min(limit(), work, worthwhile)
+    # A library's OpenMP threads do not survive fork, and a child that calls on them waits for ever.
+    threads = 1 if parallel_for and _is_forked else min(limit(), work, worthwhile)
     chunk = ceil_divide(work, threads * _CHUNKS_PER_THREAD) if threads > 1 else work
     job = array.array("q", [0, 0, work, chunk, kernel, *arguments])
     address = job.buffer_info()[0]
@@ -133,5 +139,13 @@ class _Pool:
 
 _pool = _Pool()
 
+
+def _start_afresh_in_child() -> None:
+    global _is_forked
+    _is_forked = True
+    _pool.reset()
+    _default_limit.cache_clear()  # A worker process often pins itself to fewer cores.
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.reset)
+    os.register_at_fork(after_in_child=_start_afresh_in_child)
