@@ -13,13 +13,15 @@ from poolkit._buffers.pages import advise_huge_pages
 from poolkit._geometry import Shape, dense_strides
 from poolkit._problem import Order
 
-_NAMES = {dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if type(dtype) is torch.dtype}
-DTYPES = {name: dtype for dtype, name in _NAMES.items()}
+NAMES = {
+    dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if type(dtype) is torch.dtype
+}
+DTYPES = {name: dtype for dtype, name in NAMES.items()}
 
 
 @functools.cache
 def _parallel_for() -> int:
-    """The address of PyTorch's parallel-for, or 0 before version 2.10. A second pool would fight its threads."""
+    """The address of PyTorch's parallel-for, or 0 before 2.10. A second pool would fight its threads."""
     file = {"darwin": "libtorch_cpu.dylib", "win32": "torch_cpu.dll"}.get(sys.platform, "libtorch_cpu.so")
     try:
         function = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / file)).torch_parallel_for
@@ -39,12 +41,23 @@ class Torch(Library):
                 f"{name} is on {array.device}; poolkit runs on CPUs and NVIDIA GPUs, so pass {name}.cpu()"
             )
 
+    def shape(self, array: Array) -> Shape:
+        if not torch.jit.is_tracing():
+            return tuple(array.shape)
+        # The tracer turns extents into tensors. The operators read them afresh when the trace runs.
+        state = torch._C._get_tracing_state()
+        torch._C._set_tracing_state(None)
+        try:
+            return tuple(array.shape)
+        finally:
+            torch._C._set_tracing_state(state)
+
     def dtype(self, array: Array) -> str:
-        return _NAMES[array.dtype]
+        return NAMES[array.dtype]
 
     def dtype_name(self, dtype: object) -> str | None:
         if isinstance(dtype, torch.dtype):
-            return _NAMES[dtype]
+            return NAMES[dtype]
         return dtype if isinstance(dtype, str) and dtype in DTYPES else numpy_dtype_name(dtype)
 
     def strides(self, array: Array) -> tuple[int, ...]:
@@ -65,11 +78,17 @@ class Torch(Library):
 
     def empty(self, like: Array, shape: Shape, dtype: str | None, order: Order) -> Array:
         array = torch.empty_strided(
-            shape, dense_strides(shape, order), dtype=DTYPES[dtype] if dtype else like.dtype, device=like.device
+            shape,
+            dense_strides(shape, order),
+            dtype=DTYPES[dtype] if dtype else like.dtype,
+            device=like.device,
         )
         if array.is_cpu:
             advise_huge_pages(array.data_ptr(), array.nbytes)
         return array
+
+    def is_writable(self, array: Array) -> bool:
+        return not array.is_inference() or torch.is_inference_mode_enabled()
 
     def extremes(self, array: Array) -> tuple[int, int]:
         # PyTorch has no min or max for its wider unsigned integers.

@@ -1,0 +1,266 @@
+"""The registered operators, and the tensors and settings that reach the kernels through them."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from memory import placed
+from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import poolkit as pk
+import poolkit.torch
+from poolkit._frameworks.torch import schemas
+
+POOLING = (
+    "int[] axes, SymInt[] window, SymInt[] stride, SymInt[] dilation, SymInt[] before, SymInt[] after, "
+    "SymInt[] bins, bool ceil_mode"
+)
+
+# Saved programs hold these. A change here breaks them.
+SCHEMAS = {
+    "extremum": f"(Tensor x, {POOLING}, bool largest, Scalar? nodata, bool values, bool indices, bool taps, "
+    "int[] order) -> Tensor[]",
+    "pick": f"(Tensor x, Tensor taps, {POOLING}, int[] order) -> Tensor",
+    "spread_pick": f"(Tensor dy, Tensor taps, {POOLING}, SymInt[] size, int[] order) -> Tensor",
+    "total": f"(Tensor x, {POOLING}, int? divisor, bool count_include_pad, Scalar? nodata, ScalarType dtype, "
+    "int[] order) -> Tensor",
+    "spread_total": f"(Tensor dy, {POOLING}, int? divisor, bool count_include_pad, SymInt[] size, "
+    "ScalarType dtype, int[] order) -> Tensor",
+    "norm": f"(Tensor x, {POOLING}, float power, int[] order) -> Tensor",
+    "mode": f"(Tensor x, {POOLING}, Scalar? nodata, int[] order) -> Tensor",
+    "gather": "(Tensor x, Tensor indices, int[] axes, int[] order) -> Tensor",
+    "scatter": "(Tensor dy, Tensor indices, int[] axes, SymInt[] size, bool adds, int[] order) -> Tensor",
+    "move": "(Tensor x, bool to_space, int channel_axis, int[] axes, SymInt[] blocks, bool blocks_first, "
+    "bool packed, int[] order) -> Tensor",
+}
+
+X = torch.tensor([[1.0, 5.0, 2.0, 0.0, -3.0, 4.0], [9.0, 8.0, 7.0, 7.5, 6.0, 6.5]])
+Y = torch.tensor([[10.0, 20.0, 30.0], [40.0, 50.0, 60.0]])
+TAPS = torch.tensor([[1, 0, 1], [0, 255, 1]], dtype=torch.uint8)
+INDICES = torch.tensor([[1, 1, 5], [0, -1, 3]])
+PAIRS = {
+    "axes": [1],
+    "window": [2],
+    "stride": [2],
+    "dilation": [1],
+    "before": [0],
+    "after": [0],
+    "bins": [0],
+    "ceil_mode": False,
+}
+MEAN = {"divisor": None, "count_include_pad": False, "dtype": torch.float32}
+
+# Each operator's arguments, and the second row of its first result.
+CALLS = {
+    "extremum": (
+        {"x": X, **PAIRS, "largest": True, "nodata": 9.0, "values": True, "indices": True, "taps": False},
+        [8, 7.5, 6.5],
+    ),
+    "pick": ({"x": X, "taps": TAPS, **PAIRS}, [9, 0, 6.5]),
+    "spread_pick": ({"dy": Y, "taps": TAPS, **PAIRS, "size": [6]}, [40, 0, 0, 0, 0, 60]),
+    "total": ({"x": X, **PAIRS, **MEAN, "nodata": None}, [8.5, 7.25, 6.25]),
+    "spread_total": ({"dy": Y, **PAIRS, **MEAN, "size": [6]}, [20, 20, 25, 25, 30, 30]),
+    "norm": ({"x": X, **PAIRS, "power": 1.0}, [17, 14.5, 12.5]),
+    "mode": ({"x": X.long(), **PAIRS, "nodata": None}, [8, 7, 6]),
+    "gather": ({"x": X, "indices": INDICES, "axes": [1]}, [9, 0, 7.5]),
+    "scatter": ({"dy": Y, "indices": INDICES, "axes": [1], "size": [6], "adds": False}, [40, 0, 0, 60, 0, 0]),
+    "move": (
+        {"x": X, "to_space": False, "channel_axis": 0, "axes": [1], "blocks": [2]}
+        | {"blocks_first": False, "packed": False},
+        [5, 0, 4],
+    ),
+}
+
+
+def operator_and_arguments(name, **changes):
+    operator = getattr(torch.ops.poolkit, name).default
+    named = {**CALLS[name][0], "order": [0, 1], **changes}
+    return operator, [named[argument.name] for argument in operator._schema.arguments]
+
+
+def call(name, **changes):
+    operator, arguments = operator_and_arguments(name, **changes)
+    return operator(*arguments)
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.results = {}
+
+    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+        self.results[operator] = operator(*arguments, **(keywords or {}))
+        return self.results[operator]
+
+
+def test_schemas_are_pinned():
+    registered = {name: str(getattr(torch.ops.poolkit, name).default._schema) for name in schemas.SCHEMAS}
+    assert registered == {name: f"poolkit::{name}{schema}" for name, schema in SCHEMAS.items()}
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_the_meaning_of_the_arguments_is_pinned(name):
+    result = call(name)
+    assert (result[0] if name == "extremum" else result)[1].tolist() == CALLS[name][1]
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_opcheck(name):
+    operator, (first, *rest) = operator_and_arguments(name, order=[1, 0])
+    torch.library.opcheck(operator, (first.clone().requires_grad_(first.is_floating_point()), *rest))
+
+
+BAD_CALLS = [
+    ("extremum", {"axes": [2]}),
+    ("extremum", {"axes": [-1]}),
+    ("extremum", {key: value * 2 for key, value in PAIRS.items() if key != "ceil_mode"}),
+    ("extremum", {key: [] for key in PAIRS if key != "ceil_mode"}),
+    ("extremum", {"window": [2, 2]}),
+    ("extremum", {"window": [0]}),
+    ("extremum", {"window": [7]}),
+    ("extremum", {"stride": [0]}),
+    ("extremum", {"stride": [2**62]}),
+    ("extremum", {"dilation": [-1]}),
+    ("extremum", {"before": [-1]}),
+    ("extremum", {"bins": [-1]}),
+    ("extremum", {"order": [0, 0]}),
+    ("extremum", {"order": [0]}),
+    ("extremum", {"values": False, "indices": False}),
+    ("extremum", {"x": X[:, :0], "before": [2]}),
+    ("extremum", {"x": X.to(torch.complex64)}),
+    ("extremum", {"x": X.to(torch.int8), "nodata": 300}),
+    ("pick", {"taps": TAPS[:, :2]}),
+    ("pick", {"taps": TAPS.long()}),
+    ("pick", {"taps": TAPS.to("meta")}),
+    ("spread_pick", {"size": [8]}),
+    ("spread_pick", {"size": []}),
+    ("spread_pick", {"taps": TAPS[:1]}),
+    ("total", {"divisor": 0}),
+    ("total", {"dtype": torch.int32}),
+    ("spread_total", {"size": [4]}),
+    ("spread_total", {"size": [0], "bins": [3]}),
+    ("norm", {"power": math.nan}),
+    ("norm", {"x": X.long()}),
+    ("mode", {"x": X}),
+    ("gather", {"indices": INDICES[:1]}),
+    ("gather", {"indices": INDICES[0]}),
+    ("gather", {"indices": INDICES.float()}),
+    ("scatter", {"indices": INDICES[:, :2]}),
+    ("scatter", {"size": [-1]}),
+    ("move", {"blocks": [4]}),
+    ("move", {"blocks": [0]}),
+    ("move", {"blocks": [3], "to_space": True}),
+    ("move", {"channel_axis": 1}),
+    ("move", {"packed": True}),
+]
+
+
+@pytest.mark.parametrize(("name", "changes"), BAD_CALLS)
+def test_operators_refuse_arguments_that_do_not_fit_their_tensors(name, changes):
+    with pytest.raises(ValueError):
+        call(name, **changes)
+
+
+@pytest.mark.parametrize("guard", ["before", "after"])
+@pytest.mark.parametrize("channels", [1, 16])
+def test_taps_that_name_no_element_are_skipped(guard, channels):
+    def guarded(*shape):
+        return torch.from_numpy(placed(np.ones(shape, np.float32), guard=guard))
+
+    windows = {"window": [3], "before": [1], "after": [1], "order": [0, 1, 2]}
+    taps = torch.full((1, 20, channels), 200, dtype=torch.uint8)
+    taps[:, 0], taps[:, 1], taps[:, -1] = 0, 3, 2  # padding, one past the window, padding
+    assert not call("pick", x=guarded(1, 39, channels), taps=taps, **windows).any()
+    assert not call("spread_pick", dy=guarded(1, 20, channels), taps=taps, size=[39], **windows).any()
+
+
+def test_inference_computes_no_taps():
+    for x, results in ((X, 1), (X.clone().requires_grad_(), 2)):
+        with Recorder() as recorder:
+            pk.max_pool(x, 2, axes=1)
+        assert len(recorder.results[torch.ops.poolkit.extremum.default]) == results
+
+
+def test_plain_tensors_pass_the_operators_by():
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        pk.max_pool(torch.nn.Parameter(X), 2, axes=1).sum().backward()
+        with torch.inference_mode(), torch.autocast("cpu"):
+            pk.max_pool(X + 1, 2, axes=1)
+    assert not [event.name for event in profile.events() if event.name.startswith("poolkit::")]
+
+
+def test_the_largest_nodata_passes_through_an_operator():
+    x = torch.tensor([2**64 - 1, 3], dtype=torch.uint64)
+    with Recorder():
+        assert pk.max_pool(x, 2, nodata=2**64 - 1).tolist() == [3]
+
+
+def test_meta_tensors():
+    x = torch.empty(2, 8, 9, 9, device="meta").to(memory_format=torch.channels_last).requires_grad_()
+    y, indices = pk.max_pool(x, 3, 2, layout="NCHW", return_indices=True)
+    assert (y.shape, y.stride(), indices.dtype) == ((2, 8, 4, 4), (128, 1, 32, 8), torch.int64)
+    assert torch.autograd.grad(y.sum(), x)[0].stride() == x.stride()
+
+
+def test_fake_cuda_tensors():
+    with FakeTensorMode():
+        y = poolkit.torch.avg_pool2d(torch.empty(2, 8, 9, 9, device="cuda", dtype=torch.float16), 3, 2)
+    assert (y.shape, y.device.type, y.dtype) == ((2, 8, 4, 4), "cuda", torch.float16)
+
+
+def test_another_default_device_does_not_move_the_result():
+    with torch.device("meta"):
+        assert pk.max_pool(X, 2, axes=1)[0].tolist() == [5, 2, 4]
+
+
+def test_inference_mode_and_autocast_change_nothing():
+    expected = pk.avg_pool(X, 2, axes=1)
+    with torch.inference_mode(), torch.autocast("cpu"):
+        y = pk.avg_pool(X.clone().requires_grad_(), 2, axes=1)
+    assert y.is_inference()
+    torch.testing.assert_close(y, expected, rtol=0, atol=0)
+
+
+def test_negative_and_conjugate_bits_are_resolved():
+    conjugated = torch.complex(X, X).conj()
+    assert conjugated.imag.is_neg()
+    assert torch.equal(pk.max_pool(conjugated.imag, 2, axes=1), pk.max_pool(-X, 2, axes=1))
+    moved = pk.space_to_depth(conjugated, 2, layout="CL")
+    assert torch.equal(moved, pk.space_to_depth(conjugated.resolve_conj(), 2, layout="CL"))
+
+    out = torch.zeros(2, 3, dtype=torch.complex64).conj().imag
+    assert torch.equal(pk.max_pool(X, 2, axes=1, out=out), pk.max_pool(X, 2, axes=1))
+
+
+def test_a_subclass_is_kept():
+    class Image(torch.Tensor):
+        pass
+
+    assert type(pk.max_pool(X.as_subclass(Image), 2, axes=1)) is Image
+
+
+def test_out_bumps_the_version_counter():
+    out, weight = torch.zeros(2, 3), torch.ones((), requires_grad=True)
+    loss = (out * weight).sum()
+    assert pk.max_pool(X, 2, axes=1, out=out) is out
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_out_is_refused_with_gradients():
+    x, out = X.clone().requires_grad_(), torch.zeros(2, 3, requires_grad=True)
+    for arguments in ((x, out.detach()), (X, out)):
+        with pytest.raises(ValueError, match="out is given"):
+            pk.max_pool(arguments[0], 2, axes=1, out=arguments[1])
+    with torch.no_grad():
+        assert pk.max_pool(x, 2, axes=1, out=out)[0].tolist() == [5, 2, 4]
+
+
+def test_out_is_checked_on_the_way_through_an_operator():
+    with Recorder():
+        with pytest.raises(ValueError, match="out has shape"):
+            pk.max_pool(X, 2, axes=1, out=torch.zeros(4, 2, 3))
+        with pytest.raises(TypeError, match="out has dtype"):
+            pk.max_pool(X, 2, axes=1, out=torch.zeros(2, 3, dtype=torch.float64))
