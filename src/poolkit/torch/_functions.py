@@ -1,0 +1,260 @@
+"""The pooling functions of `torch.nn.functional`, under the same names and signatures."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from poolkit._frameworks.torch import apply_to_tensors
+from poolkit._ops.axes import Integers
+from poolkit._ops.windows import Padding
+from poolkit.torch import _operations
+from poolkit.torch._conventions import signed_norm, truncated_mean
+from poolkit.torch._dispatch import dispatch, is_served
+from poolkit.torch._formats import autocast_to_float32
+
+# None keeps an axis's extent.
+OutputSize = int | Sequence[int | None] | None
+
+
+def max_pool1d(
+    input: Tensor,
+    kernel_size: Integers,
+    stride: Integers | None = None,
+    padding: Padding = 0,
+    dilation: Integers = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """`torch.nn.functional.max_pool1d`, saving only each winner's place in its window for training."""
+    arguments = (kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+    return dispatch(functional.max_pool1d, _operations.max_pool, 1, input, *arguments)
+
+
+def max_pool2d(
+    input: Tensor,
+    kernel_size: Integers,
+    stride: Integers | None = None,
+    padding: Padding = 0,
+    dilation: Integers = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """`torch.nn.functional.max_pool2d`, saving only each winner's place in its window for training."""
+    arguments = (kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+    return dispatch(functional.max_pool2d, _operations.max_pool, 2, input, *arguments)
+
+
+def max_pool3d(
+    input: Tensor,
+    kernel_size: Integers,
+    stride: Integers | None = None,
+    padding: Padding = 0,
+    dilation: Integers = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """`torch.nn.functional.max_pool3d`, saving only each winner's place in its window for training."""
+    arguments = (kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+    x = input if return_indices else autocast_to_float32(input)
+    return dispatch(functional.max_pool3d, _operations.max_pool, 3, x, *arguments)
+
+
+def avg_pool1d(
+    input: Tensor,
+    kernel_size: Integers,
+    stride: Integers | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """`torch.nn.functional.avg_pool1d`."""
+    arguments = (padding, ceil_mode, count_include_pad)
+    return _avg_pool(functional.avg_pool1d, 1, input, kernel_size, stride, *arguments)
+
+
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: Integers,
+    stride: Integers | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """`torch.nn.functional.avg_pool2d`."""
+    arguments = (padding, ceil_mode, count_include_pad, divisor_override)
+    return _avg_pool(functional.avg_pool2d, 2, input, kernel_size, stride, *arguments)
+
+
+def avg_pool3d(
+    input: Tensor,
+    kernel_size: Integers,
+    stride: Integers | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """`torch.nn.functional.avg_pool3d`."""
+    arguments = (padding, ceil_mode, count_include_pad, divisor_override)
+    return _avg_pool(functional.avg_pool3d, 3, autocast_to_float32(input), kernel_size, stride, *arguments)
+
+
+def adaptive_max_pool1d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """`torch.nn.functional.adaptive_max_pool1d`."""
+    original = functional.adaptive_max_pool1d
+    return dispatch(original, _operations.adaptive_max_pool, 1, input, output_size, return_indices)
+
+
+def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """`torch.nn.functional.adaptive_max_pool2d`."""
+    original = functional.adaptive_max_pool2d
+    return dispatch(original, _operations.adaptive_max_pool, 2, input, output_size, return_indices)
+
+
+def adaptive_max_pool3d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """`torch.nn.functional.adaptive_max_pool3d`."""
+    original = functional.adaptive_max_pool3d
+    return dispatch(
+        original, _operations.adaptive_max_pool, 3, autocast_to_float32(input), output_size, return_indices
+    )
+
+
+def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """`torch.nn.functional.adaptive_avg_pool1d`."""
+    return _single(functional.adaptive_avg_pool1d, _operations.adaptive_avg_pool, 1, input, output_size)
+
+
+def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """`torch.nn.functional.adaptive_avg_pool2d`."""
+    return _single(functional.adaptive_avg_pool2d, _operations.adaptive_avg_pool, 2, input, output_size)
+
+
+def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """`torch.nn.functional.adaptive_avg_pool3d`."""
+    return _single(
+        functional.adaptive_avg_pool3d,
+        _operations.adaptive_avg_pool,
+        3,
+        autocast_to_float32(input),
+        output_size,
+    )
+
+
+def lp_pool1d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Integers,
+    stride: Integers | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """`torch.nn.functional.lp_pool1d`, which unlike `poolkit.lp_pool` takes no absolute values."""
+    return _lp_pool(functional.lp_pool1d, 1, input, norm_type, kernel_size, stride, ceil_mode)
+
+
+def lp_pool2d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Integers,
+    stride: Integers | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """`torch.nn.functional.lp_pool2d`, which unlike `poolkit.lp_pool` takes no absolute values."""
+    return _lp_pool(functional.lp_pool2d, 2, input, norm_type, kernel_size, stride, ceil_mode)
+
+
+def lp_pool3d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Integers,
+    stride: Integers | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """`torch.nn.functional.lp_pool3d`, which unlike `poolkit.lp_pool` takes no absolute values."""
+    return _lp_pool(
+        functional.lp_pool3d, 3, autocast_to_float32(input), norm_type, kernel_size, stride, ceil_mode
+    )
+
+
+def max_unpool1d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Integers,
+    stride: Integers | None = None,
+    padding: Integers = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """`torch.nn.functional.max_unpool1d`. The last of repeated indices wins, and only it gets a gradient."""
+    return _max_unpool(functional.max_unpool1d, 1, input, indices, kernel_size, stride, padding, output_size)
+
+
+def max_unpool2d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Integers,
+    stride: Integers | None = None,
+    padding: Integers = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """`torch.nn.functional.max_unpool2d`. The last of repeated indices wins, and only it gets a gradient."""
+    return _max_unpool(functional.max_unpool2d, 2, input, indices, kernel_size, stride, padding, output_size)
+
+
+def max_unpool3d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Integers,
+    stride: Integers | None = None,
+    padding: Integers = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """`torch.nn.functional.max_unpool3d`. The last of repeated indices wins, and only it gets a gradient."""
+    return _max_unpool(functional.max_unpool3d, 3, input, indices, kernel_size, stride, padding, output_size)
+
+
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    """`torch.nn.functional.pixel_shuffle`."""
+    return _single(functional.pixel_shuffle, _operations.pixel_shuffle, 2, input, upscale_factor)
+
+
+def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+    """`torch.nn.functional.pixel_unshuffle`."""
+    return _single(functional.pixel_unshuffle, _operations.pixel_unshuffle, 2, input, downscale_factor)
+
+
+# For the calls that always give one tensor.
+_single: Callable[..., Tensor] = dispatch
+
+
+def _avg_pool(
+    original: Callable[..., Tensor], rank: int, x: Tensor, kernel_size: Any, stride: Any, *rest: Any
+) -> Tensor:
+    # PyTorch's own avg_pool1d refuses None for the stride.
+    arguments = (kernel_size, () if stride is None else stride, *rest)
+    if getattr(x, "dtype", None) is torch.int64 and is_served(x):
+        return truncated_mean(x, _operations.avg_pool(x, rank, *arguments))
+    return _single(original, _operations.avg_pool, rank, x, *arguments)
+
+
+def _lp_pool(
+    original: Callable[..., Tensor],
+    rank: int,
+    x: Tensor,
+    norm_type: Any,
+    kernel_size: Any,
+    stride: Any,
+    ceil_mode: Any,
+) -> Tensor:
+    if not is_served(x):
+        return original(x, norm_type, kernel_size, stride, ceil_mode)
+    return signed_norm(x, _operations.windows(x, rank, kernel_size, stride, 0, 1, ceil_mode), norm_type)
+
+
+def _max_unpool(original: Callable[..., Tensor], rank: int, x: Tensor, indices: Tensor, *rest: Any) -> Tensor:
+    if not is_served(x):
+        return original(x, indices, *rest)
+    x = autocast_to_float32(x)
+    return apply_to_tensors(_operations.max_unpool(x, rank, indices, *rest), (x, indices))[0]
