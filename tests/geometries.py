@@ -303,7 +303,7 @@ def is_affordable(generator, geometry, most_outputs):
 
 
 def draw_bins(generator, extent):
-    """How many adaptive windows cover an axis: one, a divisor of it, any fewer, or more than it has elements."""
+    """How many adaptive windows cover an axis: one, a divisor of its length, any fewer, or more."""
     divisors = [count for count in range(1, extent + 1) if extent % count == 0]
     fewer, more = between(generator, 1, extent), between(generator, extent, 2 * extent + 1)
     return pick(generator, [1, pick(generator, divisors), fewer, fewer, min(fewer, 7), more])

@@ -1,4 +1,4 @@
-"""Small cases with written answers, each modelled on the report in its `prompted_by`, about another library."""
+"""Small cases with written answers, each modelled on another library's fault (see `prompted_by`)."""
 
 import dataclasses
 import json

@@ -9,6 +9,7 @@ import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 import numpy as np
 
 from poolkit._buffers import Array, Library
+from poolkit._buffers.capacity import check_capacity
 from poolkit._geometry import Shape
 from poolkit._problem import Order
 
@@ -21,9 +22,15 @@ def _name(dtype: np.dtype[Any]) -> str:
 
 def numpy_dtype_name(dtype: Any) -> str | None:
     try:
-        return _name(np.dtype(dtype))
+        return _name(np.dtype(dtype).newbyteorder("="))
     except (TypeError, ValueError):
         return None
+
+
+def converted(array: Array, dtype: object) -> Array:
+    """A copy in another dtype, in the same memory order. A broadcast axis is not written out."""
+    distinct = array[(*[slice(None) if stride else slice(1) for stride in array.strides], ...)]
+    return np.broadcast_to(distinct.astype(dtype), array.shape)
 
 
 def empty_in_order(empty: Callable[..., Array], shape: Shape, dtype: object, order: Order) -> Array:
@@ -40,7 +47,8 @@ class NumPy(Library):
         masked = sys.modules.get("numpy.ma")
         if masked is not None and isinstance(array, masked.MaskedArray):
             raise TypeError(
-                f"{name} is a masked array, whose mask would be lost; pass {name}.filled(value) and nodata=value"
+                f"{name} is a masked array, whose mask would be lost; "
+                f"pass {name}.filled(value) and nodata=value"
             )
         if array.dtype.hasobject:
             raise TypeError(f"{name} has dtype {array.dtype}, which holds references; convert it with astype")
@@ -64,7 +72,9 @@ class NumPy(Library):
         return 0
 
     def empty(self, like: Array, shape: Shape, dtype: str | None, order: Order) -> Array:
-        return empty_in_order(np.empty, shape, dtype or like.dtype, order)
+        element = np.dtype(dtype) if dtype else like.dtype
+        check_capacity(shape, element.itemsize)
+        return empty_in_order(np.empty, shape, element, order)
 
     def is_writable(self, array: Array) -> bool:
         return bool(array.flags.writeable)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from poolkit._geometry import Shape
-from poolkit._ops.scalars import integer, is_sequence
+from poolkit._geometry import Shape, with_extents
+from poolkit._ops.scalars import check_elements, integer, is_sequence
 from poolkit._problem import PACKED_CHANNELS
 
 Integers = int | Sequence[int]
@@ -52,6 +52,11 @@ class PooledAxes(NamedTuple):
 
     def size(self, size: Any, name: str, shape: Shape) -> Shape:
         """The pooled extents in `size`, which may be a whole shape that must agree with the array `name`."""
+        extents = self._extents(size, name, shape)
+        check_elements("size", size, with_extents(shape, self.ascending, extents))
+        return extents
+
+    def _extents(self, size: Any, name: str, shape: Shape) -> Shape:
         if not is_sequence(size) or len(size) != len(shape) or len(shape) == len(self.axes):
             return tuple(self.positive("size", size))
         for axis in range(len(shape)):
@@ -96,8 +101,8 @@ def layout_letters(shape: Shape, layout: Any) -> str:
             break
     else:
         raise ValueError(
-            f"layout is {layout!r}; use N and C for the axes that pass through and D, H, W (or Z, Y, X; or L) "
-            "for the pooled ones, each at most once, or give axes instead"
+            f"layout is {layout!r}; use N and C for the axes that pass through and D, H, W "
+            "(or Z, Y, X; or L) for the pooled ones, each at most once, or give axes instead"
         )
     if len(letters) != len(shape):
         raise ValueError(f"layout {layout!r} does not fit shape {shape}; give one letter per axis")

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from poolkit._dtypes import FLOAT_OVERFLOWS, INTEGER_RANGES
+from poolkit._geometry import Shape
 from poolkit._problem import Divisor, Nodata
 
 # Kernels add and double such numbers in 64 bits.
 LARGEST_INTEGER = 2**60
+# At 16 bytes each, they still have 64-bit offsets.
+MOST_ELEMENTS = 2**58
 
 
 def is_sequence(value: Any) -> bool:
@@ -30,6 +33,17 @@ def integer(name: str, value: Any, *, least: int, most: int = LARGEST_INTEGER) -
     return number
 
 
+def check_elements(name: str, value: object, shape: Shape) -> None:
+    """For an argument that makes the result larger. Past this, no library could even state its strides."""
+    elements = 1
+    for extent in shape:
+        # A symbolic extent is left unbounded, as in `integer`.
+        if type(extent) is int and extent > 0:
+            elements *= extent
+    if elements > MOST_ELEMENTS:
+        raise ValueError(f"{name} {value!r} gives a result of shape {shape}, which no memory holds; use less")
+
+
 def _index(name: str, value: Any) -> int:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.SymInt):
@@ -40,6 +54,15 @@ def _index(name: str, value: Any) -> int:
         except TypeError:
             pass
     raise TypeError(f"{name} has the value {value!r}; use an integer")
+
+
+def real(name: str, value: Any) -> float:
+    number = value
+    if type(number) not in (int, float) and getattr(number, "ndim", None) == 0:
+        number = number.item()
+    if not isinstance(number, (int, float)):
+        raise TypeError(f"{name} is {value!r}; use one real number")
+    return number
 
 
 def flag(name: str, value: object) -> bool:
@@ -61,14 +84,12 @@ def parse_divisor(count_include_pad: object, divisor: object) -> Divisor:
 def parse_nodata(nodata: Any, dtype: str, result_dtype: str) -> Nodata:
     if nodata is None:
         return None
-    number = nodata
-    if type(number) not in (int, float) and getattr(number, "ndim", None) == 0:
-        number = number.item()
-    if not isinstance(number, (int, float)):
-        raise TypeError(f"nodata is {nodata!r}; use one real number, or None")
+    number = real("nodata", nodata)
     for holder, role in ((dtype, "input"), (result_dtype, "result")):
         if not _holds(holder, number):
-            raise ValueError(f"nodata is {nodata!r}, which the {role}'s dtype {holder} cannot hold; use one that it can")
+            raise ValueError(
+                f"nodata is {nodata!r}, which the {role}'s dtype {holder} cannot hold; use one that it can"
+            )
     if dtype in INTEGER_RANGES:
         return int(number)
     return math.nan if math.isnan(number) else float(number)

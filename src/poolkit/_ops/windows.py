@@ -5,7 +5,7 @@ from typing import Any
 
 from poolkit._geometry import Pooling, Shape, Window
 from poolkit._ops.axes import PooledAxes
-from poolkit._ops.scalars import LARGEST_INTEGER, flag, integer, is_sequence
+from poolkit._ops.scalars import LARGEST_INTEGER, check_elements, flag, integer, is_sequence
 
 Padding = int | str | Sequence[int | Sequence[int]]
 
@@ -27,8 +27,10 @@ def parse_pooling(
 
     axes = pooled.ascending
     windows = []
+    widens = False
     for rank, axis in enumerate(axes):
         before, after = _pair(pads[rank])
+        widens = widens or before + after >= sizes[rank]
         along = Window(sizes[rank], strides[rank], dilations[rank], before, after)
         if same:
             along = along.padded_to_same(shape[axis], lower=mode == "same_lower")
@@ -37,6 +39,8 @@ def parse_pooling(
     pooling = Pooling(axes, tuple(windows), rounds_up and not same)
     if _too_large(pooling.taps):
         raise ValueError(f"window {window!r} has {pooling.taps} taps; use {LARGEST_INTEGER} or fewer")
+    if widens:
+        check_elements("padding", padding, pooling.output_shape(shape))
     return pooling
 
 
@@ -55,12 +59,18 @@ def _too_large(number: int) -> bool:
 
 def _check_fit(window: Window, axis: int, extent: int, ceil_mode: bool) -> None:
     if extent < 1:
-        raise ValueError(f"axis {axis} of shape has length 0, so no window fits; pool only axes with elements")
+        raise ValueError(
+            f"axis {axis} of shape has length 0, so no window fits; pool only axes with elements"
+        )
     if _too_large(window.span):
-        raise ValueError(f"window {window.size} with dilation {window.dilation} is too wide; use smaller ones")
+        raise ValueError(
+            f"window {window.size} with dilation {window.dilation} is too wide; use smaller ones"
+        )
     if window.count(extent, ceil_mode) < 1:
         dilated = f" with dilation {window.dilation}" if window.dilation > 1 else ""
-        missing = window.span - extent - window.before - window.after - (window.stride - 1 if ceil_mode else 0)
+        missing = (
+            window.span - extent - window.before - window.after - (window.stride - 1 if ceil_mode else 0)
+        )
         raise ValueError(
             f"window {window.size}{dilated} does not fit axis {axis} of length {extent} with padding "
             f'({window.before}, {window.after}); pad by {missing} more, or use padding="same"'
