@@ -1,4 +1,4 @@
-"""Pooling kernels at memory speed, with one call for NumPy, PyTorch and CuPy."""
+"""Pooling kernels at memory speed, with one call for NumPy, PyTorch, CuPy, JAX and Dask."""
 
 from poolkit._ops.blocks import depth_to_space, space_to_depth
 from poolkit._ops.gradients import (
@@ -7,22 +7,40 @@ from poolkit._ops.gradients import (
     max_pool_grad_from_indices,
     max_pool_grad_grad,
     max_pool_grad_grad_from_indices,
+    max_unpool,
 )
-from poolkit._ops.pooling import avg_pool, max_pool, min_pool, output_shape, sum_pool
+from poolkit._ops.pooling import (
+    adaptive_avg_pool,
+    adaptive_max_pool,
+    avg_pool,
+    lp_pool,
+    max_pool,
+    min_pool,
+    mode_pool,
+    output_shape,
+    sum_pool,
+)
+from poolkit._ops.pyramid import pyramid
 from poolkit._ops.threads import get_num_threads, set_num_threads
 
 __all__ = [
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
     "avg_pool",
     "avg_pool_grad",
     "depth_to_space",
     "get_num_threads",
+    "lp_pool",
     "max_pool",
     "max_pool_grad",
     "max_pool_grad_from_indices",
     "max_pool_grad_grad",
     "max_pool_grad_grad_from_indices",
+    "max_unpool",
     "min_pool",
+    "mode_pool",
     "output_shape",
+    "pyramid",
     "set_num_threads",
     "space_to_depth",
     "sum_pool",

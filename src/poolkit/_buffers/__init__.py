@@ -44,6 +44,16 @@ class Library(ABC):
     def empty(self, like: Array, shape: Shape, dtype: str | None, order: Order) -> Array:
         """A new array on the device of `like`, and of its dtype if none is given."""
 
+    def shape(self, array: Array) -> Shape:
+        return tuple(array.shape)
+
+    def place(self, array: Array) -> object:
+        """What all arrays of one call must have in common: as a rule, their device."""
+        return getattr(array, "device", None)
+
+    def widest_integer(self) -> str:
+        return "int64"
+
     def is_writable(self, array: Array) -> bool:
         return True
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,14 @@ from poolkit._buffers import Array, Library
 from poolkit._buffers.numpy import NUMPY
 from poolkit._primitives.evaluate import evaluate
 from poolkit._problem import Operation
+
+_NAMESPACES = {
+    "NumPy array": "numpy",
+    "PyTorch tensor": "torch",
+    "CuPy array": "cupy",
+    "JAX array": "jax.numpy",
+    "Dask array": "dask.array",
+}
 
 
 def library_of(array: object) -> Library | None:
@@ -24,7 +33,22 @@ def library_of(array: object) -> Library | None:
         from poolkit._buffers.cupy import CUPY
 
         return CUPY
+    jax = sys.modules.get("jax")
+    if jax is not None and isinstance(array, jax.Array):
+        from poolkit._buffers.jax import JAX
+
+        return JAX
+    dask_array = sys.modules.get("dask.array")
+    if dask_array is not None and isinstance(array, dask_array.Array):
+        from poolkit._buffers.dask import DASK
+
+        return DASK
     return None
+
+
+def namespace_of(library: Library) -> Any:
+    """The module of the library's NumPy-like functions, which its arrays have brought in with them."""
+    return sys.modules[_NAMESPACES[library.name]]
 
 
 def apply(
@@ -35,4 +59,12 @@ def apply(
         from poolkit._frameworks.torch import apply_to_tensors
 
         return apply_to_tensors(operation, inputs, out)
+    if library.name == "JAX array":
+        from poolkit._frameworks.jax import apply_to_jax_arrays
+
+        return apply_to_jax_arrays(operation, inputs, out)
+    if library.name == "Dask array":
+        from poolkit._frameworks.dask import apply_to_dask_arrays
+
+        return apply_to_dask_arrays(operation, inputs, out)
     return evaluate(library, operation, inputs, out)

@@ -1,0 +1,143 @@
+"""The levels of a pyramid of means, from running sums: a mean of rounded means would drift.
+
+Where all windows of a level hold equally many elements, a kernel divides the sums by that number. Ragged
+edges and nodata call for a count per window, and the array library's own arithmetic divides by those.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from poolkit._buffers import Array
+from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
+from poolkit._frameworks import apply, namespace_of
+from poolkit._geometry import Pooling, Shape, Window
+from poolkit._ops.arrays import Argument
+from poolkit._problem import Divisor, Nodata, Total
+
+# Below this many taps, writing sums and reading them back costs more than reading their source again.
+_TAPS_WORTH_SUMMING = 16
+
+# A library's integer division is some hundred times slower than a kernel, so it is kept for small levels.
+_TAPS_WORTH_COUNTING = 64
+
+
+class _Sums(NamedTuple):
+    """Sums over windows of the source and, with nodata, how many elements each one holds."""
+
+    window: Shape
+    totals: Array
+    counts: Array | None = None
+
+
+def tiling(axes: tuple[int, ...], window: Sequence[int]) -> Pooling:
+    """Windows that cover every element once."""
+    return Pooling(axes, tuple([Window(size, size) for size in window]), ceil_mode=True)
+
+
+def mean_levels(
+    source: Argument, axes: tuple[int, ...], steps: Sequence[Shape], nodata: Nodata
+) -> list[Array]:
+    means = _Means(source, axes, nodata)
+    window = (1,) * len(axes)
+    levels = []
+    for number, step in enumerate(steps):
+        window = tuple([size * step[rank] for rank, size in enumerate(window)])
+        levels.append(means.over(window, is_last=number == len(steps) - 1))
+    return levels
+
+
+class _Means:
+    """Means of one array over windows that are each a multiple of the one before."""
+
+    def __init__(self, source: Argument, axes: tuple[int, ...], nodata: Nodata) -> None:
+        self.source, self.axes, self.nodata = source, axes, nodata
+        self.order = source.order
+        self.extents = [source.shape[axis] for axis in axes]
+        self.namespace = namespace_of(source.library)
+        self.widest_integer = source.library.widest_integer()
+        self.single = (1,) * len(axes)
+        self.sums = _Sums(self.single, source.array)
+
+    def over(self, window: Shape, *, is_last: bool) -> Array:
+        taps = _product([min(size, self.extents[rank]) for rank, size in enumerate(window)])
+        ragged = [
+            size < self.extents[rank] and self.extents[rank] % size > 0 for rank, size in enumerate(window)
+        ]
+        is_even = self.nodata is None and not any(ragged)
+        is_first = self.sums.totals is self.source.array
+        dtype = self._sum_dtype(taps, narrow=is_even)
+        worthwhile = _TAPS_WORTH_SUMMING if is_even else _TAPS_WORTH_COUNTING
+        if dtype is None or (is_first and is_last) or (taps < worthwhile and (is_first or not is_even)):
+            return self._total(self.source.array, window, self.source.dtype, "real", self.nodata)
+        if not is_even:
+            self._advance(window, dtype)
+            return self._quotients()
+        if not is_last and _product(self._step_to(window)) >= _TAPS_WORTH_SUMMING:
+            self._advance(window, dtype)
+        return self._total(self.sums.totals, self._step_to(window), self.source.dtype, taps)
+
+    def _sum_dtype(self, taps: int, *, narrow: bool) -> str | None:
+        """A dtype that holds any sum of this many elements, or None if the library has none."""
+        lowest, highest = INTEGER_RANGES.get(self.source.dtype, (0, 1))
+        sign = "int" if lowest < 0 else "uint"
+        # Only the widest is sure to have arithmetic: PyTorch's unsigned integers have next to none.
+        for dtype in [f"{sign}16", f"{sign}32"] * narrow + [self.widest_integer]:
+            if INTEGER_RANGES[dtype][0] <= lowest * taps and highest * taps <= INTEGER_RANGES[dtype][1]:
+                if self.source.dtype in FLOAT_BITS:
+                    return "float64" if self.source.dtype == "float64" else "float32"
+                return dtype
+        return None
+
+    def _step_to(self, window: Shape) -> Shape:
+        return tuple([size // self.sums.window[rank] for rank, size in enumerate(window)])
+
+    def _advance(self, window: Shape, dtype: str) -> None:
+        step = self._step_to(window)
+        _, totals, counts = self.sums
+        if self.nodata is None:
+            totals = self._total(totals, step, dtype)
+        elif counts is None:
+            present = totals == totals if self.nodata != self.nodata else totals != self.nodata
+            counts = self._total(present, step, self.widest_integer)
+            totals = self.namespace.where(counts > 0, self._total(totals, step, dtype, 1, self.nodata), 0)
+        else:
+            totals, counts = self._total(totals, step, dtype), self._total(counts, step, self.widest_integer)
+        self.sums = _Sums(window, totals, counts)
+
+    def _quotients(self) -> Array:
+        _, totals, counts = self.sums
+        divisors = self._ragged_counts() if counts is None else counts + (counts == 0)
+        if self.source.dtype in FLOAT_BITS:
+            means = totals / divisors
+        else:
+            floors = totals // divisors
+            remainders = totals - floors * divisors
+            # Half to even: an odd floor tips a tie upward.
+            means = floors + (remainders + (floors & 1) > divisors - remainders)
+        if counts is not None:
+            means = self.namespace.where(counts > 0, means, self.nodata)
+        return self._total(means, self.single, self.source.dtype)
+
+    def _ragged_counts(self) -> Array:
+        window, totals, _ = self.sums
+        counts: Any = 1
+        for rank, axis in enumerate(self.axes):
+            # Made from a line of the sums, to be on their device and in their chunks.
+            line = totals[tuple([slice(None if other == axis else 1) for other in range(totals.ndim)])]
+            ones = self.namespace.ones_like(line, dtype=getattr(self.namespace, self.widest_integer))
+            remaining = self.extents[rank] - (self.namespace.cumsum(ones, axis) - 1) * window[rank]
+            counts = counts * self.namespace.where(remaining < window[rank], remaining, window[rank])
+        return counts
+
+    def _total(
+        self, array: Array, window: Shape, dtype: str, divisor: Divisor = 1, nodata: Nodata = None
+    ) -> Array:
+        operation = Total(tiling(self.axes, window), divisor, nodata, dtype, self.order)
+        return apply(self.source.library, operation, (array,))[0]
+
+
+def _product(numbers: Sequence[int]) -> int:
+    product = 1
+    for number in numbers:
+        product *= number
+    return product

@@ -1,0 +1,150 @@
+"""Pyramids against direct pools of the source, on every array library."""
+
+import contextlib
+
+import dask.array
+import jax
+import numpy as np
+import pytest
+import reference
+import torch
+from comparison import assert_matches
+
+import poolkit as pk
+
+POOLS = {"avg": reference.avg_pool, "max": reference.max_pool, "min": reference.min_pool}
+LIBRARIES = {
+    "numpy": np.asarray,
+    "torch": torch.from_numpy,
+    "jax": jax.numpy.asarray,
+    "dask": lambda x: dask.array.from_array(x, chunks=13),
+}
+
+
+def noise(shape, dtype):
+    generator = np.random.default_rng(0)
+    if reference.is_float(np.dtype(dtype)):
+        return generator.standard_normal(shape).astype(dtype)
+    return generator.integers(*reference.limits(np.dtype(dtype)), shape, dtype, endpoint=True)
+
+
+def with_holes(x, nodata):
+    x = np.where(np.random.default_rng(1).random(x.shape) < 0.3, x.dtype.type(nodata), x)
+    x[:16, :16] = nodata
+    return x
+
+
+def assert_levels_are_direct_pools(x, levels, windows, reduce, **options):
+    assert len(levels) == len(windows)
+    for level, window in zip(levels, windows, strict=True):
+        assert_matches(np.asarray(level), POOLS[reduce](x, window, ceil_mode=True, **options))
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize(
+    ("shape", "dtype", "nodata"),
+    [
+        ((32, 32), "uint8", None),
+        ((21, 27), "uint16", None),
+        ((21, 27), "int16", -1),
+        ((21, 27), "uint16", 65535),
+        ((21, 27), "float32", None),
+        ((21, 27), "float16", np.nan),
+    ],
+)
+def test_means_do_not_drift(library, shape, dtype, nodata):
+    x = noise(shape, dtype) if nodata is None else with_holes(noise(shape, dtype), nodata)
+    source = LIBRARIES[library](x)
+    levels = pk.pyramid(source, reduce="avg", nodata=nodata)
+    assert {type(level) for level in levels} == {type(source)}
+    assert_levels_are_direct_pools(x, levels, [2, 4, 8, 16, 32], "avg", nodata=nodata)
+
+
+@pytest.mark.parametrize("extent", [64, 61])
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint64"])
+def test_sums_of_the_limits_do_not_overflow(dtype, extent):
+    x = np.empty((2, extent, extent), dtype)
+    x[0], x[1] = reference.limits(x.dtype)
+    levels = pk.pyramid(x, factors=[16, 2, 2], reduce="avg", layout="NHW")
+    assert_levels_are_direct_pools(x, levels, [16, 32, 64], "avg", layout="NHW")
+
+
+def test_ties_of_ragged_levels_round_to_even():
+    x = np.repeat(np.arange(-4, 5, dtype=np.int16), 32)[16:-1]
+    levels = pk.pyramid(x, factors=[64, 2], reduce="avg")
+    assert_levels_are_direct_pools(x, levels, [64, 128], "avg")
+    x = np.repeat(np.array([0, 1, 1, 2, -1, 0, -2, -1, 7], np.int16), 32)
+    assert pk.pyramid(x, factors=[64, 2], reduce="avg")[0].tolist() == [0, 2, 0, -2, 7]
+
+
+@pytest.mark.parametrize("nodata", [None, 0])
+@pytest.mark.parametrize("reduce", ["max", "min"])
+def test_extremes(reduce, nodata):
+    x = with_holes(noise((21, 27), "int16"), 0)
+    levels = pk.pyramid(x, reduce=reduce, levels=3, nodata=nodata)
+    assert_levels_are_direct_pools(x, levels, [2, 4, 8], reduce, nodata=nodata)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_modes_go_level_by_level(library):
+    expected = noise((9, 14, 15), "uint64") % 3 + np.uint64(2**63)
+    with jax.enable_x64() if library == "jax" else contextlib.nullcontext():
+        levels = pk.pyramid(LIBRARIES[library](expected), reduce="mode", levels=2, layout="ZYX")
+    for level in levels:
+        expected = reference.mode_pool(expected, 2, ceil_mode=True, layout="ZYX")
+        assert_matches(np.asarray(level), expected)
+
+
+def test_factors_follow_the_order_of_axes_and_channels_stay_last():
+    x = noise((6, 20, 3), "uint8")
+    levels = pk.pyramid(x.transpose(2, 0, 1), factors=[(2, 1), (3, 2)], reduce="avg", axes=(2, 1))
+    assert all(level.strides[0] == 1 for level in levels)
+    assert_levels_are_direct_pools(x.transpose(2, 0, 1), levels, [(2, 1), (6, 2)], "avg", axes=(2, 1))
+
+
+@pytest.mark.parametrize(
+    ("shape", "window", "shapes"),
+    [
+        ((5, 2), 2, [(3, 1), (2, 1), (1, 1)]),
+        ((4, 9, 3), (2, 3, 1), [(2, 3, 3), (1, 1, 3)]),
+        ((1, 1), 2, []),
+        ((4, 4), 1, []),
+    ],
+)
+def test_levels_go_on_until_the_reduced_axes_have_length_one(shape, window, shapes):
+    assert [level.shape for level in pk.pyramid(dask.array.zeros(shape), window, reduce="max")] == shapes
+
+
+def test_levels_past_the_top_repeat_it():
+    levels = pk.pyramid(np.array([1, 2, 6], np.uint8), reduce="avg", levels=70)
+    assert [level.tolist() for level in levels[1:]] == [[3]] * 69
+
+
+def test_gradient_of_a_ragged_level_with_nodata():
+    x = with_holes(noise((21, 27), "float32"), np.nan)
+    tensor = torch.from_numpy(x).requires_grad_()
+    pk.pyramid(tensor, reduce="avg", nodata=np.nan)[-1].sum().backward()
+    from_jax = jax.grad(lambda x: pk.pyramid(x, reduce="avg", nodata=np.nan)[-1].sum())(x)
+    for gradient in (tensor.grad.numpy(), from_jax):
+        np.testing.assert_allclose(gradient, (x == x) / np.count_nonzero(x == x), rtol=2**-23)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options", "error", "message"),
+    [
+        ("uint8", {"reduce": "mean"}, ValueError, "reduce is 'mean'"),
+        ("uint8", {"reduce": np.mean}, TypeError, "reduce is"),
+        ("float32", {"reduce": "mode"}, TypeError, "integer dtype"),
+        ("bool", {"reduce": "avg"}, TypeError, "bool"),
+        ("uint8", {"reduce": "max", "levels": -1}, ValueError, "levels"),
+        ("uint8", {"reduce": "max", "window": 0}, ValueError, "window"),
+        ("uint8", {"reduce": "max", "factors": 2}, TypeError, "one window per level"),
+        ("uint8", {"reduce": "max", "factors": [2, (2, 2, 2)]}, ValueError, "factors"),
+        ("uint8", {"reduce": "max", "factors": [2], "levels": 1}, ValueError, "replaces"),
+        ("uint8", {"reduce": "max", "factors": [2], "window": 3}, ValueError, "replaces"),
+        ("uint8", {"reduce": "avg", "nodata": 256}, ValueError, "nodata"),
+    ],
+)
+def test_bad_arguments(dtype, options, error, message):
+    with pytest.raises(error, match=message):
+        pk.pyramid(np.zeros((4, 4), dtype), **options)
