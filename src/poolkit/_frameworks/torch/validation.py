@@ -97,16 +97,18 @@ def _input_dtypes(operation: Operation) -> Sequence[str]:
 
 
 def _check_pooling(pooling: Pooling, shape: Shape) -> None:
+    if any(window.bins for window in pooling.windows):
+        # The rest of an adaptive window comes from the extents, not from the arguments.
+        _require(_within([window.bins for window in pooling.windows], 1), "bins on all axes or on none")
+        _require(not pooling.ceil_mode, "no ceil_mode with bins")
+        return
     for window in pooling.windows:
         _require(
             _within((window.size, window.stride, window.dilation, window.span), 1),
             "windows, strides and dilations from 1 to 2**60",
         )
-        _require(_within((window.before, window.after, window.bins), 0), "padding and bins from 0 to 2**60")
+        _require(_within((window.before, window.after), 0), "padding from 0 to 2**60")
     _require(_within([pooling.taps], 1), "at most 2**60 taps")
-    adaptive = {bool(window.bins) for window in pooling.windows}
-    _require(len(adaptive) == 1, "bins on all axes or on none")
-    _require(not (pooling.ceil_mode and True in adaptive), "no ceil_mode with bins")
     pooled = pooling.output_shape(shape)
     _require(all(pooled[axis] >= 1 for axis in pooling.axes), "windows that fit the padded axes")
 

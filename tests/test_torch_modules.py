@@ -1,0 +1,159 @@
+"""The modules of poolkit.torch, `accelerate` and `restore`, and whole models."""
+
+import copy
+import os
+import pickle
+import sys
+
+import pytest
+import skimage.data
+import torch
+from torch import distributed, nn
+from torch.nn import functional
+
+import poolkit.torch
+from benchmarks.models import RESNET, ResNet50, UNet3d
+from poolkit.torch import accelerate, restore
+
+ARGUMENTS = {
+    "MaxPool": (3, 2, 1, 2, True, True),
+    "AvgPool": (3, 2, 1, True, False),
+    "AdaptiveMaxPool": (3, True),
+    "AdaptiveAvgPool": (3,),
+    "LPPool": (2, 3, 2, True),
+    "MaxUnpool": (3, 2, 1),
+}
+MODULES = [(f"{family}{rank}d", rank, ARGUMENTS[family]) for family in ARGUMENTS for rank in (1, 2, 3)]
+MODULES += [("PixelShuffle", 2, (2,)), ("PixelUnshuffle", 2, (2,))]
+
+
+class Halving(nn.MaxPool2d):
+    def __init__(self):
+        super().__init__(2)
+
+
+class Doubling(nn.MaxPool2d):
+    def forward(self, input):
+        return 2 * super().forward(input)
+
+
+def uses_poolkit(module):
+    return type(module(torch.randn(1, 2, 4, 4, requires_grad=True)).grad_fn).__name__ == "PoolBackward"
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize(("name", "rank", "arguments"), MODULES)
+def test_each_module_matches_pytorchs(name, rank, arguments):
+    inputs = [torch.randn(2, 4, *[6] * rank)]
+    if "Unpool" in name:
+        inputs.append(torch.arange(6**rank).reshape([6] * rank).expand(inputs[0].shape).contiguous())
+    ours, theirs = getattr(poolkit.torch, name)(*arguments), getattr(nn, name)(*arguments)
+    assert repr(ours) == repr(theirs)
+    torch.testing.assert_close(ours(*inputs), theirs(*inputs))
+    assert type(accelerate(theirs)) is type(ours)
+
+
+def test_accelerate_keeps_the_modules_their_hooks_and_the_state():
+    model = nn.Sequential(nn.Conv2d(2, 2, 1), nn.Sequential(nn.MaxPool2d(2))).eval()
+    pool, seen = model[1][0], []
+    pool.register_forward_hook(lambda module, inputs, output: seen.append(module))
+    state = copy.deepcopy(model.state_dict())
+    assert accelerate(model) is model and uses_poolkit(model)
+    assert seen == [pool] and model[1][0] is pool and not pool.training
+    torch.testing.assert_close(model.state_dict(), state)
+
+
+@pytest.mark.parametrize("original", [nn.MaxPool2d(2), Halving()], ids=["class", "subclass"])
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))]
+)
+def test_copies_stay_accelerated_and_can_be_restored(original, duplicate):
+    twin = duplicate(accelerate(accelerate(copy.deepcopy(original))))
+    assert uses_poolkit(twin) and isinstance(twin, type(original))
+    assert restore(twin) is twin and not uses_poolkit(twin)
+    assert type(twin) is type(original) and vars(twin) == vars(original)
+
+
+def test_a_module_with_its_own_forward_is_left_alone():
+    patched = nn.MaxPool2d(2)
+    patched.forward = torch.relu
+    assert [type(module) for module in accelerate(nn.Sequential(Doubling(2), patched))] == [
+        Doubling,
+        nn.MaxPool2d,
+    ]
+
+
+def test_restore_leaves_modules_that_were_built_from_poolkit():
+    assert uses_poolkit(restore(accelerate(poolkit.torch.MaxPool2d(2, padding="same"))))
+
+
+def test_accelerate_takes_a_module():
+    with pytest.raises(TypeError, match="model is of type list"):
+        accelerate([nn.MaxPool2d(2)])
+
+
+def test_fx_traces_an_accelerated_model_to_pytorchs_operators():
+    model, x = (
+        nn.Sequential(nn.MaxPool2d(2), nn.AvgPool2d(2), nn.AdaptiveAvgPool2d(1)),
+        torch.randn(1, 2, 8, 8),
+    )
+    expected = model(x)
+    assert torch.equal(torch.fx.symbolic_trace(accelerate(model))(x), expected)
+
+
+def test_resnet50_gives_the_same_logits_on_a_photograph():
+    try:
+        model = ResNet50().eval()
+    except OSError as error:
+        pytest.skip(f"{RESNET} could not be downloaded: {error}")
+    cat = torch.from_numpy(skimage.data.chelsea()).permute(2, 0, 1)[None] / 255
+    mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    image = (functional.interpolate(cat, (224, 224), mode="bilinear", antialias=True) - mean) / deviation
+    with torch.inference_mode():
+        expected = model(image)
+        logits = accelerate(model)(image)
+    switched = {type(module) for module in model.modules() if type(module).__module__.startswith("poolkit")}
+    assert switched == {poolkit.torch.MaxPool2d, poolkit.torch.AdaptiveAvgPool2d}
+    torch.testing.assert_close(logits, expected)
+    assert "cat" in model.network.config.id2label[int(logits.argmax())]
+
+
+def unet_losses(*wrappers, seed=0):
+    torch.manual_seed(0)
+    model = UNet3d(width=4)
+    for wrap in wrappers:
+        model = wrap(model)
+    torch.manual_seed(seed)
+    volumes = torch.randn(2, 1, 16, 16, 16)
+    optimizer, losses = torch.optim.SGD(model.parameters(), lr=0.1), []
+    for _ in range(5):
+        optimizer.zero_grad()
+        loss = functional.binary_cross_entropy_with_logits(model(volumes), (volumes > 1).float())
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return losses
+
+
+def test_a_unet_trains_to_the_same_losses():
+    losses = unet_losses(accelerate)
+    assert losses == unet_losses() and losses[-1] < losses[0]
+
+
+def train_distributed(rank, store):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    torch.set_num_threads(1)
+    distributed.init_process_group("gloo", init_method=store, rank=rank, world_size=2)
+    try:
+        parallel = nn.parallel.DistributedDataParallel
+        assert unet_losses(accelerate, parallel, seed=rank) == unet_losses(parallel, seed=rank)
+    finally:
+        distributed.destroy_process_group()
+
+
+def test_a_unet_trains_to_the_same_losses_in_two_processes(tmp_path):
+    torch.multiprocessing.spawn(train_distributed, ((tmp_path / "store").as_uri(),), nprocs=2)
