@@ -14,13 +14,18 @@ def ceil_divide(numerator: int, denominator: int) -> int:
 
 
 class Window(NamedTuple):
-    """How windows lie along one axis: window `i` has taps at `i * stride - before + tap * dilation`."""
+    """How windows lie along one axis: window `i` has taps at `i * stride - before + tap * dilation`.
+
+    With `bins`, the windows are adaptive instead: window `i` runs from `floor(i * extent / bins)` up to
+    `ceil((i + 1) * extent / bins)`, and none has more than `size` taps.
+    """
 
     size: int = 1
     stride: int = 1
     dilation: int = 1
     before: int = 0
     after: int = 0
+    bins: int = 0
 
     @property
     def span(self) -> int:
@@ -28,6 +33,8 @@ class Window(NamedTuple):
 
     def count(self, extent: int, ceil_mode: bool) -> int:
         """How many windows an axis of this extent has; below 1 if none fits."""
+        if self.bins:
+            return self.bins
         room = extent + self.before + self.after - self.span
         if not ceil_mode:
             return room // self.stride + 1
@@ -46,6 +53,12 @@ class Window(NamedTuple):
         return self.before > 0 or (count - 1) * self.stride + self.span > extent
 
 
+def adaptive_window(extent: int, bins: int) -> Window:
+    """Free of branches, so that one traced program serves every extent."""
+    uneven = ceil_divide(extent, bins) - extent // bins
+    return Window(ceil_divide(extent, bins) + uneven, bins=bins)
+
+
 class Pooling(NamedTuple):
     """The windows of a call: one per pooled axis, with the axes ascending."""
 
@@ -61,7 +74,9 @@ class Pooling(NamedTuple):
         return taps
 
     def output_shape(self, shape: Sequence[int]) -> Shape:
-        counts = [self.windows[rank].count(shape[axis], self.ceil_mode) for rank, axis in enumerate(self.axes)]
+        counts = [
+            self.windows[rank].count(shape[axis], self.ceil_mode) for rank, axis in enumerate(self.axes)
+        ]
         return with_extents(shape, self.axes, counts)
 
 

@@ -66,6 +66,22 @@ class SpreadTotal(NamedTuple):
     order: Order
 
 
+class Norm(NamedTuple):
+    """x -> each window's Lp norm, for a finite `power` above 0 or infinity."""
+
+    pooling: Pooling
+    power: float
+    order: Order
+
+
+class Mode(NamedTuple):
+    """x -> each window's most frequent element, the smallest of them in a tie."""
+
+    pooling: Pooling
+    nodata: Nodata
+    order: Order
+
+
 class Gather(NamedTuple):
     """(x, indices) -> the element at each index."""
 
@@ -74,11 +90,12 @@ class Gather(NamedTuple):
 
 
 class Scatter(NamedTuple):
-    """(dy, indices) -> dx: the transpose of Gather."""
+    """(dy, indices) -> dx: the transpose of Gather. Unless it `adds`, the last of repeated indices wins."""
 
     axes: tuple[int, ...]
     size: Shape
     order: Order
+    adds: bool = True
 
 
 class Move(NamedTuple):
@@ -93,7 +110,7 @@ class Move(NamedTuple):
     order: Order
 
 
-Operation = Extremum | Pick | SpreadPick | Total | SpreadTotal | Gather | Scatter | Move
+Operation = Extremum | Pick | SpreadPick | Total | SpreadTotal | Norm | Mode | Gather | Scatter | Move
 
 
 class Layout(NamedTuple):

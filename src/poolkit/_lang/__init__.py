@@ -11,10 +11,11 @@ from poolkit._lang.arithmetic import (
     minimum,
     round_to_integer,
     select,
+    square_root,
 )
-from poolkit._lang.builder import Builder, Dialect, dialect
+from poolkit._lang.builder import Builder, Dialect, dialect, remember
 from poolkit._lang.control import Variable, loop, repeat_while, unless, when
-from poolkit._lang.conversions import convert, narrow_exactly
+from poolkit._lang.conversions import as_type, convert, narrow_exactly
 from poolkit._lang.memory import Pointer, array, parameter, shared
 from poolkit._lang.types import (
     BFLOAT16,
@@ -32,7 +33,7 @@ from poolkit._lang.types import (
     unsigned,
 )
 from poolkit._lang.values import Condition, Integer, Value, as_value, bitcast, constant, splat
-from poolkit._lang.vectors import arrange, lane_numbers, shuffle
+from poolkit._lang.vectors import Lane, arrange, lane_numbers, shuffle
 
 __all__ = [
     "BFLOAT16",
@@ -48,6 +49,7 @@ __all__ = [
     "Condition",
     "Dialect",
     "Integer",
+    "Lane",
     "Pointer",
     "Type",
     "Value",
@@ -55,6 +57,7 @@ __all__ = [
     "absolute",
     "arrange",
     "array",
+    "as_type",
     "as_value",
     "bitcast",
     "clamp",
@@ -68,6 +71,7 @@ __all__ = [
     "minimum",
     "narrow_exactly",
     "parameter",
+    "remember",
     "repeat_while",
     "round_to_integer",
     "select",
@@ -75,6 +79,7 @@ __all__ = [
     "shuffle",
     "signed",
     "splat",
+    "square_root",
     "type_of",
     "unless",
     "unsigned",

@@ -23,7 +23,9 @@ def select(condition: Condition, if_true: Number, if_false: Number) -> Value:
     if not isinstance(condition, Value):
         return chosen if condition else other
     lanes = max(chosen.lanes, condition.lanes)
-    return instruction(chosen.type, lanes, f"select {condition}, {splat(chosen, lanes)}, {splat(other, lanes)}")
+    return instruction(
+        chosen.type, lanes, f"select {condition}, {splat(chosen, lanes)}, {splat(other, lanes)}"
+    )
 
 
 def is_nan(value: Value) -> Condition:
@@ -32,6 +34,10 @@ def is_nan(value: Value) -> Condition:
 
 def absolute(value: Value) -> Value:
     return intrinsic("fabs", value) if value.type.is_float else select(value < 0, -value, value)
+
+
+def square_root(value: Value) -> Value:
+    return intrinsic("sqrt", value)
 
 
 @overload

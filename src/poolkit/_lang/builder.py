@@ -1,13 +1,14 @@
 """Collects the LLVM IR of one kernel's body. A target wraps it in a function."""
 
 import itertools
-from collections import ChainMap
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from poolkit._lang.types import Type
+
+Result = TypeVar("Result")
 
 
 class Dialect(NamedTuple):
@@ -26,7 +27,11 @@ class Dialect(NamedTuple):
         if not element.is_float or (element.is_half and not self.packs_half):
             name = f"i{element.bits}"
         else:
-            name = "bfloat" if element.kind == "bfloat" else {16: "half", 32: "float", 64: "double"}[element.bits]
+            name = (
+                "bfloat"
+                if element.kind == "bfloat"
+                else {16: "half", 32: "float", 64: "double"}[element.bits]
+            )
         return name if lanes == 1 else f"<{lanes} x {name}>"
 
 
@@ -44,16 +49,21 @@ class Builder:
         self._numbers = itertools.count()
         # Overlapping windows ask for the same loads and partial results many times over. Naming each only
         # once keeps the text, and so LLVM's time, in proportion to the code that comes out.
-        self._known: ChainMap[str, str] = ChainMap()
+        self._known: list[dict[Hashable, Any]] = [{}]
 
     def name(self, stem: str = "v") -> str:
         return f"%{stem}{next(self._numbers)}"
 
     def pure(self, instruction: str) -> str:
         """The result of an instruction that gives the same value whenever it runs."""
-        result = self._known.get(instruction)
-        if result is None:
-            result = self._known[instruction] = self.impure(instruction)
+        return self.remember(instruction, lambda: self.impure(instruction))
+
+    def remember(self, key: Hashable, trace: Callable[[], Result]) -> Result:
+        """What `trace` gave for this key, if that code is sure to have run; otherwise trace it now."""
+        for known in self._known:
+            if key in known:
+                return known[key]  # type: ignore[no-any-return]
+        result = self._known[-1][key] = trace()
         return result
 
     def impure(self, instruction: str) -> str:
@@ -78,11 +88,11 @@ class Builder:
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Code that may not run, so nothing computed in it may be used after it."""
-        self._known = self._known.new_child()
+        self._known.append({})
         try:
             yield
         finally:
-            self._known = self._known.parents
+            self._known.pop()
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
@@ -95,11 +105,17 @@ class Builder:
     def module(self, signature: str, prologue: list[str], preamble: str = "") -> str:
         """The whole module: the body as one function, after a prologue that defines what it uses."""
         lines = [*self._allocations, *prologue, *self._lines, "ret void"]
-        return "\n".join([preamble, *self.declarations, f"define {signature} {{", *lines, "}", "!0 = !{}", ""])
+        return "\n".join(
+            [preamble, *self.declarations, f"define {signature} {{", *lines, "}", "!0 = !{}", ""]
+        )
 
 
 _current: ContextVar[Builder] = ContextVar("builder")
 current = _current.get
+
+
+def remember(key: Hashable, trace: Callable[[], Result]) -> Result:
+    return current().remember(key, trace)
 
 
 def dialect() -> Dialect:

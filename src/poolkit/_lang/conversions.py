@@ -3,7 +3,7 @@
 from poolkit._lang.arithmetic import absolute, is_nan, select
 from poolkit._lang.builder import dialect
 from poolkit._lang.types import BFLOAT16, FLOAT32, FLOAT64, UINT32, UINT64, Type, unsigned
-from poolkit._lang.values import Value, bitcast, cast, constant, instruction
+from poolkit._lang.values import Number, Value, bitcast, cast, constant, instruction
 
 _UINT16 = unsigned(16)
 _SIGN = 0x8000_0000
@@ -19,7 +19,11 @@ def convert(value: Value, element: Type) -> Value:
     if not element.is_float:
         if source.is_float:
             raise TypeError(f"cannot convert {source} to {element}")
-        return cast("trunc" if element.bits < source.bits else "sext" if source.kind == "int" else "zext", value, element)
+        return cast(
+            "trunc" if element.bits < source.bits else "sext" if source.kind == "int" else "zext",
+            value,
+            element,
+        )
     if source.is_half:
         return convert(_widen_half(value), element)
     if element.is_half:
@@ -32,6 +36,11 @@ def convert(value: Value, element: Type) -> Value:
         total = high * 2.0**64 + low
         return convert(select(value < 0, -total, total), element)
     return cast("sitofp" if source.kind == "int" else "uitofp", value, element)
+
+
+def as_type(number: Number, element: Type) -> Value:
+    """`convert`, for a number that may be known at trace time."""
+    return convert(number, element) if isinstance(number, Value) else constant(element, number)
 
 
 def narrow_exactly(value: Value, element: Type) -> Value:
@@ -52,7 +61,9 @@ def _widen_half(value: Value) -> Value:
     if value.type != BFLOAT16 and dialect().converts_half:
         half = "half" if lanes == 1 else f"<{lanes} x half>"
         retyped = instruction(value.type, lanes, f"bitcast {value} to {half}")
-        return instruction(FLOAT32, lanes, f"fpext {half} {retyped.text} to {dialect().spell(FLOAT32, lanes)}")
+        return instruction(
+            FLOAT32, lanes, f"fpext {half} {retyped.text} to {dialect().spell(FLOAT32, lanes)}"
+        )
     bits = convert(bitcast(value, _UINT16), UINT32)
     if value.type == BFLOAT16:
         return bitcast(bits << 16, FLOAT32)

@@ -28,7 +28,9 @@ class Pointer(NamedTuple):
 
     def advance(self, count: Integer, stride: Integer = 1) -> "Pointer":
         """The product is taken in 64 bits, whatever the operands' width."""
-        factors = [convert(factor, INT64) if isinstance(factor, Value) else factor for factor in (count, stride)]
+        factors = [
+            convert(factor, INT64) if isinstance(factor, Value) else factor for factor in (count, stride)
+        ]
         if any(not isinstance(factor, Value) and factor == 0 for factor in factors):
             return self
         offset = factors[0] * factors[1]

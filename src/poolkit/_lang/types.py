@@ -49,7 +49,14 @@ BFLOAT16 = Type("bfloat", 16)
 
 _BY_DTYPE = {
     f"{element.kind}{element.bits}": element
-    for element in (FLOAT16, BFLOAT16, FLOAT32, FLOAT64, *map(signed, (8, 16, 32, 64)), *map(unsigned, (8, 16, 32, 64)))
+    for element in (
+        FLOAT16,
+        BFLOAT16,
+        FLOAT32,
+        FLOAT64,
+        *map(signed, (8, 16, 32, 64)),
+        *map(unsigned, (8, 16, 32, 64)),
+    )
 }
 
 

@@ -153,7 +153,9 @@ def constant(element: Type, numbers: float | Sequence[float]) -> Value:
     if len(numbers) == 1:
         return constant(element, numbers[0])
     name = dialect().spell(element)
-    return Value(element, len(numbers), f"<{', '.join(f'{name} {literal(element, each)}' for each in numbers)}>")
+    return Value(
+        element, len(numbers), f"<{', '.join(f'{name} {literal(element, each)}' for each in numbers)}>"
+    )
 
 
 def splat(value: Value, lanes: int) -> Value:
@@ -165,7 +167,9 @@ def splat(value: Value, lanes: int) -> Value:
         return Value(value.type, lanes, f"splat ({value})")
     spelled = dialect().spell(value.type, lanes)
     first = instruction(value.type, lanes, f"insertelement {spelled} poison, {value}, i32 0")
-    return instruction(value.type, lanes, f"shufflevector {first}, {spelled} poison, <{lanes} x i32> zeroinitializer")
+    return instruction(
+        value.type, lanes, f"shufflevector {first}, {spelled} poison, <{lanes} x i32> zeroinitializer"
+    )
 
 
 def as_value(number: Number, element: Type) -> Value:

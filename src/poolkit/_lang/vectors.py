@@ -24,9 +24,13 @@ def shuffle(first: Value, picks: Sequence[int | None], second: Value | None = No
         other = f"<1 x {first.spelled_type}> poison"
     if len(picks) == 1:
         source, lane = divmod(picks[0] or 0, first.lanes)
-        return instruction(first.type, 1, f"extractelement {other if source else _as_vector(first)}, i32 {lane}")
+        return instruction(
+            first.type, 1, f"extractelement {other if source else _as_vector(first)}, i32 {lane}"
+        )
     mask = ", ".join(f"i32 {'poison' if pick is None else pick}" for pick in picks)
-    return instruction(first.type, len(picks), f"shufflevector {_as_vector(first)}, {other}, <{len(picks)} x i32> <{mask}>")
+    return instruction(
+        first.type, len(picks), f"shufflevector {_as_vector(first)}, {other}, <{len(picks)} x i32> <{mask}>"
+    )
 
 
 def _as_vector(value: Value) -> str:
@@ -38,7 +42,7 @@ def _as_vector(value: Value) -> str:
 
 def arrange(lanes: Sequence[Lane]) -> Value:
     """A vector of the given lanes, which may come from any number of vectors and scalars."""
-    register = max(dialect().vector_bytes // lanes[0][0].type.size, 1)
+    register = max(dialect().vector_bytes // max(lanes[0][0].type.size, 1), 1)
     parts = [_fill_register(lanes[start : start + register]) for start in range(0, len(lanes), register)]
     while len(parts) > 1:
         parts = [_concatenate(*parts[start : start + 2]) for start in range(0, len(parts), 2)]

@@ -10,7 +10,9 @@ from poolkit._problem import PACKED_CHANNELS, Move
 _LARGEST_ITEM = 16
 
 
-def depth_to_space(x: Array, block: Integers, *, layout: str, order: str = "DCR", out: Array | None = None) -> Array:
+def depth_to_space(
+    x: Array, block: Integers, *, layout: str, order: str = "DCR", out: Array | None = None
+) -> Array:
     """Spread groups of channels over blocks of pixels.
 
     >>> depth_to_space(np.arange(4).reshape(1, 1, 4), 2, layout="HWC")[..., 0]
@@ -23,7 +25,9 @@ def depth_to_space(x: Array, block: Integers, *, layout: str, order: str = "DCR"
     return _move(x, block, layout, order, out, to_space=True)
 
 
-def space_to_depth(x: Array, block: Integers, *, layout: str, order: str = "DCR", out: Array | None = None) -> Array:
+def space_to_depth(
+    x: Array, block: Integers, *, layout: str, order: str = "DCR", out: Array | None = None
+) -> Array:
     """Gather blocks of pixels into channels: the inverse of `depth_to_space`."""
     return _move(x, block, layout, order, out, to_space=False)
 
@@ -58,5 +62,7 @@ def _move(x: Any, block: Any, layout: Any, order: Any, out: Any, *, to_space: bo
             f"block {block!r} needs a multiple of {volume * lanes} channels, but x has "
             f"{shape[channel_axis] * lanes}; change the block or the channels"
         )
-    move = Move(to_space, channel_axis, spatial.axes, tuple(blocks), order.upper() == "DCR", packed, source.order)
+    move = Move(
+        to_space, channel_axis, spatial.axes, tuple(blocks), order.upper() == "DCR", packed, source.order
+    )
     return source.apply(move, out=out)

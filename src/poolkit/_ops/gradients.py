@@ -1,8 +1,10 @@
-"""First- and second-order gradients, for callers without autograd."""
+"""First- and second-order gradients, for callers without autograd, and unpooling."""
+
+from typing import Any
 
 from poolkit._buffers import Array
 from poolkit._geometry import Pooling, with_extents
-from poolkit._ops.arrays import Argument, float_array
+from poolkit._ops.arrays import Argument, float_array, real_array
 from poolkit._ops.axes import Integers, pooled_axes
 from poolkit._ops.scalars import parse_divisor, parse_nodata
 from poolkit._ops.windows import Padding, parse_pooling
@@ -74,12 +76,26 @@ def max_pool_grad_from_indices(
     `size` is the input's shape, or the extents of its pooled axes. Repeated indices add up in row-major
     order, and -1 is skipped. Any other index out of range is an IndexError on the CPU and skipped on a GPU.
     """
-    gradient = float_array("dy", dy)
-    gradient.indices(indices).check_shape(gradient.shape)
-    pooled = pooled_axes(gradient.shape, layout, axes)
-    pooled.check_indexable()
-    extents = pooled.size(size, "dy", gradient.shape)
-    return gradient.apply(Scatter(pooled.ascending, extents, gradient.order), indices, out=out)
+    return _scatter(float_array("dy", dy), indices, size, layout, axes, out, adds=True)
+
+
+def max_unpool(
+    y: Array,
+    indices: Array,
+    size: Integers,
+    *,
+    layout: str | None = None,
+    axes: Integers | None = None,
+    out: Array | None = None,
+) -> Array:
+    """Zeros, with each element of `y` put back at its index. The last of repeated indices wins.
+
+    >>> max_unpool(np.array([5, 4]), np.array([1, 5]), 6)
+    array([0, 5, 0, 0, 0, 4])
+
+    `size` and indices out of range are as in `max_pool_grad_from_indices`.
+    """
+    return _scatter(real_array("y", y), indices, size, layout, axes, out, adds=False)
 
 
 def max_pool_grad_grad_from_indices(
@@ -96,9 +112,13 @@ def max_pool_grad_grad_from_indices(
     pooled = pooled_axes(gradient.shape, layout, axes)
     pooled.check_indexable()
     if len(positions.shape) != len(gradient.shape):
-        raise ValueError(f"indices has shape {positions.shape}; give it as many axes as ddx, {gradient.shape}")
+        raise ValueError(
+            f"indices has shape {positions.shape}; give it as many axes as ddx, {gradient.shape}"
+        )
     if 0 in [gradient.shape[axis] for axis in pooled.axes]:
-        raise ValueError(f"ddx has shape {gradient.shape}, with an empty pooled axis; pool only axes with elements")
+        raise ValueError(
+            f"ddx has shape {gradient.shape}, with an empty pooled axis; pool only axes with elements"
+        )
     counts = [positions.shape[axis] for axis in pooled.axes]
     positions.check_shape(with_extents(gradient.shape, pooled.axes, counts))
     return gradient.apply(Gather(pooled.ascending, gradient.order), indices, out=out)
@@ -138,6 +158,17 @@ def avg_pool_grad(
         )
     divided_by = parse_divisor(count_include_pad, divisor)
     return gradient.apply(SpreadTotal(pooling, divided_by, extents, gradient.dtype, gradient.order), out=out)
+
+
+def _scatter(
+    source: Argument, indices: Any, size: Any, layout: Any, axes: Any, out: Any, *, adds: bool
+) -> Array:
+    positions = source.indices(indices)
+    positions.check_shape(source.shape)
+    pooled = pooled_axes(source.shape, layout, axes)
+    pooled.check_indexable()
+    extents = pooled.size(size, source.name, source.shape)
+    return source.apply(Scatter(pooled.ascending, extents, source.order, adds), positions.array, out=out)
 
 
 def _winners(source: Argument, pooling: Pooling, nodata: object) -> Array:

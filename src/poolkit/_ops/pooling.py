@@ -1,16 +1,17 @@
-"""Max, min, average and sum pooling."""
+"""Reductions over windows."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from poolkit._buffers import Array
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
-from poolkit._geometry import Pooling, Shape
-from poolkit._ops.arrays import Argument, real_array
+from poolkit._geometry import Pooling, Shape, adaptive_window
+from poolkit._ops.arrays import Argument, float_array, real_array
 from poolkit._ops.axes import Integers, PooledAxes, pooled_axes
-from poolkit._ops.scalars import flag, integer, is_sequence, parse_divisor, parse_nodata
+from poolkit._ops.scalars import flag, integer, is_sequence, parse_divisor, parse_nodata, real
 from poolkit._ops.windows import Padding, parse_pooling
-from poolkit._problem import Divisor, Extremum, Total
+from poolkit._problem import Divisor, Extremum, Mode, Norm, Total
 
 
 def max_pool(
@@ -120,6 +121,99 @@ def sum_pool(
     return _total(source, pooling, 1, nodata, _result_dtype(source, dtype, default), out)
 
 
+def lp_pool(
+    x: Array,
+    window: Integers,
+    stride: Integers | None = None,
+    padding: Padding = 0,
+    *,
+    dilation: Integers = 1,
+    ceil_mode: bool = False,
+    layout: str | None = None,
+    axes: Integers | None = None,
+    p: float = 2,
+    out: Array | None = None,
+) -> Array:
+    """The Lp norm of each window, for `p` above 0 or infinite. Windows are given as in `max_pool`.
+
+    >>> lp_pool(np.array([3.0, -4.0, 0.0, 0.0]), 2)
+    array([5., 0.])
+    """
+    source = float_array("x", x)
+    pooled = pooled_axes(source.shape, layout, axes)
+    pooling = parse_pooling(source.shape, pooled, window, stride, padding, dilation, ceil_mode)
+    power = real("p", p)
+    if not power > 0:
+        raise ValueError(f"p is {p!r}; use a number above 0, or infinity")
+    return source.apply(Norm(pooling, math.inf if power > 1e300 else float(power), source.order), out=out)
+
+
+def mode_pool(
+    x: Array,
+    window: Integers,
+    stride: Integers | None = None,
+    padding: Padding = 0,
+    *,
+    dilation: Integers = 1,
+    ceil_mode: bool = False,
+    layout: str | None = None,
+    axes: Integers | None = None,
+    nodata: int | None = None,
+    out: Array | None = None,
+) -> Array:
+    """The most frequent label of each window, the smallest in a tie. Windows are given as in `max_pool`.
+
+    >>> mode_pool(np.array([7, 3, 7, 2, 9, 5]), 3)
+    array([7, 2])
+    """
+    source = real_array("x", x)
+    if source.dtype in FLOAT_BITS:
+        raise TypeError(f"x has dtype {source.dtype}; a mode needs labels, so convert it to an integer dtype")
+    pooled = pooled_axes(source.shape, layout, axes)
+    pooling = parse_pooling(source.shape, pooled, window, stride, padding, dilation, ceil_mode)
+    return source.apply(
+        Mode(pooling, parse_nodata(nodata, source.dtype, source.dtype), source.order), out=out
+    )
+
+
+def adaptive_max_pool(
+    x: Array,
+    size: Integers,
+    *,
+    layout: str | None = None,
+    axes: Integers | None = None,
+    return_indices: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """`max_pool` to the extents `size`: output i of m covers inputs floor(i*n/m) up to ceil((i+1)*n/m).
+
+    >>> adaptive_max_pool(np.array([1, 2, 9, 4, 5]), 2)
+    array([9, 9])
+    """
+    source = real_array("x", x)
+    pooled = pooled_axes(source.shape, layout, axes)
+    return _extremum(source, pooled, _adaptive(source, pooled, size), True, None, return_indices, out)
+
+
+def adaptive_avg_pool(
+    x: Array,
+    size: Integers,
+    *,
+    layout: str | None = None,
+    axes: Integers | None = None,
+    dtype: Any = None,
+    out: Array | None = None,
+) -> Array:
+    """`avg_pool` over the windows of `adaptive_max_pool`. With `size=1` it is global pooling.
+
+    >>> adaptive_avg_pool(np.array([[1.0, 2.0], [3.0, 6.0]]), 1)
+    array([[3.]])
+    """
+    source = real_array("x", x)
+    pooling = _adaptive(source, pooled_axes(source.shape, layout, axes), size)
+    return _total(source, pooling, "real", None, _result_dtype(source, dtype, source.dtype), out)
+
+
 def output_shape(
     shape: Sequence[int],
     window: Integers,
@@ -136,9 +230,23 @@ def output_shape(
     >>> output_shape((8, 64, 112, 112), 3, 2, 1, layout="NCHW")
     (8, 64, 56, 56)
     """
-    extents = tuple([integer("shape", extent, least=0) for extent in (shape if is_sequence(shape) else [shape])])
+    extents = tuple(
+        [integer("shape", extent, least=0) for extent in (shape if is_sequence(shape) else [shape])]
+    )
     pooled = pooled_axes(extents, layout, axes)
     return parse_pooling(extents, pooled, window, stride, padding, dilation, ceil_mode).output_shape(extents)
+
+
+def _adaptive(source: Argument, pooled: PooledAxes, size: Any) -> Pooling:
+    bins = pooled.size(size, "x", source.shape)
+    windows = []
+    for rank, axis in enumerate(pooled.ascending):
+        if source.shape[axis] < 1:
+            raise ValueError(
+                f"axis {axis} of x has length 0, so no window fits; pool only axes with elements"
+            )
+        windows.append(adaptive_window(source.shape[axis], bins[rank]))
+    return Pooling(pooled.ascending, tuple(windows))
 
 
 def _extremum(
@@ -154,10 +262,14 @@ def _extremum(
     if not flag("return_indices", return_indices):
         return source.apply(Extremum(pooling, largest, skipped, ("values",), source.order), out=out)
     pooled.check_indexable()
-    return source.apply_for_pair(Extremum(pooling, largest, skipped, ("values", "indices"), source.order), out)
+    return source.apply_for_pair(
+        Extremum(pooling, largest, skipped, ("values", "indices"), source.order), out
+    )
 
 
-def _total(source: Argument, pooling: Pooling, divisor: Divisor, nodata: object, dtype: str, out: Any) -> Array:
+def _total(
+    source: Argument, pooling: Pooling, divisor: Divisor, nodata: object, dtype: str, out: Any
+) -> Array:
     skipped = parse_nodata(nodata, source.dtype, dtype)
     return source.apply(Total(pooling, divisor, skipped, dtype, source.order), out=out)
 

@@ -36,7 +36,9 @@ def evaluate(
         _layout(library, array, target.alignment(address))
         for array, address in zip(arrays, addresses, strict=True)
     )
-    plan = plan_for(Problem(type(operation), operation, layouts[: len(inputs)], layouts[len(inputs) :]), target)
+    plan = plan_for(
+        Problem(type(operation), operation, layouts[: len(inputs)], layouts[len(inputs) :]), target
+    )
     for size in plan.scratch:
         arrays.append(library.empty(first, (size,), "uint8", (0,)))
         addresses.append(library.address(arrays[-1]))

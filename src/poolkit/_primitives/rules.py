@@ -10,7 +10,9 @@ from poolkit._geometry import Pooling, Shape, with_extents
 from poolkit._problem import (
     Extremum,
     Gather,
+    Mode,
     Move,
+    Norm,
     Operation,
     Order,
     Pick,
@@ -23,7 +25,7 @@ from poolkit._problem import (
 
 def result_shape(operation: Operation, shapes: Sequence[Shape]) -> Shape:
     """The shape that all results of the operation share."""
-    if isinstance(operation, (Extremum, Pick, Total)):
+    if isinstance(operation, (Extremum, Pick, Total, Norm, Mode)):
         return operation.pooling.output_shape(shapes[0])
     if isinstance(operation, (SpreadPick, SpreadTotal)):
         return with_extents(shapes[0], operation.pooling.axes, operation.size)
@@ -33,7 +35,9 @@ def result_shape(operation: Operation, shapes: Sequence[Shape]) -> Shape:
         return tuple(shapes[1])
     shape = list(shapes[0])
     for rank, axis in enumerate(operation.axes):
-        grows, shrinks = (axis, operation.channel_axis) if operation.to_space else (operation.channel_axis, axis)
+        grows, shrinks = (
+            (axis, operation.channel_axis) if operation.to_space else (operation.channel_axis, axis)
+        )
         shape[grows] = shape[grows] * operation.blocks[rank]
         shape[shrinks] = shape[shrinks] // operation.blocks[rank]
     return tuple(shape)
@@ -61,16 +65,20 @@ def derivative(operation: Operation) -> Operation:
 
     An Extremum's also reads the taps it saved. A Total with nodata has none here: which elements it skips
     depends on the data, so frameworks compose it from their own masking and the Total without nodata.
+    A Norm's is composed likewise, and a Mode has none.
     """
     if isinstance(operation, Extremum):
         return Pick(operation.pooling, operation.order)
-    if isinstance(operation, Total) and operation.nodata is not None:
-        raise NotImplementedError("a Total with nodata is not linear")
+    if isinstance(operation, (Norm, Mode)) or (isinstance(operation, Total) and operation.nodata is not None):
+        raise NotImplementedError(f"{operation} is not linear")
     return operation
 
 
 def transpose(linear: Operation, shape: Shape, dtype: str, order: Order) -> Operation:
-    """The transpose of a linear operation whose first input has this shape, dtype and memory order."""
+    """The transpose of a linear operation whose first input has this shape, dtype and memory order.
+
+    For a Scatter that does not add, the Gather must be given -1 in place of every index that a later one repeats.
+    """
     match linear:
         case Pick(pooling):
             return SpreadPick(pooling, _extents(shape, pooling.axes), order)

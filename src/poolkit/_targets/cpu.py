@@ -8,7 +8,9 @@ from poolkit._targets.base import Compiled, CpuKernel, Launch, Target
 from poolkit._targets.llvm import Machine
 
 # no-builtins keeps loops from becoming calls to memset; the widths let AVX-512 use whole registers.
-_ATTRIBUTES = 'nounwind "no-builtins" "no-stack-arg-probe" "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+_ATTRIBUTES = (
+    'nounwind "no-builtins" "no-stack-arg-probe" "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+)
 
 
 def host_processor() -> tuple[Machine, Dialect]:
@@ -54,7 +56,9 @@ class CpuTarget(Target):
 
     def build(self, kernel: CpuKernel) -> Compiled:
         builder = self.trace(kernel)
-        return Compiled(self.machine.load(host_module(builder), "kernel"), builder.arrays, tuple(builder.parameters))
+        return Compiled(
+            self.machine.load(host_module(builder), "kernel"), builder.arrays, tuple(builder.parameters)
+        )
 
     def run(self, launches: Sequence[Launch], addresses: Sequence[int], queue: int, owners: object) -> None:
         worker = threads.worker_for(self.machine, self.dialect)

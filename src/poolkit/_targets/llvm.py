@@ -48,7 +48,9 @@ class Machine(NamedTuple):
         The process's own symbols are not offered, so code that needs one is an exception, not a crash.
         """
         with LOCK:
-            builder = binding().JITLibraryBuilder().add_object_img(self.object_code(text)).export_symbol(function)
+            builder = (
+                binding().JITLibraryBuilder().add_object_img(self.object_code(text)).export_symbol(function)
+            )
             _libraries.append(builder.link(_linker(), f"poolkit{next(_library_numbers)}"))
             return int(_libraries[-1][function])
 
@@ -56,7 +58,9 @@ class Machine(NamedTuple):
 @functools.cache
 def _target_machine(machine: Machine) -> Any:
     target = binding().Target.from_triple(machine.triple)
-    return target.create_target_machine(machine.processor, machine.features, opt=2, reloc="pic", codemodel="small")
+    return target.create_target_machine(
+        machine.processor, machine.features, opt=2, reloc="pic", codemodel="small"
+    )
 
 
 @functools.cache

@@ -39,7 +39,10 @@ def generate(kernel: GpuKernel, architecture: int) -> Ptx:
                 builder.declarations["declare void @llvm.nvvm.barrier0()"] = None
                 builder.statement("call void @llvm.nvvm.barrier0()")
             phase(block, thread)
-    arguments = ["i64 %first_block", *(f"ptr addrspace(1) %array{number}" for number in range(builder.arrays))]
+    arguments = [
+        "i64 %first_block",
+        *(f"ptr addrspace(1) %array{number}" for number in range(builder.arrays)),
+    ]
     arguments += [f"i64 {name}" for name in builder.parameters.values()]
     prologue, preamble = [], ""
     if builder.shared_bytes:

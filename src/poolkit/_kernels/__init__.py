@@ -1,0 +1,1 @@
+"""Reducers, which state the maths once, and schedules, which state each device's loops."""

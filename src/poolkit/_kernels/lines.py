@@ -1,0 +1,146 @@
+"""The ways to lay a vector's lanes over the last axes: across channels, or across a long window."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from poolkit._kernels.courses import Cell, Course, Covering, Visit, merge_in_loop, whole_span
+from poolkit._kernels.frames import Span
+from poolkit._kernels.reducers import Fold, State
+from poolkit._kernels.stencil import Axis, Stencil
+from poolkit._kernels.strips import Strip
+from poolkit._lang import Integer, Pointer, Value, lane_numbers, loop, minimum, shuffle, splat, when
+
+
+class Line(ABC):
+    """`pixels` by `channels` lanes. Pointers given to it are at the start of the axes that it takes."""
+
+    def __init__(self, stencil: Stencil, pixels: int, channels: int) -> None:
+        self.stencil, self.pixels, self.channels = stencil, pixels, channels
+        self.lanes = pixels * channels
+        self.row = stencil.axes[-2]
+
+    @abstractmethod
+    def courses(self) -> Sequence[Course | None]:
+        """One per vector of results; None if the row axis is not the line's."""
+
+    @abstractmethod
+    def load(self, operand: int, pointer: Pointer, place: Integer) -> Value: ...
+
+    @abstractmethod
+    def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None: ...
+
+    def anchor(self, operand: int, pointer: Pointer) -> tuple[Pointer, Value]:
+        raise TypeError(f"a {type(self).__name__} always folds its row")
+
+    def collect(self, fold: Fold, state: State) -> State:
+        """From the state of the lanes to the state of the results."""
+        return state
+
+    def strip(self, operand: int, pointer: Pointer) -> Strip:
+        return Strip(self.stencil, operand, pointer, self.channels)
+
+    def along(self, first: Value) -> Value:
+        """The position of each lane's pixel."""
+        return first + lane_numbers(first.type, self.pixels, repeat=self.channels)
+
+
+class ChannelLine(Line):
+    """Consecutive channels of one pixel. With one lane it is the plain schedule, which takes any problem."""
+
+    def __init__(self, stencil: Stencil, channel: Value, lanes: int) -> None:
+        super().__init__(stencil, 1, lanes)
+        self.channel = channel
+
+    def courses(self) -> Sequence[Course | None]:
+        return [None]
+
+    def strip(self, operand: int, pointer: Pointer) -> Strip:
+        return super().strip(operand, pointer).moved_across(self.channel)
+
+    def load(self, operand: int, pointer: Pointer, place: Integer) -> Value:
+        return self.strip(operand, pointer).read([0], range(1), 0)
+
+    def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None:
+        vector = splat(vectors[0], self.lanes)
+        self.strip(operand, pointer).write([(vector, lane) for lane in range(self.lanes)])
+
+    def anchor(self, operand: int, pointer: Pointer) -> tuple[Pointer, Value]:
+        strip = self.strip(operand, pointer)
+        return strip.pointer, strip.offsets([0])
+
+
+class TapLine(Line):
+    """Consecutive taps of one undilated window, in a row of at least `pixels`, which is a power of two."""
+
+    def __init__(self, stencil: Stencil, position: Value, pixels: int, channels: int) -> None:
+        super().__init__(stencil, pixels, channels)
+        self.position = position
+
+    def courses(self) -> Sequence[Course | None]:
+        return [_AcrossTaps(self.row, self)]
+
+    def load(self, operand: int, pointer: Pointer, place: Integer) -> Value:
+        return self.strip(operand, pointer).moved(place).read(range(self.pixels), range(self.pixels), 0)
+
+    def collect(self, fold: Fold, state: State) -> State:
+        merge, lanes = fold.merge_unordered or fold.merge, self.lanes
+        while lanes > self.channels:
+            lanes //= 2
+            low, high = (
+                tuple(shuffle(value, range(start, start + lanes)) for value in state) for start in (0, lanes)
+            )
+            state = merge(low, high)
+        return state
+
+    def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None:
+        vector = splat(vectors[0], self.channels)
+        self.strip(operand, pointer).moved(self.position).write(
+            [(vector, lane) for lane in range(self.channels)]
+        )
+
+
+class _AcrossTaps(NamedTuple):
+    axis: Axis
+    line: TapLine
+
+    def fold(self, fold: Fold, visit: Visit, lanes: int) -> State:
+        return merge_in_loop(fold, map(visit, self._cells()), lanes)
+
+    def _cells(self) -> Iterator[Cell]:
+        line = self.line
+        assert self.axis.frame
+        span = self.axis.frame.span(line.position)
+        start, stop = span.start + span.first, span.start + span.stop
+        rest = stop - (stop - start) % line.pixels
+        for place in loop(start, rest, line.pixels):
+            yield Cell(place, line.along(place) - span.start)
+        for _ in when(rest < stop):
+            place = minimum(rest, line.stencil.extent("sources", -2) - line.pixels)
+            positions = line.along(place)
+            yield Cell(place, positions - span.start, (positions >= rest) & (positions < stop))
+
+    def span(self) -> Span:
+        return whole_span(self.axis, self.line.position)
+
+
+class CoverLine(Line):
+    """Consecutive results under long windows, each of which is read once for all lanes."""
+
+    def __init__(self, stencil: Stencil, position: Value, pixels: int, channels: int) -> None:
+        super().__init__(stencil, pixels, channels)
+        self.position = position
+
+    def courses(self) -> Sequence[Course | None]:
+        return [
+            Covering(self.row, self.along(self.position), self.position, self.position + (self.pixels - 1))
+        ]
+
+    def load(self, operand: int, pointer: Pointer, place: Integer) -> Value:
+        return self.strip(operand, pointer).moved(place).read([0] * self.pixels, range(1), 0)
+
+    def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None:
+        vector = splat(vectors[0], self.lanes)
+        self.strip(operand, pointer).moved(self.position).write(
+            [(vector, lane) for lane in range(self.lanes)]
+        )

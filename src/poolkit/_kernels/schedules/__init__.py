@@ -1,0 +1,1 @@
+"""The loops. Each schedule is a frozen description that a target traces and compiles."""

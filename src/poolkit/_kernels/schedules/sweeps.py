@@ -1,0 +1,104 @@
+"""Stencils on a CPU. A unit of work sweeps one line along its axis, or along one segment of a long one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from poolkit._geometry import ceil_divide
+from poolkit._kernels.lines import ChannelLine, CoverLine, TapLine
+from poolkit._kernels.rows import ExactRow
+from poolkit._kernels.schedules.grids import walk
+from poolkit._kernels.stencil import Stencil
+from poolkit._kernels.tiles import trace_tile
+from poolkit._lang import Condition, Integer, Value, constant, loop, maximum, minimum, parameter, when
+
+
+@dataclass(frozen=True)
+class Sweep(ABC):
+    swept: ClassVar[int] = -2
+
+    stencil: Stencil
+    segmented: bool
+    pixels: int
+    channels: int
+
+    def trace(self, begin: Value, end: Value) -> None:
+        leading = len(self.stencil.axes) + self.swept
+        for tiles in walk(begin, end, leading + self.segmented, self.stencil.position):
+            start, stop = constant(self.stencil.position, 0), self.extent()
+            if self.segmented:
+                length = parameter("segment", self.stencil.position)
+                start = tiles[-1] * length
+                stop = minimum(start + length, stop)
+            self.sweep(tiles[:leading], start, stop)
+
+    @abstractmethod
+    def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None: ...
+
+    def extent(self) -> Value:
+        return self.stencil.extent("bases", self.swept)
+
+    def steps(self, start: Value, stop: Value, step: int, margin: Integer = 0) -> Iterator[Value]:
+        """The last step is shifted inward, to end `margin` before the axis does."""
+        for position in loop(start, stop, step):
+            yield minimum(position, self.extent() - (margin + step)) if step > 1 else position
+
+
+@dataclass(frozen=True)
+class AcrossChannels(Sweep):
+    swept: ClassVar[int] = -1
+
+    def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
+        for channel in self.steps(start, stop, self.channels):
+            trace_tile(self.stencil, tiles, ChannelLine(self.stencil, channel, self.channels))
+
+
+@dataclass(frozen=True)
+class AcrossTaps(Sweep):
+    def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
+        for position in loop(start, stop):
+            trace_tile(self.stencil, tiles, TapLine(self.stencil, position, self.pixels, self.channels))
+
+
+@dataclass(frozen=True)
+class AcrossCovered(Sweep):
+    def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
+        for position in self.steps(start, stop, self.pixels):
+            trace_tile(self.stencil, tiles, CoverLine(self.stencil, position, self.pixels, self.channels))
+
+
+@dataclass(frozen=True)
+class AlongRow(Sweep):
+    """The bases within `margins` of the row's ends get code of their own, and the rest a loop without tests.
+
+    A row so short that one vector could touch both margins is written out for its number of `bases`.
+    """
+
+    margins: tuple[int, int]
+    bases: int | None
+
+    def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
+        def trace(base: Value, left: int | None, right: int | None) -> None:
+            trace_tile(
+                self.stencil, tiles, ExactRow(self.stencil, base, self.pixels, self.channels, left, right)
+            )
+
+        def at(flag: Value) -> Condition:
+            return not self.segmented or flag
+
+        if self.bases is not None:
+            for unshifted in range(0, self.bases, self.pixels):
+                left = max(min(unshifted, self.bases - self.pixels), 0)
+                trace(constant(start.type, left), left, self.bases - left)
+            return
+        head, tail = (ceil_divide(margin, self.pixels) * self.pixels for margin in self.margins)
+        for _ in when(at(start.equals(0))):
+            for left in range(0, head, self.pixels):
+                trace(constant(start.type, left), left, None)
+        middle = maximum(start, head), minimum(stop, self.extent() - tail)
+        for base in self.steps(*middle, self.pixels, self.margins[1]):
+            trace(base, None, None)
+        for _ in when(at(stop.equals(self.extent()))):
+            for right in range(tail, 0, -self.pixels):
+                trace(self.extent() - right, None, right)

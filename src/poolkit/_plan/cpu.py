@@ -1,0 +1,123 @@
+"""Which way a CPU's vectors lie over a job."""
+
+import math
+from collections.abc import Callable
+
+from poolkit._geometry import ceil_divide
+from poolkit._kernels.reducers.totals import MeansGradient
+from poolkit._kernels.schedules.sweeps import AcrossChannels, AcrossCovered, AcrossTaps, AlongRow, Sweep
+from poolkit._kernels.stencil import Axis, Operand, Stencil
+from poolkit._kernels.strips import power_of_two_within
+from poolkit._plan import stencils
+from poolkit._plan.dimensions import Job, merge_rows, with_channels
+from poolkit._plan.draft import Draft, Parameters
+
+# Each vector near an end of a row is a copy of the kernel's code.
+_EDGE_VECTORS = 4
+
+# A unit of work should be long enough to stream memory, and short enough to share out.
+_SEGMENT_BYTES = 64 << 10
+
+
+def schedule(draft: Draft, job: Job) -> None:
+    job = with_channels(job)
+    lanes = max(draft.target.dialect.vector_bytes // max(element.size for element in job.reducer.state), 1)
+    channels = job.dimensions[-1].results
+    narrow = channels < lanes and (lanes % channels == 0 or 2 * channels < lanes or channels == 3)
+    if not (narrow and (_along_row(draft, job, lanes) or _across_window(draft, job, lanes))):
+        _across_channels(draft, job, lanes)
+
+
+def _stencil(draft: Draft, job: Job, rolled: set[int], *, along_row: bool) -> tuple[Stencil, Parameters]:
+    operands = []
+    for number, array in enumerate(job.arrays):
+        dense = stencils.is_dense(job, number, along_row=along_row)
+        chunk = max(draft.target.dialect.vector_bytes // array.type.size, 1) if dense else 1
+        uniform = not dense and stencils.is_uniform(job, number, along_row=along_row)
+        operands.append(Operand(array.type, dense, 0 if uniform else chunk))
+    tiles = stencils.shared_rows(job, rolled, 4)
+    return stencils.make_stencil(job, rolled, tiles, operands, stencils.job_position(job))
+
+
+def _launch(
+    draft: Draft, job: Job, make: Callable[[bool], Sweep], parameters: Parameters, step: int | None
+) -> None:
+    """`make(segmented)` is the kernel. It moves along its axis by `step`, or else cannot be segmented."""
+    whole = make(False)
+    swept = len(job.dimensions) + whole.swept
+    grid = stencils.leading_grid(job, whole.stencil, swept)
+    extent, units = parameters["bases", swept], math.prod(grid)
+    segments = int(job.effort * sum(array.size for array in job.arrays)) // (units * _SEGMENT_BYTES)
+    segmented = step is not None and units < 64 and segments > 1 and extent > step
+    if step and segmented:
+        parameters["segment"] = ceil_divide(extent, min(segments, 256) * step) * step
+        grid.append(ceil_divide(extent, parameters["segment"]))
+    draft.launch(make(segmented), job.arrays, parameters, grid, effort=job.effort)
+
+
+def _across_channels(draft: Draft, job: Job, lanes: int) -> None:
+    rolled = stencils.rolled_axes(job)
+    if len(job.dimensions) - 2 in rolled and job.reducer.divisible:
+        # A loop over taps waits on its own last step, unless it has several vectors in hand.
+        lanes *= 8 // len(job.reducer.state)
+    lanes = power_of_two_within(min(lanes, job.dimensions[-1].results))
+    stencil, parameters = _stencil(draft, job, rolled, along_row=False)
+    if not all(operand.dense or not operand.chunk for operand in stencil.operands):
+        lanes = min(lanes, 8)
+    _launch(draft, job, lambda segmented: AcrossChannels(stencil, segmented, 1, lanes), parameters, lanes)
+
+
+def _along_row(draft: Draft, job: Job, lanes: int) -> bool:
+    if not stencils.can_unroll(job, job.dimensions[-2].folded, along_row=True):
+        return False
+    job = with_channels(merge_rows(job))
+    *_, row, last = job.dimensions
+    stencil, parameters = _stencil(draft, job, stencils.rolled_axes(job, row=False), along_row=True)
+    if not all(operand.dense or not operand.chunk for operand in stencil.operands):
+        lanes = min(lanes, 8)
+    channels, bases = last.results, stencils.bases(job, row)
+    pixels = min(lanes // math.gcd(lanes, channels), power_of_two_within(max(3 * lanes // channels, 1)))
+    pixels = min(pixels, power_of_two_within(2 * bases - 1))
+    left, right = _margins(job, stencil.axes[-2], bases)
+    head, tail = (ceil_divide(margin, pixels) * pixels for margin in (left, right))
+    short = bases < max(head + right, left + tail, left + right + pixels)
+    if (ceil_divide(bases, pixels) if short else (head + tail) // pixels) > _EDGE_VECTORS:
+        return False
+
+    def make(segmented: bool) -> Sweep:
+        return AlongRow(stencil, segmented, pixels, channels, (left, right), bases if short else None)
+
+    _launch(draft, job, make, parameters, None if short else pixels)
+    return True
+
+
+def _margins(job: Job, axis: Axis, bases: int) -> tuple[int, int]:
+    """How many bases at each end of the row meet padding."""
+    step, reach, pooled = axis.source_step, axis.reach, job.dimensions[-2].folded
+    left, right = ceil_divide(-reach.start, step), ceil_divide(reach.stop - axis.surplus, step) - 1
+    reducer = getattr(job.reducer, "reducer", job.reducer)
+    if pooled and isinstance(reducer, MeansGradient) and reducer.counted:
+        # The windows that are read must be complete too.
+        window = pooled.window
+        last_complete = (pooled.extent + window.before - window.span) // window.stride
+        left += ceil_divide(window.before, window.stride)
+        right = max(right, bases + reach.stop - 2 - last_complete)
+    return max(left, 0), max(right, axis.missing > 0)
+
+
+def _across_window(draft: Draft, job: Job, lanes: int) -> bool:
+    *_, row, last = job.dimensions
+    pooled, channels = row.folded, last.results
+    if not pooled or not job.reducer.divisible or (pooled.window.dilation > 1 and not job.spreads):
+        return False
+    length = pooled.extent if job.spreads else min(pooled.window.size, pooled.extent)
+    if not job.spreads and length * channels >= 16 * lanes:
+        lanes *= 4 // len(job.reducer.state)
+    pixels = power_of_two_within(max(min(lanes // channels, length), 1))
+    if pixels < 2:
+        return False
+    stencil, parameters = _stencil(draft, job, stencils.rolled_axes(job, row=True), along_row=True)
+    kind = AcrossCovered if job.spreads else AcrossTaps
+    step = pixels if job.spreads else 1
+    _launch(draft, job, lambda segmented: kind(stencil, segmented, pixels, channels), parameters, step)
+    return True

@@ -1,0 +1,139 @@
+"""The reducer for each operation on windows."""
+
+import math
+from collections.abc import Mapping
+from typing import Literal
+
+from poolkit._kernels.reducers import Reducer
+from poolkit._kernels.reducers.division import SMALL_DIVISOR
+from poolkit._kernels.reducers.extremes import ArgExtreme, Extreme
+from poolkit._kernels.reducers.modes import MostFrequent
+from poolkit._kernels.reducers.norms import PlainNorm, ScaledNorm
+from poolkit._kernels.reducers.picks import ElementAtTap, IndexAtTap, WinnersGradient
+from poolkit._kernels.reducers.totals import MeansGradient, Sum
+from poolkit._lang import FLOAT64, Type, unsigned
+from poolkit._plan import indexed, passes, precision
+from poolkit._plan.dimensions import Pooled, make_job, pooled_axes
+from poolkit._plan.draft import Draft, Parameters, position_type
+from poolkit._problem import Extremum, Mode, Norm, Pick, SpreadPick, SpreadTotal, Total
+
+Axes = Mapping[int, Pooled]
+
+# A CPU sends each gradient to its winner for about the price of asking this many windows who won.
+_SCATTERED_OVERLAP = 64
+
+
+def plan(draft: Draft, operation: Extremum | Total | Norm | Mode | Pick | SpreadPick | SpreadTotal) -> None:
+    spreads = isinstance(operation, (SpreadPick, SpreadTotal))
+    axes = pooled_axes(operation.pooling, draft.layouts[-1 if spreads else 0].shape)
+    if isinstance(operation, Pick):
+        return _pick(draft, axes)
+    if isinstance(operation, SpreadPick):
+        return _spread_pick(draft, axes)
+    source, *results = map(draft.array, range(len(draft.layouts)))
+    match operation:
+        case Extremum():
+            reducer, parameters = _extreme(draft, operation)
+        case Total():
+            reducer, parameters = _sum(operation, axes, source.type, results[0].type)
+        case SpreadTotal():
+            reducer, parameters = _means_gradient(operation, axes, source.type, results[0].type)
+        case Norm():
+            reducer, parameters = _norm(operation.power, axes, source.type)
+        case Mode():
+            skipping, parameters = precision.encoded_nodata(operation.nodata, source.type)
+            reducer = MostFrequent(source.type, precision.counter_type(_terms(axes), source.type), skipping)
+    indexes = isinstance(operation, Extremum) and "indices" in operation.results
+    return passes.run(
+        draft, make_job(reducer, [source], results, axes, parameters, spreads=spreads, indexes=indexes)
+    )
+
+
+def _terms(axes: Axes) -> int:
+    """The most real elements in a window."""
+    return math.prod(min(pooled.window.size, pooled.extent) for pooled in axes.values())
+
+
+def _overlap(axes: Axes) -> int:
+    return math.prod(pooled.overlap for pooled in axes.values())
+
+
+def _extreme(draft: Draft, operation: Extremum) -> tuple[Reducer, Parameters]:
+    stored = draft.array(0).type
+    compared = precision.compared_type(stored, draft.target.dialect)
+    skipping, parameters = precision.encoded_nodata(operation.nodata, stored, compared)
+    worst = stored.lowest if operation.largest else 1 if draft.layouts[0].dtype == "bool" else stored.highest
+    common = (stored, compared, operation.largest, skipping, worst)
+    if operation.results == ("values",):
+        return Extreme(*common), parameters
+    results = tuple((name, draft.array(number).type) for number, name in enumerate(operation.results, 1))
+    return ArgExtreme(*common, precision.counter_type(operation.pooling.taps, compared), results), parameters
+
+
+def _sum(operation: Total, axes: Axes, source: Type, result: Type) -> tuple[Reducer, Parameters]:
+    divisor, taps = operation.divisor, operation.pooling.taps
+    if (
+        isinstance(divisor, str)
+        and operation.nodata is None
+        and not any(each.clipped for each in axes.values())
+    ):
+        divisor = taps
+    if source.is_float:
+        total, bits = precision.float_total(source, result, _terms(axes)), 0
+    else:
+        total, bits = precision.integer_total(source, _terms(axes))
+    compiled, parameters = precision.compiled_divisor(divisor)
+    skipping, nodata = precision.encoded_nodata(operation.nodata, source, total, result)
+    counter = None if operation.nodata is None else precision.counter_type(taps, total)
+    negated = isinstance(divisor, int) and divisor < 0
+    small = (taps if isinstance(divisor, str) else abs(divisor)) < SMALL_DIVISOR
+    return Sum(total, result, compiled, negated, skipping, counter, bits, small), parameters | nodata
+
+
+def _means_gradient(
+    operation: SpreadTotal, axes: Axes, source: Type, result: Type
+) -> tuple[Reducer, Parameters]:
+    divisor = operation.divisor
+    counted: Literal["real", "padded"] | None = None
+    if isinstance(divisor, str):
+        counted = divisor if any(pooled.clipped for pooled in axes.values()) else None
+        divisor = operation.pooling.taps
+    compiled, parameters = precision.compiled_divisor(divisor)
+    total = precision.float_total(source, result, _overlap(axes))
+    return MeansGradient(total, result, compiled, divisor < 0, counted=counted), parameters
+
+
+def _norm(power: float, axes: Axes, stored: Type) -> tuple[Reducer, Parameters]:
+    if power in (1, math.inf):
+        return PlainNorm(
+            stored, precision.float_total(stored, stored, _terms(axes) if power == 1 else 1), power
+        ), {}
+    if power == 2 and stored != FLOAT64:
+        return PlainNorm(stored, FLOAT64, power), {}
+    return ScaledNorm(stored, FLOAT64, math.inf, power == 2), {"power": precision.float_bits(power, FLOAT64)}
+
+
+def _pick(draft: Draft, axes: Axes) -> None:
+    bits = unsigned(8 * draft.layouts[0].itemsize)
+    source, taps, result = draft.array(0, bits), draft.array(1), draft.array(2, bits)
+    located = {axis: pooled._replace(bytes=source.strides[axis]) for axis, pooled in axes.items()}
+    anchor = indexed.anchored(source, [axis for axis, pooled in axes.items() if not pooled.trivial], result)
+    passes.run(
+        draft, make_job(ElementAtTap(taps.type, bits), [taps, anchor], [result], located, {}, folds=False)
+    )
+
+
+def _spread_pick(draft: Draft, axes: Axes) -> None:
+    gradient, taps, result = map(draft.array, range(3))
+    if _overlap(axes) > _SCATTERED_OVERLAP and not draft.target.is_gpu:
+        index = position_type(math.prod(pooled.extent for pooled in axes.values()))
+        indices = draft.temporary(index, taps.shape, taps.order)
+        passes.run(
+            draft,
+            make_job(IndexAtTap(taps.type, index), [taps], [indices], axes, {}, indexes=True, folds=False),
+        )
+        return indexed.scatter(draft, gradient, indices, result, sorted(axes), adds=True)
+    apart = all(not each.window.bins and each.window.span <= each.window.stride for each in axes.values())
+    total = None if apart else precision.float_total(result.type, result.type, 1)
+    job = make_job(WinnersGradient(result.type, total), [gradient, taps], [result], axes, {}, spreads=True)
+    return passes.run(draft, job, separable=False)
