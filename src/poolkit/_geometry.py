@@ -43,7 +43,7 @@ class Window(NamedTuple):
         return count - 1 if starts_past_the_data else count
 
     def padded_to_same(self, extent: int, *, lower: bool) -> "Window":
-        """This window, padded to give `ceil(extent / stride)` outputs. An odd cell goes last unless `lower`."""
+        """Padded to give `ceil(extent / stride)` outputs. An odd cell goes last unless `lower`."""
         total = max((ceil_divide(extent, self.stride) - 1) * self.stride + self.span - extent, 0)
         before = total - total // 2 if lower else total // 2
         return Window(self.size, self.stride, self.dilation, before, total - before)

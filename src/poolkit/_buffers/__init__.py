@@ -1,6 +1,7 @@
 """What poolkit needs from each array library: pointers, strides, queues and allocation."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 from poolkit._geometry import Shape
@@ -43,6 +44,12 @@ class Library(ABC):
     @abstractmethod
     def empty(self, like: Array, shape: Shape, dtype: str | None, order: Order) -> Array:
         """A new array on the device of `like`, and of its dtype if none is given."""
+
+    def allocator(
+        self, like: Array, shape: Shape, dtype: str | None, order: Order
+    ) -> Callable[[Array], Array]:
+        """`empty` with all but its first argument settled, for arrays on the same device as `like`."""
+        return lambda first: self.empty(first, shape, dtype, order)
 
     def shape(self, array: Array) -> Shape:
         return tuple(array.shape)

@@ -2,7 +2,9 @@
 
 import ctypes
 import functools
+import math
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -17,6 +19,9 @@ NAMES = {
     dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if type(dtype) is torch.dtype
 }
 DTYPES = {name: dtype for dtype, name in NAMES.items()}
+
+# Too few to need huge pages, and so few that allocating them takes longer than pooling.
+_SMALL_ELEMENTS = 1 << 18
 
 
 @functools.cache
@@ -86,6 +91,17 @@ class Torch(Library):
         if array.is_cpu:
             advise_huge_pages(array.data_ptr(), array.nbytes)
         return array
+
+    def allocator(
+        self, like: Array, shape: Shape, dtype: str | None, order: Order
+    ) -> Callable[[Array], Array]:
+        if math.prod(shape) > _SMALL_ELEMENTS:
+            return super().allocator(like, shape, dtype, order)
+        strides = dense_strides(shape, order)
+        if dtype is None:
+            return lambda first: first.new_empty_strided(shape, strides)
+        element = DTYPES[dtype]
+        return lambda first: first.new_empty_strided(shape, strides, dtype=element)
 
     def is_writable(self, array: Array) -> bool:
         return not array.is_inference() or torch.is_inference_mode_enabled()

@@ -10,7 +10,7 @@ from poolkit._lang import Condition, Integer, Value, Variable, as_value, loop, m
 
 
 class Cell(NamedTuple):
-    """`place` says where to read: a position that is safe even if the cell is not `real`, or a line's offset."""
+    """`place` is where to read: a position that is safe even if the cell is not `real`, or an offset."""
 
     place: Integer
     tap: Integer

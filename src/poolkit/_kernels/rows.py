@@ -1,4 +1,4 @@
-"""Lanes along a row, one base each. Loads pick every stride-th pixel apart, and stores weave them together."""
+"""Lanes along a row, one base each. Loads pick strided pixels apart, and stores weave them together."""
 
 from abc import abstractmethod
 from collections.abc import Sequence

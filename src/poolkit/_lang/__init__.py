@@ -19,6 +19,7 @@ from poolkit._lang.conversions import as_type, convert, narrow_exactly
 from poolkit._lang.memory import Pointer, array, parameter, shared
 from poolkit._lang.types import (
     BFLOAT16,
+    BOOL,
     FLOAT16,
     FLOAT32,
     FLOAT64,
@@ -37,6 +38,7 @@ from poolkit._lang.vectors import Lane, arrange, lane_numbers, shuffle
 
 __all__ = [
     "BFLOAT16",
+    "BOOL",
     "FLOAT16",
     "FLOAT32",
     "FLOAT64",

@@ -2,20 +2,22 @@
 
 from poolkit._lang.arithmetic import absolute, is_nan, select
 from poolkit._lang.builder import dialect
-from poolkit._lang.types import BFLOAT16, FLOAT32, FLOAT64, UINT32, UINT64, Type, unsigned
+from poolkit._lang.types import BFLOAT16, BOOL, FLOAT32, FLOAT64, UINT32, UINT64, Type, unsigned
 from poolkit._lang.values import Number, Value, bitcast, cast, constant, instruction
 
-_UINT16 = unsigned(16)
+_UINT8, _UINT16 = unsigned(8), unsigned(16)
 _SIGN = 0x8000_0000
 _INFINITY = 0x7F80_0000
 _EXPONENT_GAP = (127 - 15) << 23  # between the biases of float32 and float16
 
 
 def convert(value: Value, element: Type) -> Value:
-    """Integers are cut short or extended; a mask gives 0 or 1. For floats to integers, see round_to_integer."""
+    """Integers are cut short or extended, and a mask gives 0 or 1. Floats need round_to_integer."""
     source = value.type
     if source == element:
         return value
+    if source == BOOL:
+        return convert(convert(value.differs(0), _UINT8), element)
     if not element.is_float:
         if source.is_float:
             raise TypeError(f"cannot convert {source} to {element}")
@@ -99,7 +101,7 @@ def _drop_bits(bits: Value, count: int) -> Value:
 
 
 def _round_to_odd(value: Value) -> Value:
-    """float64 to a float32 whose last bit remembers what was lost, so that rounding it again is rounding once."""
+    """float64 to a float32 whose last bit remembers what was lost, so that a second rounding is exact."""
     nearest = convert(value, FLOAT32)
     back = convert(nearest, FLOAT64)
     toward_zero = bitcast(nearest, UINT32) - convert(absolute(back) > absolute(value), UINT32)

@@ -1,4 +1,4 @@
-"""Base-2 logarithms and powers of float64 values, from their series. LLVM's own would call a runtime library."""
+"""Base-2 logarithms and powers of float64 values, from series. LLVM's own would call a runtime library."""
 
 import itertools
 import math
@@ -14,7 +14,7 @@ _ROOT_OF_HALF = 0x3FE6_A09E_667F_3BCD
 
 
 def logarithm(value: Value, bits: int) -> tuple[Value, Value]:
-    """For a positive, finite value: a whole number and a fraction, kept apart so that differences are exact."""
+    """Of a positive, finite value: a whole number and a fraction, apart so that differences are exact."""
     denormal = value < 2.0**-1022
     pattern = bitcast(select(denormal, value * 2.0**54, value), INT64)
     exponent = (pattern - _ROOT_OF_HALF) >> _FRACTION_BITS

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 
 class Type(NamedTuple):
-    kind: Literal["float", "bfloat", "int", "uint", "mask"]
+    kind: Literal["float", "bfloat", "int", "uint", "bool", "mask"]
     bits: int
 
     @property
@@ -30,7 +30,7 @@ class Type(NamedTuple):
     def highest(self) -> float:
         if self.is_float:
             return math.inf
-        return (1 << (self.bits - (self.kind == "int"))) - 1
+        return 1 if self.kind == "bool" else (1 << (self.bits - (self.kind == "int"))) - 1
 
 
 def signed(bits: int) -> Type:
@@ -42,6 +42,7 @@ def unsigned(bits: int) -> Type:
 
 
 MASK = Type("mask", 1)
+BOOL = Type("bool", 8)  # true unless 0: some libraries store 255
 INT32, INT64 = signed(32), signed(64)
 UINT32, UINT64 = unsigned(32), unsigned(64)
 FLOAT16, FLOAT32, FLOAT64 = Type("float", 16), Type("float", 32), Type("float", 64)
@@ -62,4 +63,4 @@ _BY_DTYPE = {
 
 def type_of(dtype: str) -> Type:
     """How elements of a dtype are stored."""
-    return _BY_DTYPE["uint8" if dtype == "bool" else dtype]
+    return BOOL if dtype == "bool" else _BY_DTYPE[dtype]

@@ -63,10 +63,7 @@ def _fill_register(lanes: Sequence[Lane]) -> Value:
     if len(lanes) == 1:
         return shuffle(lanes[0][0], [lanes[0][1]])
     vectors = list({source.text: source for source, _ in lanes if source.lanes > 1}.values())
-    if vectors:
-        result = _blend(lanes, vectors)
-    else:
-        result = Value(lanes[0][0].type, len(lanes), "poison")
+    result = _blend(lanes, vectors) if vectors else Value(lanes[0][0].type, len(lanes), "poison")
     for place, (source, _) in enumerate(lanes):
         if source.lanes == 1:
             result = instruction(result.type, result.lanes, f"insertelement {result}, {source}, i32 {place}")

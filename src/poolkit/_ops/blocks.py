@@ -35,8 +35,9 @@ def space_to_depth(
 def _move(x: Any, block: Any, layout: Any, order: Any, out: Any, *, to_space: bool) -> Array:
     source = any_array("x", x)
     shape = source.shape
-    if not 1 <= x.itemsize <= _LARGEST_ITEM:
-        raise TypeError(f"x has dtype {source.dtype} of {x.itemsize} bytes; use one of 1 to {_LARGEST_ITEM}")
+    itemsize = source.array.itemsize
+    if not 1 <= itemsize <= _LARGEST_ITEM:
+        raise TypeError(f"x has dtype {source.dtype} of {itemsize} bytes; use one of 1 to {_LARGEST_ITEM}")
     letters = layout_letters(shape, layout)
     if "C" not in letters:
         raise ValueError(f"layout {layout!r} has no channel axis; add one of length 1 and name it C")

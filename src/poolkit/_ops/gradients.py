@@ -53,7 +53,7 @@ def max_pool_grad_grad(
     nodata: float | None = None,
     out: Array | None = None,
 ) -> Array:
-    """The second-order gradient of `max_pool(x, ...)`: `ddx` read at each window's winner, 0 if it has none."""
+    """The second-order gradient of `max_pool(x, ...)`: `ddx` at each window's winner, 0 if it has none."""
     source = float_array("x", x)
     pooled = pooled_axes(source.shape, layout, axes)
     pooling = parse_pooling(source.shape, pooled, window, stride, padding, dilation, ceil_mode)
@@ -121,7 +121,7 @@ def max_pool_grad_grad_from_indices(
         )
     counts = [positions.shape[axis] for axis in pooled.axes]
     positions.check_shape(with_extents(gradient.shape, pooled.axes, counts))
-    return gradient.apply(Gather(pooled.ascending, gradient.order), indices, out=out)
+    return gradient.apply(Gather(pooled.ascending, gradient.order), positions.array, out=out)
 
 
 def avg_pool_grad(

@@ -8,7 +8,7 @@ import numpy as np
 
 from poolkit._kernels.reducers.division import FLOAT32_BITS, FLOAT64_BITS
 from poolkit._kernels.reducers.nodata import Skipping
-from poolkit._lang import BFLOAT16, FLOAT32, FLOAT64, Dialect, Type, signed
+from poolkit._lang import BFLOAT16, BOOL, FLOAT32, FLOAT64, Dialect, Type, signed, unsigned
 from poolkit._plan.draft import Parameters
 from poolkit._problem import Divisor, Nodata
 
@@ -22,7 +22,7 @@ def compared_type(stored: Type, dialect: Dialect) -> Type:
     if dialect.packs_half:
         # A GPU has no 8-bit registers.
         return signed(16) if stored.bits == 8 else stored
-    return FLOAT32 if stored.is_half else stored
+    return FLOAT32 if stored.is_half else unsigned(8) if stored == BOOL else stored
 
 
 def counter_type(most: int, beside: Type) -> Type:

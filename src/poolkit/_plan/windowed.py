@@ -41,8 +41,9 @@ def plan(draft: Draft, operation: Extremum | Total | Norm | Mode | Pick | Spread
         case Norm():
             reducer, parameters = _norm(operation.power, axes, source.type)
         case Mode():
-            skipping, parameters = precision.encoded_nodata(operation.nodata, source.type)
-            reducer = MostFrequent(source.type, precision.counter_type(_terms(axes), source.type), skipping)
+            label = precision.compared_type(source.type, draft.target.dialect)
+            skipping, parameters = precision.encoded_nodata(operation.nodata, label)
+            reducer = MostFrequent(source.type, label, precision.counter_type(_terms(axes), label), skipping)
     indexes = isinstance(operation, Extremum) and "indices" in operation.results
     return passes.run(
         draft, make_job(reducer, [source], results, axes, parameters, spreads=spreads, indexes=indexes)
@@ -62,7 +63,7 @@ def _extreme(draft: Draft, operation: Extremum) -> tuple[Reducer, Parameters]:
     stored = draft.array(0).type
     compared = precision.compared_type(stored, draft.target.dialect)
     skipping, parameters = precision.encoded_nodata(operation.nodata, stored, compared)
-    worst = stored.lowest if operation.largest else 1 if draft.layouts[0].dtype == "bool" else stored.highest
+    worst = stored.lowest if operation.largest else stored.highest
     common = (stored, compared, operation.largest, skipping, worst)
     if operation.results == ("values",):
         return Extreme(*common), parameters

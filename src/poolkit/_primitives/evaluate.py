@@ -1,15 +1,16 @@
 """Runs one operation on arrays in memory: allocate, plan, launch."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from poolkit import _targets
 from poolkit._buffers import Array, Library
 from poolkit._buffers.overlap import overlap, overlaps_itself
 from poolkit._geometry import Shape
-from poolkit._plan import plan_for
+from poolkit._plan import Plan, plan_for
 from poolkit._primitives.rules import result_dtypes, result_shape
 from poolkit._problem import Gather, Layout, Operation, Problem, Scatter
+from poolkit._targets.base import Target
 
 
 def evaluate(
@@ -24,30 +25,60 @@ def evaluate(
         _check_out(library, out, inputs, shape, dtypes)
     if isinstance(operation, (Gather, Scatter)) and not target.is_gpu:
         pooled = shape if isinstance(operation, Scatter) else first.shape
-        _check_indices(library, inputs[1], math.prod(pooled[axis] for axis in operation.axes))
+        check_indices(library, inputs[1], math.prod(pooled[axis] for axis in operation.axes))
     if out is None:
         out = [library.empty(first, shape, dtype, operation.order) for dtype in dtypes]
     if 0 in shape:
         return tuple(out)
 
     arrays = [*inputs, *out]
-    addresses = [library.address(array) for array in arrays]
-    layouts = tuple(
-        _layout(library, array, target.alignment(address))
-        for array, address in zip(arrays, addresses, strict=True)
-    )
-    plan = plan_for(
-        Problem(type(operation), operation, layouts[: len(inputs)], layouts[len(inputs) :]), target
-    )
-    for size in plan.scratch:
-        arrays.append(library.empty(first, (size,), "uint8", (0,)))
-        addresses.append(library.address(arrays[-1]))
-    target.run(plan.launches, addresses, library.queue(first), arrays)
+    plan = _plan(library, target, operation, inputs, out)
+    arrays += [library.empty(first, (size,), "uint8", (0,)) for size in plan.scratch]
+    target.run(plan.launches, list(map(library.address, arrays)), library.queue(first), arrays)
     return tuple(out)
 
 
-def _layout(library: Library, array: Array, alignment: int) -> Layout:
-    return Layout(tuple(array.shape), library.strides(array), library.dtype(array), array.itemsize, alignment)
+def prepare(
+    library: Library, operation: Operation, inputs: Sequence[Array]
+) -> Callable[..., tuple[Array, ...]]:
+    """`evaluate`, for any inputs of these shapes, strides, dtypes and device, with its planning done."""
+    first = inputs[0]
+    device = library.device(first)
+    shape = result_shape(operation, [tuple(array.shape) for array in inputs])
+    # A GPU's plan depends on the addresses, and the caller's indices must be checked every time.
+    if device is not None or isinstance(operation, (Gather, Scatter)) or 0 in shape:
+        return lambda *arrays: evaluate(library, operation, arrays)
+    target = _targets.for_device(device)
+    allocators = [
+        library.allocator(first, shape, dtype, operation.order) for dtype in result_dtypes(operation)
+    ]
+    plan = _plan(library, target, operation, inputs, [allocate(first) for allocate in allocators])
+    scratch = [library.allocator(first, (size,), "uint8", (0,)) for size in plan.scratch]
+    launches, queue, address = plan.launches, library.queue(first), library.address
+
+    def call(*arrays: Array) -> tuple[Array, ...]:
+        results = tuple([allocate(arrays[0]) for allocate in allocators])
+        arrays += results
+        for allocate in scratch:
+            arrays += (allocate(arrays[0]),)
+        target.run(launches, [*map(address, arrays)], queue, arrays)
+        return results
+
+    return call
+
+
+def _plan(
+    library: Library, target: Target, operation: Operation, inputs: Sequence[Array], results: Sequence[Array]
+) -> Plan:
+    def layout(array: Array) -> Layout:
+        alignment = target.alignment(library.address(array)) if target.is_gpu else 1
+        return Layout(
+            tuple(array.shape), library.strides(array), library.dtype(array), array.itemsize, alignment
+        )
+
+    return plan_for(
+        Problem(type(operation), operation, (*map(layout, inputs),), (*map(layout, results),)), target
+    )
 
 
 def _check_out(
@@ -68,13 +99,13 @@ def _check_out(
             raise ValueError(f"{name} is read-only; pass a writable array")
         if overlaps_itself(library, array):
             raise ValueError(
-                f"{name} overlaps itself (byte strides {library.strides(array)}); pass a newly allocated array"
+                f"{name} overlaps itself (byte strides {library.strides(array)}); pass a new array"
             )
         if any(overlap(library, array, other) for other in (*inputs, *out[:number])):
             raise ValueError(f"{name} shares memory with another argument; pass a separate array")
 
 
-def _check_indices(library: Library, indices: Array, positions: int) -> None:
+def check_indices(library: Library, indices: Array, positions: int) -> None:
     if 0 in indices.shape:
         return
     for index in library.extremes(indices):

@@ -46,8 +46,9 @@ def result_shape(operation: Operation, shapes: Sequence[Shape]) -> Shape:
 def result_dtypes(operation: Operation) -> tuple[str | None, ...]:
     """The dtype of each result; None stands for the first input's."""
     if isinstance(operation, Extremum):
-        dtypes = {"values": None, "indices": "int64", "taps": tap_dtype(operation.pooling.taps)}
-        return tuple([dtypes[result] for result in operation.results])
+        # Asking for the taps' dtype would pin a symbolic window, so it is done only when they are wanted.
+        taps = tap_dtype(operation.pooling.taps) if "taps" in operation.results else None
+        return tuple([{"values": None, "indices": "int64", "taps": taps}[name] for name in operation.results])
     if isinstance(operation, (Total, SpreadTotal)):
         return (operation.dtype,)
     return (None,)
@@ -77,7 +78,7 @@ def derivative(operation: Operation) -> Operation:
 def transpose(linear: Operation, shape: Shape, dtype: str, order: Order) -> Operation:
     """The transpose of a linear operation whose first input has this shape, dtype and memory order.
 
-    For a Scatter that does not add, the Gather must be given -1 in place of every index that a later one repeats.
+    For a Scatter that does not add, the Gather needs -1 in place of every index that a later one repeats.
     """
     match linear:
         case Pick(pooling):

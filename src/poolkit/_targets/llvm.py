@@ -81,7 +81,10 @@ def _optimised(machine: Machine, text: str) -> Iterator[Any]:
         # Schedules choose their own vectors and unrolling; a second opinion only costs compile time.
         options.loop_vectorization = options.slp_vectorization = False
         options.loop_interleaving = options.loop_unrolling = False
-        with options, llvm.create_pass_builder(target_machine, options) as builder:
-            with builder.getModulePassManager() as passes:
-                passes.run(module, builder)
+        with (
+            options,
+            llvm.create_pass_builder(target_machine, options) as builder,
+            builder.getModulePassManager() as passes,
+        ):
+            passes.run(module, builder)
         yield module

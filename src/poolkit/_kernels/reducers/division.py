@@ -28,7 +28,7 @@ SMALL_DIVISOR = 2**32
 
 
 def divide_to_even(total: Value, divisor: Integer, total_bits: int, *, small_divisor: bool) -> Value:
-    """For a positive divisor and a signed total whose magnitude fits `total_bits`, with room for their sum."""
+    """For a positive divisor, and a signed total of two bits more than its magnitude's `total_bits`."""
     if isinstance(divisor, int) and divisor & (divisor - 1) == 0 and divisor.bit_length() <= total_bits:
         shift = divisor.bit_length() - 1
         return (total + (divisor // 2 - 1) + ((total >> shift) & 1)) >> shift if shift else total

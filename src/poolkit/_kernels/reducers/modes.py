@@ -16,6 +16,7 @@ class MostFrequent(Reducer):
 
     divisible: ClassVar[bool] = False
 
+    stored: Type
     label: Type
     counter: Type
     skipping: Skipping
@@ -28,13 +29,16 @@ class MostFrequent(Reducer):
     def unrolled_taps(self) -> int:
         return 16
 
+    def _label(self, element: Element) -> Value:
+        return convert(element.load(0), self.label)
+
     def fold(self) -> Fold:
         identity = (constant(self.label, 0), constant(self.counter, 0))
 
         def lift(element: Element) -> State:
-            label = element.load(0)
+            label = self._label(element)
             equals = Fold(
-                identity[1:], lambda other: (convert(other.load(0).equals(label), self.counter),), add
+                identity[1:], lambda other: (convert(self._label(other).equals(label), self.counter),), add
             )
             state = (label, *element.site.fold(equals))
             return (
@@ -50,6 +54,6 @@ class MostFrequent(Reducer):
 
     def finish(self, state: State, site: Site) -> Sequence[Value]:
         label, count = state
-        return [
-            label if self.skipping == "nothing" else select(count.equals(0), nodata_value(self.label), label)
-        ]
+        if self.skipping != "nothing":
+            label = select(count.equals(0), nodata_value(self.label), label)
+        return [convert(label, self.stored)]

@@ -87,7 +87,7 @@ class AtTaps(Pointwise):
         return True
 
     def is_real(self, tap: Value, site: Site) -> Condition:
-        real = tap.differs(-1)
+        real = tap.differs(-1) & (tap >= 0)
         for span in site.spans():
             position = span.position(tap)
             real = real & (position >= 0) & (position < span.frame.given("extent"))

@@ -59,7 +59,7 @@ class Sum(Reducer):
             widened = convert(value, self.total)
             if not self.counter:
                 return (widened,)
-            present = is_data(widened if value.type.is_float else value, self.skipping)
+            present = is_data(value if self.total.bits > 64 else widened, self.skipping)
             return choose(present, (widened, constant(self.counter, 1)), identity)
 
         return Fold(identity, lift, add)
@@ -102,7 +102,7 @@ def _count(site: Site, divisor: str) -> Integer:
 
 @dataclass(frozen=True)
 class MeansGradient(Sum):
-    """The sum over the covering windows, each scaled up by the share of its taps that its divisor left out."""
+    """The sum over the covering windows, each scaled up for the taps that its divisor left out."""
 
     counted: Literal["real", "padded"] | None = None
 

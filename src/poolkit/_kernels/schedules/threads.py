@@ -39,7 +39,7 @@ class ThreadPerLine:
 
 @dataclass(frozen=True)
 class TeamPerWindow:
-    """A team shares out the taps of a window that is long in memory, and then its first member merges them."""
+    """A team shares out the taps of a window that is long in memory; its first member merges them."""
 
     stencil: Stencil
     team: int
