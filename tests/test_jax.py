@@ -126,7 +126,7 @@ def test_both_modes_to_second_order(x64, name):
 
 def test_norm_gradient_stays_in_range_and_is_zero_on_zeros():
     x = jnp.array([0, 0, 3e-30, -4e-30, 0, 3e30, 4e30], jnp.float32)
-    dx = jax.grad(lambda x: pk.lp_pool(x, 2, 1).sum())(x)
+    dx = jax.jit(jax.grad(lambda x: pk.lp_pool(x, 2, 1).sum()))(x)
     np.testing.assert_allclose(dx, [0, 0, 1.6, -1.8, 0, 1.6, 0.8], rtol=2**-22)
 
 
@@ -152,7 +152,7 @@ def test_vmap_over_any_axis_and_any_argument():
 
 
 def test_hessian():
-    hessian = jax.hessian(lambda x: (pk.max_pool(x, 2) ** 2).sum())(jnp.array([1.0, 2.0, 4.0, 3.0]))
+    hessian = jax.jit(jax.hessian(lambda x: (pk.max_pool(x, 2) ** 2).sum()))(jnp.array([1.0, 2.0, 4.0, 3.0]))
     np.testing.assert_array_equal(hessian, np.diag([0, 2, 2, 0]))
 
 

@@ -6,9 +6,16 @@ The structures are written from xla/ffi/api/c_api.h. None of this shows that a k
 import ctypes
 from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_int32, c_int64, c_size_t, c_uint32, c_void_p
 
+import jax
+import numpy as np
 import pytest
+import reference
+from comparison import assert_matches
+from emulated_gpu import EmulatedGpu
 
 import poolkit as pk
+from poolkit import _targets
+from poolkit._frameworks.jax import handlers
 from poolkit._targets.base import BLOCK_THREADS, Compiled, Launch
 from poolkit._targets.xla_cpu import cpu_handler
 from poolkit._targets.xla_cuda import cuda_handler
@@ -147,6 +154,51 @@ def test_cuda_stops_at_the_first_error(options, launched, message):
     assert xla.call(handler, [100], [200]) == ERROR
     assert len(driver.launches) == launched
     assert message in "".join(xla.messages)
+
+
+class GpuWithHandles(EmulatedGpu):
+    """Numbers its kernels, as the driver does."""
+
+    def __init__(self):
+        super().__init__()
+        self.loaded = []
+
+    def build(self, kernel):
+        self.loaded.append(super().build(kernel))
+        return self.loaded[-1]._replace(code=len(self.loaded))
+
+
+def test_cuda_lowering_registers_a_handler_that_computes(monkeypatch):
+    """The mock of cuLaunchKernel hands each launch to the emulated GPU."""
+    gpu, registered = GpuWithHandles(), {}
+
+    def launch_kernel(function, blocks, *rest):
+        compiled = gpu.loaded[function - 1]
+        words = [rest[-2][1 + place][0] for place in range(compiled.arrays + len(compiled.parameters))]
+        launch = Launch(compiled, tuple(range(compiled.arrays)), tuple(words[compiled.arrays :]), blocks, 0)
+        gpu.run([launch], words[: compiled.arrays], 0, None)
+        return 0
+
+    driver = LaunchKernel(launch_kernel)
+    monkeypatch.setattr(_targets, "for_device", {1: gpu}.get)
+    monkeypatch.setattr(handlers, "_registered", {})
+    monkeypatch.setattr(handlers, "_cuda_devices", lambda: [1])
+    monkeypatch.setattr(handlers, "launch_kernel_address", lambda: address_of(driver))
+    monkeypatch.setattr(jax.ffi, "pycapsule", int)
+    monkeypatch.setattr(
+        jax.ffi, "register_ffi_target", lambda *entry: registered.update({entry[2]: entry[:2]})
+    )
+
+    y, indices = np.arange(1, 9, dtype=np.float32), np.array([3, 0, 3, 7, -1, 11, 5, 5], np.int32)
+    traced = jax.jit(lambda y, indices: pk.max_unpool(y, indices, 12)).trace(y, indices)
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    name, handler = registered["CUDA"]
+    assert f"@{name}(" in text
+    scratch = handlers._registered["cuda", name].scratch
+    results = [np.full(12, np.nan, np.float32), *(np.empty(size, np.uint8) for size in scratch)]
+    addresses = [[array.ctypes.data for array in arrays] for arrays in ([y, indices], results)]
+    assert MockXla(device=1).call(handler, *addresses) is None
+    assert_matches(results[0], reference.max_unpool(y, indices, 12))
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Pyramids against direct pools of the source, on every array library."""
 
 import contextlib
+from functools import partial
 
 import dask.array
 import jax
@@ -55,7 +56,8 @@ def assert_levels_are_direct_pools(x, levels, windows, reduce, **options):
 def test_means_do_not_drift(library, shape, dtype, nodata):
     x = noise(shape, dtype) if nodata is None else with_holes(noise(shape, dtype), nodata)
     source = LIBRARIES[library](x)
-    levels = pk.pyramid(source, reduce="avg", nodata=nodata)
+    build = partial(pk.pyramid, reduce="avg", nodata=nodata)
+    levels = jax.jit(build)(source) if library == "jax" else build(source)
     assert {type(level) for level in levels} == {type(source)}
     assert_levels_are_direct_pools(x, levels, [2, 4, 8, 16, 32], "avg", nodata=nodata)
 
@@ -124,7 +126,7 @@ def test_gradient_of_a_ragged_level_with_nodata():
     x = with_holes(noise((21, 27), "float32"), np.nan)
     tensor = torch.from_numpy(x).requires_grad_()
     pk.pyramid(tensor, reduce="avg", nodata=np.nan)[-1].sum().backward()
-    from_jax = jax.grad(lambda x: pk.pyramid(x, reduce="avg", nodata=np.nan)[-1].sum())(x)
+    from_jax = jax.jit(jax.grad(lambda x: pk.pyramid(x, reduce="avg", nodata=np.nan)[-1].sum()))(x)
     for gradient in (tensor.grad.numpy(), from_jax):
         np.testing.assert_allclose(gradient, (x == x) / np.count_nonzero(x == x), rtol=2**-23)
 
