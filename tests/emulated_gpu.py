@@ -51,7 +51,10 @@ class EmulatedGpu(Target):
 
     def __init__(self):
         super().__init__()
-        self.machine = host_processor()[0]
+        machine = host_processor()[0]
+        # x86's own rounding to bfloat16 flushes denormals, which a GPU's does not.
+        without = ",-avx512bf16,-avxneconvert" if machine.triple.startswith("x86_64") else ""
+        self.machine = machine._replace(features=machine.features + without)
         self.turns = itertools.count()
 
     def build(self, kernel):

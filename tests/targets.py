@@ -4,7 +4,6 @@ import contextlib
 import functools
 
 from emulated_gpu import EmulatedGpu
-
 from poolkit._targets import override_host
 from poolkit._targets.cpu import CpuTarget, host_processor
 

@@ -36,11 +36,10 @@ class Window(NamedTuple):
         if self.bins:
             return self.bins
         room = extent + self.before + self.after - self.span
-        if not ceil_mode:
-            return room // self.stride + 1
-        count = ceil_divide(room, self.stride) + 1
-        starts_past_the_data = (count - 1) * self.stride >= extent + self.before
-        return count - 1 if starts_past_the_data else count
+        # Rounding up adds a window, unless the last would start past the data. A branch on the extent would
+        # tie an exported program to it.
+        slack = max(min(self.stride, self.span - self.after), 0) - 1 if ceil_mode else 0
+        return (room + slack) // self.stride + 1
 
     def padded_to_same(self, extent: int, *, lower: bool) -> "Window":
         """Padded to give `ceil(extent / stride)` outputs. An odd cell goes last unless `lower`."""

@@ -35,14 +35,26 @@ def merge_all(fold: Fold, states: Sequence[State]) -> State:
     return fold.merge(merge_all(fold, states[:middle]), merge_all(fold, states[middle:]))
 
 
+class Running:
+    """A state that lives across a loop, and starts as the identity."""
+
+    def __init__(self, fold: Fold, lanes: int) -> None:
+        self._variables = [Variable(splat(value, lanes)) for value in fold.identity]
+
+    def get(self) -> State:
+        return tuple(variable.get() for variable in self._variables)
+
+    def set(self, state: State) -> None:
+        for variable, value in zip(self._variables, state, strict=True):
+            variable.set(value)
+
+
 def merge_in_loop(fold: Fold, states: Iterable[State], lanes: int) -> State:
     """`states` comes from traced loops, which run as it is consumed."""
-    variables = [Variable(splat(value, lanes)) for value in fold.identity]
+    running = Running(fold, lanes)
     for state in states:
-        merged = fold.merge(tuple(variable.get() for variable in variables), state)
-        for variable, value in zip(variables, merged, strict=True):
-            variable.set(value)
-    return tuple(variable.get() for variable in variables)
+        running.set(fold.merge(running.get(), state))
+    return running.get()
 
 
 def repeats_edge(axis: Axis, fold: Fold) -> bool:

@@ -56,7 +56,7 @@ class Span(NamedTuple):
     padded: Integer  # how many taps are real or in declared padding
     complete: bool  # known to have all its taps
 
-    def count(self, divisor: str) -> Integer:
+    def counted(self, divisor: str) -> Integer:
         return self.padded if divisor == "padded" else self.stop - self.first
 
     def position(self, tap: Value) -> Value:

@@ -62,26 +62,35 @@ class ChannelLine(Line):
         return self.strip(operand, pointer).read([0], range(1), 0)
 
     def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None:
-        vector = splat(vectors[0], self.lanes)
-        self.strip(operand, pointer).write([(vector, lane) for lane in range(self.lanes)])
+        self.strip(operand, pointer).write_vector(splat(vectors[0], self.lanes))
 
     def anchor(self, operand: int, pointer: Pointer) -> tuple[Pointer, Value]:
         strip = self.strip(operand, pointer)
         return strip.pointer, strip.offsets([0])
 
 
-class TapLine(Line):
-    """Consecutive taps of one undilated window, in a row of at least `pixels`, which is a power of two."""
+class RunLine(Line):
+    """Consecutive pixels, read wherever a course says and written from `position` on."""
 
     def __init__(self, stencil: Stencil, position: Value, pixels: int, channels: int) -> None:
         super().__init__(stencil, pixels, channels)
         self.position = position
 
     def courses(self) -> Sequence[Course | None]:
-        return [_AcrossTaps(self.row, self)]
+        return [None]
 
     def load(self, operand: int, pointer: Pointer, place: Integer) -> Value:
         return self.strip(operand, pointer).moved(place).read(range(self.pixels), range(self.pixels), 0)
+
+    def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None:
+        self.strip(operand, pointer).moved(self.position).write_vector(splat(vectors[0], self.lanes))
+
+
+class TapLine(RunLine):
+    """Consecutive taps of one undilated window, in a row of at least `pixels`, which is a power of two."""
+
+    def courses(self) -> Sequence[Course | None]:
+        return [_AcrossTaps(self.row, self)]
 
     def collect(self, fold: Fold, state: State) -> State:
         merge, lanes = fold.merge_unordered or fold.merge, self.lanes
@@ -94,10 +103,7 @@ class TapLine(Line):
         return state
 
     def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None:
-        vector = splat(vectors[0], self.channels)
-        self.strip(operand, pointer).moved(self.position).write(
-            [(vector, lane) for lane in range(self.channels)]
-        )
+        self.strip(operand, pointer).moved(self.position).write_vector(splat(vectors[0], self.channels))
 
 
 class _AcrossTaps(NamedTuple):
@@ -124,12 +130,8 @@ class _AcrossTaps(NamedTuple):
         return whole_span(self.axis, self.line.position)
 
 
-class CoverLine(Line):
+class CoverLine(RunLine):
     """Consecutive results under long windows, each of which is read once for all lanes."""
-
-    def __init__(self, stencil: Stencil, position: Value, pixels: int, channels: int) -> None:
-        super().__init__(stencil, pixels, channels)
-        self.position = position
 
     def courses(self) -> Sequence[Course | None]:
         return [
@@ -138,9 +140,3 @@ class CoverLine(Line):
 
     def load(self, operand: int, pointer: Pointer, place: Integer) -> Value:
         return self.strip(operand, pointer).moved(place).read([0] * self.pixels, range(1), 0)
-
-    def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None:
-        vector = splat(vectors[0], self.lanes)
-        self.strip(operand, pointer).moved(self.position).write(
-            [(vector, lane) for lane in range(self.lanes)]
-        )

@@ -19,6 +19,7 @@ class Axis(NamedTuple):
     whole: Frame | None = None  # the call's own window, if the reducer asks where it lies
     spreads: bool = False
     rolled: bool = False  # folded by a loop, one result at a time
+    scanned: bool = False  # or else by a scan, if it is the only folded axis; it counts as rolled
     covered: bool = False  # by a single window
     tile: int = 1  # bases per unit of work
     surplus: int = 0  # sources past those of the last base, or minus those missing

@@ -58,6 +58,9 @@ class Strip(NamedTuple):
             start = min(unshifted, len(lanes) - chunk)
             self.address(start).store(arrange(lanes[start : start + chunk]))
 
+    def write_vector(self, vector: Value) -> None:
+        self.write([(vector, lane) for lane in range(vector.lanes)])
+
     def offsets(self, pixels: Sequence[int]) -> Value:
         """The bytes from `pointer` to each element of these pixels."""
         along = constant(INT64, [pixel for pixel in pixels for _ in range(self.channels)])

@@ -16,7 +16,7 @@ from poolkit._lang.arithmetic import (
 from poolkit._lang.builder import Builder, Dialect, dialect, remember
 from poolkit._lang.control import Variable, loop, repeat_while, unless, when
 from poolkit._lang.conversions import as_type, convert, narrow_exactly
-from poolkit._lang.memory import Pointer, array, parameter, shared
+from poolkit._lang.memory import Pointer, array, local, parameter, shared
 from poolkit._lang.types import (
     BFLOAT16,
     BOOL,
@@ -68,6 +68,7 @@ __all__ = [
     "dialect",
     "is_nan",
     "lane_numbers",
+    "local",
     "loop",
     "maximum",
     "minimum",

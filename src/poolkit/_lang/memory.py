@@ -48,6 +48,11 @@ class Pointer(NamedTuple):
     def store(self, value: Value) -> None:
         current().statement(f"store {value}, {self}, align {self._access(value.type.size * value.lanes)}")
 
+    def prefetch(self) -> None:
+        """A CPU's hint. It reads nothing and never faults, so it may point past the array."""
+        current().declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
+        current().statement(f"call void @llvm.prefetch.p0({self}, i32 0, i32 3, i32 1)")
+
     def exchange(self, value: Value) -> Value:
         """Atomically store an integer, and return what was there."""
         self._access(value.type.size)
@@ -84,6 +89,11 @@ def parameter(key: Hashable, element: Type = INT64) -> Value:
     """An integer that the plan supplies under this key."""
     parameters = current().parameters
     return convert(Value(INT64, 1, parameters.setdefault(key, f"%parameter{len(parameters)}")), element)
+
+
+def local(size: int) -> Pointer:
+    """Bytes on a CPU thread's stack."""
+    return Pointer(current().allocate(f"[{size} x i8], align 64"), 0)
 
 
 def shared(size: int) -> Pointer:

@@ -5,11 +5,19 @@ from collections.abc import Callable
 
 from poolkit._geometry import ceil_divide
 from poolkit._kernels.reducers.totals import MeansGradient
-from poolkit._kernels.schedules.sweeps import AcrossChannels, AcrossCovered, AcrossTaps, AlongRow, Sweep
+from poolkit._kernels.scans import capacity
+from poolkit._kernels.schedules.sweeps import (
+    AcrossChannels,
+    AcrossCovered,
+    AcrossTaps,
+    AlongRow,
+    ScanAlongRow,
+    Sweep,
+)
 from poolkit._kernels.stencil import Axis, Operand, Stencil
 from poolkit._kernels.strips import power_of_two_within
 from poolkit._plan import stencils
-from poolkit._plan.dimensions import Job, merge_rows, with_channels
+from poolkit._plan.dimensions import Job, Pooled, merge_rows, with_channels
 from poolkit._plan.draft import Draft, Parameters
 
 # Each vector near an end of a row is a copy of the kernel's code.
@@ -18,17 +26,74 @@ _EDGE_VECTORS = 4
 # A unit of work should be long enough to stream memory, and short enough to share out.
 _SEGMENT_BYTES = 64 << 10
 
+# From these overlaps on, scans beat folding every tap.
+_BLOCK_SCAN_OVERLAP, _ROW_SCAN_OVERLAP = 8, 12
+
+# Vectors in a run of a row scan, whose buffers then stay in the first-level cache.
+_RUN_LANES = 64
+
 
 def schedule(draft: Draft, job: Job) -> None:
     job = with_channels(job)
     lanes = max(draft.target.dialect.vector_bytes // max(element.size for element in job.reducer.state), 1)
     channels = job.dimensions[-1].results
     narrow = channels < lanes and (lanes % channels == 0 or 2 * channels < lanes or channels == 3)
-    if not (narrow and (_along_row(draft, job, lanes) or _across_window(draft, job, lanes))):
+    if not (narrow and any(way(draft, job, lanes) for way in (_scan_row, _along_row, _across_window))):
         _across_channels(draft, job, lanes)
 
 
-def _stencil(draft: Draft, job: Job, rolled: set[int], *, along_row: bool) -> tuple[Stencil, Parameters]:
+def _scannable(job: Job, least: int) -> Pooled | None:
+    """The job's only window, if it moves one step at a time and overlaps enough for a scan to pay."""
+    if len(job.folded) != 1 or not job.reducer.separable:
+        return None
+    (pooled,) = job.folded
+    return (
+        pooled if pooled.window.stride == 1 and not pooled.window.bins and pooled.overlap >= least else None
+    )
+
+
+def _block_scan_lanes(job: Job, lanes: int, axes: int) -> int:
+    """How wide a line to scan one of the first `axes` with, or 0 if there is none to scan."""
+    pooled = _scannable(job, _BLOCK_SCAN_OVERLAP)
+    if not pooled or pooled.window.dilation > 1 or not any(each.folded for each in job.dimensions[:axes]):
+        return 0
+    most = min(capacity(job.reducer.state, 1) // pooled.window.size, lanes * 4 // len(job.reducer.state))
+    return power_of_two_within(most) if most >= 4 else 0
+
+
+def _scan_row(draft: Draft, job: Job, lanes: int) -> bool:
+    *_, row, last = job.dimensions
+    pooled, channels = _scannable(job, _ROW_SCAN_OVERLAP), last.results
+    if not pooled or not row.folded:
+        return False
+    pixels = power_of_two_within(min(_pixels(lanes, channels), row.sources, row.results))
+    # Vectors overrun both ends of a run.
+    room = capacity(job.reducer.state, 2) // channels - 3 * lanes
+    if room < 2 * pooled.window.span:
+        return False
+    stencil, parameters = _stencil(draft, job, {len(job.dimensions) - 2}, along_row=True)
+    run = min(room - pooled.window.span, max(_RUN_LANES * lanes // channels, 8 * pooled.window.span))
+    parameters |= {"run": run // pixels * pixels or pixels, "rounds": pooled.window.size.bit_length() - 1}
+    _launch(
+        draft,
+        job,
+        lambda segmented: ScanAlongRow(stencil, segmented, pixels, channels, lanes),
+        parameters,
+        pixels,
+    )
+    return True
+
+
+def _pixels(lanes: int, channels: int) -> int:
+    """As few as fill whole vectors, unless that takes more than three."""
+    return min(lanes // math.gcd(lanes, channels), power_of_two_within(max(3 * lanes // channels, 1)))
+
+
+def _stencil(
+    draft: Draft, job: Job, rolled: set[int], *, along_row: bool, scans: bool = False
+) -> tuple[Stencil, Parameters]:
+    if scans:
+        rolled = {number for number, dimension in enumerate(job.dimensions) if dimension.folded}
     operands = []
     for number, array in enumerate(job.arrays):
         dense = stencils.is_dense(job, number, along_row=along_row)
@@ -36,7 +101,9 @@ def _stencil(draft: Draft, job: Job, rolled: set[int], *, along_row: bool) -> tu
         uniform = not dense and stencils.is_uniform(job, number, along_row=along_row)
         operands.append(Operand(array.type, dense, 0 if uniform else chunk))
     tiles = stencils.shared_rows(job, rolled, 4)
-    return stencils.make_stencil(job, rolled, tiles, operands, stencils.job_position(job))
+    stencil, parameters = stencils.make_stencil(job, rolled, tiles, operands, stencils.job_position(job))
+    axes = tuple(axis._replace(scanned=scans and axis.rolled) for axis in stencil.axes)
+    return stencil._replace(axes=axes), parameters
 
 
 def _launch(
@@ -56,12 +123,12 @@ def _launch(
 
 
 def _across_channels(draft: Draft, job: Job, lanes: int) -> None:
-    rolled = stencils.rolled_axes(job)
+    rolled, scan_lanes = stencils.rolled_axes(job), _block_scan_lanes(job, lanes, -1)
     if len(job.dimensions) - 2 in rolled and job.reducer.divisible:
         # A loop over taps waits on its own last step, unless it has several vectors in hand.
         lanes *= 8 // len(job.reducer.state)
-    lanes = power_of_two_within(min(lanes, job.dimensions[-1].results))
-    stencil, parameters = _stencil(draft, job, rolled, along_row=False)
+    lanes = power_of_two_within(min(scan_lanes or lanes, job.dimensions[-1].results))
+    stencil, parameters = _stencil(draft, job, rolled, along_row=False, scans=scan_lanes > 0)
     if not all(operand.dense or not operand.chunk for operand in stencil.operands):
         lanes = min(lanes, 8)
     _launch(draft, job, lambda segmented: AcrossChannels(stencil, segmented, 1, lanes), parameters, lanes)
@@ -72,11 +139,14 @@ def _along_row(draft: Draft, job: Job, lanes: int) -> bool:
         return False
     job = with_channels(merge_rows(job))
     *_, row, last = job.dimensions
-    stencil, parameters = _stencil(draft, job, stencils.rolled_axes(job, row=False), along_row=True)
+    scan_lanes = _block_scan_lanes(job, lanes, -2)
+    scan_lanes = scan_lanes if scan_lanes >= last.results else 0
+    rolled = stencils.rolled_axes(job, row=False)
+    stencil, parameters = _stencil(draft, job, rolled, along_row=True, scans=scan_lanes > 0)
     if not all(operand.dense or not operand.chunk for operand in stencil.operands):
         lanes = min(lanes, 8)
     channels, bases = last.results, stencils.bases(job, row)
-    pixels = min(lanes // math.gcd(lanes, channels), power_of_two_within(max(3 * lanes // channels, 1)))
+    pixels = power_of_two_within(max(scan_lanes // channels, 1)) if scan_lanes else _pixels(lanes, channels)
     pixels = min(pixels, power_of_two_within(2 * bases - 1))
     left, right = _margins(job, stencil.axes[-2], bases)
     head, tail = (ceil_divide(margin, pixels) * pixels for margin in (left, right))

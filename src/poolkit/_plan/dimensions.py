@@ -17,7 +17,7 @@ class Pooled(NamedTuple):
     windows: int
     rank: int  # among the pooled axes, in the array's order
     weight: int  # what a step adds to a tap's number
-    index: int  # and to an index
+    index_step: int  # and to an index
     bytes: int = 0  # and to the address of an array that is read at taps
 
     @property
@@ -169,11 +169,17 @@ def merge_global(job: Job, outer: Dimension, inner: Dimension) -> Dimension | No
         return None
     size, stride, dilation, before, after, bins = above.window
     row = below.extent
-    if dilation > 1 or bins or (above.weight, above.index) != (below.weight * row, below.index * row):
+    if (
+        dilation > 1
+        or bins
+        or (above.weight, above.index_step) != (below.weight * row, below.index_step * row)
+    ):
         return None
     window = Window(size * row, stride * row, 1, before * row, after * row)
     return job.joined(
-        outer, inner, Pooled(window, above.extent * row, above.windows, above.rank, below.weight, below.index)
+        outer,
+        inner,
+        Pooled(window, above.extent * row, above.windows, above.rank, below.weight, below.index_step),
     )
 
 

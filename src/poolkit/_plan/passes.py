@@ -10,22 +10,21 @@ from poolkit._plan.dimensions import Job, Pooled, merge_passing
 from poolkit._plan.draft import Draft
 
 # Up to this many merges per element, folding all axes at once beats the extra trip through memory.
-DIRECT_OVERLAP = 49
+_DIRECT_OVERLAP = 49
 
 Step = tuple[int, Pooled]
 
 
-def run(draft: Draft, job: Job, *, separable: bool = True) -> None:
+def run(draft: Draft, job: Job) -> None:
     schedule = gpu.schedule if draft.target.is_gpu else cpu.schedule
-    steps = list(_steps(job, draft.target.is_gpu)) if separable and job.reducer.divisible else []
+    steps = list(_steps(job, draft.target.is_gpu)) if job.reducer.separable else []
     for each in _passes(draft, job, steps) if len(steps) > 1 else [job]:
         schedule(draft, each)
 
 
 def _steps(job: Job, is_gpu: bool) -> Iterator[Step]:
     """From the last pooled axis to the first, which keeps the order of ties."""
-    overlaps = [pooled.overlap for pooled in job.folded]
-    overlapping = math.prod(overlaps) > max(DIRECT_OVERLAP, *overlaps, 1)
+    overlapping = math.prod(pooled.overlap for pooled in job.folded) > _DIRECT_OVERLAP
     few_results, many_taps = (1 << 16, 1 << 10) if is_gpu else (1 << 8, 1 << 16)
     starved = (
         not job.spreads

@@ -132,6 +132,9 @@ def shared_rows(job: Job, rolled: Collection[int], most: int) -> dict[int, int]:
 
 def leading_grid(job: Job, stencil: Stencil, axes: int) -> list[int]:
     return [
-        ceil_divide(bases(job, dimension, rolled=axis.rolled), axis.tile)
+        ceil_divide(
+            bases(job, dimension, rolled=axis.rolled),
+            dimension.folded.window.size if dimension.folded and axis.scanned else axis.tile,
+        )
         for dimension, axis in zip(job.dimensions[:axes], stencil.axes, strict=False)
     ]

@@ -55,6 +55,12 @@ def _terms(axes: Axes) -> int:
     return math.prod(min(pooled.window.size, pooled.extent) for pooled in axes.values())
 
 
+def _chain(axes: Axes) -> int:
+    """The most terms that are added one after another: each axis has its own total, unless it is merged."""
+    sliding = [min(pooled.window.size, pooled.extent) for pooled in axes.values() if pooled.windows > 1]
+    return _terms(axes) // math.prod(sliding) * max(sliding, default=1)
+
+
 def _overlap(axes: Axes) -> int:
     return math.prod(pooled.overlap for pooled in axes.values())
 
@@ -68,7 +74,9 @@ def _extreme(draft: Draft, operation: Extremum) -> tuple[Reducer, Parameters]:
     if operation.results == ("values",):
         return Extreme(*common), parameters
     results = tuple((name, draft.array(number).type) for number, name in enumerate(operation.results, 1))
-    return ArgExtreme(*common, precision.counter_type(operation.pooling.taps, compared), results), parameters
+    # A scan numbers the taps of two windows in a row.
+    tap = precision.counter_type(2 * operation.pooling.taps, compared)
+    return ArgExtreme(*common, tap, results), parameters
 
 
 def _sum(operation: Total, axes: Axes, source: Type, result: Type) -> tuple[Reducer, Parameters]:
@@ -80,7 +88,7 @@ def _sum(operation: Total, axes: Axes, source: Type, result: Type) -> tuple[Redu
     ):
         divisor = taps
     if source.is_float:
-        total, bits = precision.float_total(source, result, _terms(axes)), 0
+        total, bits = precision.float_total(source, result, _chain(axes)), 0
     else:
         total, bits = precision.integer_total(source, _terms(axes))
     compiled, parameters = precision.compiled_divisor(divisor)
@@ -100,14 +108,14 @@ def _means_gradient(
         counted = divisor if any(pooled.clipped for pooled in axes.values()) else None
         divisor = operation.pooling.taps
     compiled, parameters = precision.compiled_divisor(divisor)
-    total = precision.float_total(source, result, _overlap(axes))
+    total = precision.float_total(source, result, max(pooled.overlap for pooled in axes.values()))
     return MeansGradient(total, result, compiled, divisor < 0, counted=counted), parameters
 
 
 def _norm(power: float, axes: Axes, stored: Type) -> tuple[Reducer, Parameters]:
     if power in (1, math.inf):
         return PlainNorm(
-            stored, precision.float_total(stored, stored, _terms(axes) if power == 1 else 1), power
+            stored, precision.float_total(stored, stored, _chain(axes) if power == 1 else 1), power
         ), {}
     if power == 2 and stored != FLOAT64:
         return PlainNorm(stored, FLOAT64, power), {}
@@ -137,4 +145,4 @@ def _spread_pick(draft: Draft, axes: Axes) -> None:
     apart = all(not each.window.bins and each.window.span <= each.window.stride for each in axes.values())
     total = None if apart else precision.float_total(result.type, result.type, 1)
     job = make_job(WinnersGradient(result.type, total), [gradient, taps], [result], axes, {}, spreads=True)
-    return passes.run(draft, job, separable=False)
+    return passes.run(draft, job)

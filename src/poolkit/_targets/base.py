@@ -45,7 +45,7 @@ class Target(ABC):
     dialect: Dialect
 
     def __init__(self) -> None:
-        self._compiled: dict[Hashable, Compiled] = {}
+        self._compiled: dict[CpuKernel | GpuKernel, Compiled] = {}
 
     def compile(self, kernel: CpuKernel | GpuKernel) -> Compiled:
         """Kernels are frozen descriptions: equal ones share their code."""

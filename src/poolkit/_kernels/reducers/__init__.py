@@ -59,8 +59,10 @@ def choose(condition: Condition, if_true: State, if_false: State) -> State:
 
 @dataclass(frozen=True)
 class Reducer(ABC):
-    # Whether the one fold is all that reads the window, so that it may be split over passes or threads.
+    # Whether the one fold is all that reads the window, so that it may be split over lanes or threads.
     divisible: ClassVar[bool] = True
+    # Whether an element is lifted alike for every window that holds it, so that windows may share work.
+    separable: ClassVar[bool] = True
 
     @property
     @abstractmethod

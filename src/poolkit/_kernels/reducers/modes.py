@@ -15,6 +15,7 @@ class MostFrequent(Reducer):
     """Each element counts its equals. That is quadratic in the taps, and free of branches and tables."""
 
     divisible: ClassVar[bool] = False
+    separable: ClassVar[bool] = False
 
     stored: Type
     label: Type

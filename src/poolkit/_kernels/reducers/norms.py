@@ -57,6 +57,7 @@ class ScaledNorm(PlainNorm):
     """Finds the largest magnitude, then sums powers of ratios to it. Any power but 2 is a parameter."""
 
     divisible: ClassVar[bool] = False
+    separable: ClassVar[bool] = False
 
     squares: bool
 

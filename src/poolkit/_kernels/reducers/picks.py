@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from poolkit._kernels.reducers import Element, Fold, Reducer, Site, State
 from poolkit._lang import (
@@ -25,7 +26,9 @@ def index_of(tap: Value, site: Site, element: Type) -> Value:
     """A tap's row-major position among the pooled axes."""
     index = constant(element, 0)
     for span in site.spans():
-        index = index + convert(span.position(tap), element) * parameter((span.frame.key, "index"), element)
+        index = index + convert(span.position(tap), element) * parameter(
+            (span.frame.key, "index_step"), element
+        )
     return index
 
 
@@ -122,6 +125,8 @@ class ElementAtIndex(Pointwise):
 @dataclass(frozen=True)
 class WinnersGradient(Reducer):
     """The sum of the gradients of the windows that an element won. Without overlap, it only moves bits."""
+
+    separable: ClassVar[bool] = False
 
     stored: Type
     total: Type | None

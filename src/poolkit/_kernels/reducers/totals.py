@@ -96,7 +96,7 @@ class Sum(Reducer):
 def _count(site: Site, divisor: str) -> Integer:
     count: Integer = 1
     for span in site.spans():
-        count = count * span.count(divisor)
+        count = count * span.counted(divisor)
     return count
 
 
@@ -110,7 +110,7 @@ class MeansGradient(Sum):
         def weigh(state: State, span: Span) -> State:
             if span.complete or not self.counted:
                 return state
-            size, count = span.frame.number("size"), span.count(self.counted)
+            size, count = span.frame.number("size"), span.counted(self.counted)
             return (state[0] * (as_type(size, self.total) / as_type(count, self.total)),)
 
         return super().fold()._replace(weigh=weigh if self.counted else None)

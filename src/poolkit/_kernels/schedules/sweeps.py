@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from poolkit._geometry import ceil_divide
-from poolkit._kernels.lines import ChannelLine, CoverLine, TapLine
+from poolkit._kernels.lines import ChannelLine, CoverLine, Line, TapLine
 from poolkit._kernels.rows import ExactRow
+from poolkit._kernels.scans import scan_block, scan_run
 from poolkit._kernels.schedules.grids import walk
 from poolkit._kernels.stencil import Stencil
 from poolkit._kernels.tiles import trace_tile
@@ -36,6 +37,11 @@ class Sweep(ABC):
     @abstractmethod
     def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None: ...
 
+    def trace_line(self, tiles: Sequence[Value], line: Line) -> None:
+        (scan_block if any(axis.scanned for axis in self.stencil.axes) else trace_tile)(
+            self.stencil, tiles, line
+        )
+
     def extent(self) -> Value:
         return self.stencil.extent("bases", self.swept)
 
@@ -51,21 +57,21 @@ class AcrossChannels(Sweep):
 
     def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
         for channel in self.steps(start, stop, self.channels):
-            trace_tile(self.stencil, tiles, ChannelLine(self.stencil, channel, self.channels))
+            self.trace_line(tiles, ChannelLine(self.stencil, channel, self.channels))
 
 
 @dataclass(frozen=True)
 class AcrossTaps(Sweep):
     def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
         for position in loop(start, stop):
-            trace_tile(self.stencil, tiles, TapLine(self.stencil, position, self.pixels, self.channels))
+            self.trace_line(tiles, TapLine(self.stencil, position, self.pixels, self.channels))
 
 
 @dataclass(frozen=True)
 class AcrossCovered(Sweep):
     def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
         for position in self.steps(start, stop, self.pixels):
-            trace_tile(self.stencil, tiles, CoverLine(self.stencil, position, self.pixels, self.channels))
+            self.trace_line(tiles, CoverLine(self.stencil, position, self.pixels, self.channels))
 
 
 @dataclass(frozen=True)
@@ -80,9 +86,7 @@ class AlongRow(Sweep):
 
     def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
         def trace(base: Value, left: int | None, right: int | None) -> None:
-            trace_tile(
-                self.stencil, tiles, ExactRow(self.stencil, base, self.pixels, self.channels, left, right)
-            )
+            self.trace_line(tiles, ExactRow(self.stencil, base, self.pixels, self.channels, left, right))
 
         def at(flag: Value) -> Condition:
             return not self.segmented or flag
@@ -102,3 +106,17 @@ class AlongRow(Sweep):
         for _ in when(at(stop.equals(self.extent()))):
             for right in range(tail, 0, -self.pixels):
                 trace(self.extent() - right, None, right)
+
+
+@dataclass(frozen=True)
+class ScanAlongRow(Sweep):
+    """In runs that fit the scan's buffers. The row has at least `pixels` sources and results."""
+
+    lanes: int
+
+    def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
+        run = parameter("run", start.type)
+        for unshifted in loop(start, stop, run):
+            first = minimum(unshifted, self.extent() - self.pixels)
+            results = maximum(minimum(run, stop - first), self.pixels)
+            scan_run(self.stencil, tiles, first, results, self.pixels, self.channels, self.lanes)
