@@ -68,7 +68,7 @@ def model():
         nn.Conv2d(3, 4, 1),
         nn.MaxPool2d(3, 2, 1),
         nn.ReLU(inplace=True),
-        nn.AvgPool2d(2),
+        nn.AvgPool2d(2, ceil_mode=True),
         nn.AdaptiveMaxPool2d(3),
         nn.AdaptiveAvgPool2d(1),
     )
@@ -143,6 +143,23 @@ def test_backward_of_an_eager_result_inside_compile():
     assert torch.equal(x.grad, expected)
 
 
+def test_compiled_autograd():
+    x = torch.randn(2, 4, 8, 10, requires_grad=True)
+    (expected,) = torch.autograd.grad(max_pool(x).sum(), x)
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        torch.compile(lambda y: y.sum().backward(), backend="eager")(max_pool(x))
+    assert torch.equal(x.grad, expected)
+
+
+def test_float_arguments_under_dynamic_shapes():
+    def function(x, nodata, p):
+        return pk.avg_pool(x, 2, nodata=nodata), pk.lp_pool(x, 2, p=p)
+
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
+    for arguments in ((torch.arange(4.0), 1.0, 2.0), (torch.arange(4.0), 2.0, 3.0)):
+        torch.testing.assert_close(compiled(*arguments), function(*arguments))
+
+
 def test_accelerating_a_compiled_model_takes_effect():
     counter = CompileCounterWithBackend("eager")
     compiled, x = torch.compile(model(), fullgraph=True, backend=counter), torch.randn(2, 3, 20, 24)
@@ -169,7 +186,7 @@ def test_an_exported_program_is_saved_resized_and_trained(strict):
     file = io.BytesIO()
     torch.export.save(program, file)
     assert_trains_alike(
-        torch.export.load(file).module(), poolkit.torch.restore(original), torch.randn(3, 3, 45, 33)
+        torch.export.load(file).module(), poolkit.torch.restore(original), torch.randn(3, 3, 245, 233)
     )
 
 
@@ -188,7 +205,7 @@ def test_a_trace_is_saved_resized_and_trained():
     original, file = model(), io.BytesIO()
     torch.jit.save(torch.jit.trace(poolkit.torch.accelerate(original), torch.randn(2, 3, 20, 24)), file)
     file.seek(0)
-    assert_trains_alike(torch.jit.load(file), poolkit.torch.restore(original), torch.randn(3, 3, 45, 33))
+    assert_trains_alike(torch.jit.load(file), poolkit.torch.restore(original), torch.randn(3, 3, 245, 233))
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")

@@ -5,12 +5,12 @@ import math
 import numpy as np
 import pytest
 import torch
-from memory import placed
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import poolkit as pk
 import poolkit.torch
+from memory import placed
 from poolkit._frameworks.torch import schemas
 
 POOLING = (
@@ -165,15 +165,22 @@ def test_operators_refuse_arguments_that_do_not_fit_their_tensors(name, changes)
 
 @pytest.mark.parametrize("guard", ["before", "after"])
 @pytest.mark.parametrize("channels", [1, 16])
-def test_taps_that_name_no_element_are_skipped(guard, channels):
+@pytest.mark.parametrize(("window", "dtype"), [(3, torch.uint8), (301, torch.int16)])
+def test_no_tap_leads_a_kernel_outside_its_tensors(guard, channels, window, dtype):
     def guarded(*shape):
         return torch.from_numpy(placed(np.ones(shape, np.float32), guard=guard))
 
-    windows = {"window": [3], "before": [1], "after": [1], "order": [0, 1, 2]}
-    taps = torch.full((1, 20, channels), 200, dtype=torch.uint8)
-    taps[:, 0], taps[:, 1], taps[:, -1] = 0, 3, 2  # padding, one past the window, padding
-    assert not call("pick", x=guarded(1, 39, channels), taps=taps, **windows).any()
-    assert not call("spread_pick", dy=guarded(1, 20, channels), taps=taps, size=[39], **windows).any()
+    x, dy = guarded(1, 39, channels), guarded(1, 20, channels)
+    windows = {"window": [window], "before": [window // 2], "after": [window // 2], "order": [0, 1, 2]}
+    for tap in (0, window - 1, window, 200, -2, -30000, 30000):
+        taps = torch.full(dy.shape, tap).to(dtype)
+        assert set(call("pick", x=x, taps=taps, **windows).unique().tolist()) <= {0, 1}
+        assert set(call("spread_pick", dy=dy, taps=taps, size=[39], **windows).unique().tolist()) <= {0, 1}
+
+
+def test_a_result_larger_than_memory_is_refused():
+    with pytest.raises(ValueError, match="GiB of memory"):
+        pk.max_pool(X, 1, padding=2**40, axes=1)
 
 
 def test_inference_computes_no_taps():

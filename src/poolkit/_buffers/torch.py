@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from poolkit._buffers import Array, Library
+from poolkit._buffers.capacity import check_capacity
 from poolkit._buffers.numpy import numpy_dtype_name
 from poolkit._buffers.pages import advise_huge_pages
 from poolkit._geometry import Shape, dense_strides
@@ -82,13 +83,12 @@ class Torch(Library):
         return _parallel_for()
 
     def empty(self, like: Array, shape: Shape, dtype: str | None, order: Order) -> Array:
-        array = torch.empty_strided(
-            shape,
-            dense_strides(shape, order),
-            dtype=DTYPES[dtype] if dtype else like.dtype,
-            device=like.device,
-        )
-        if array.is_cpu:
+        element = DTYPES[dtype] if dtype else like.dtype
+        is_large_on_host = like.is_cpu and math.prod(shape) > _SMALL_ELEMENTS
+        if is_large_on_host:
+            check_capacity(shape, element.itemsize)
+        array = like.new_empty_strided(shape, dense_strides(shape, order), dtype=element)
+        if is_large_on_host:
             advise_huge_pages(array.data_ptr(), array.nbytes)
         return array
 

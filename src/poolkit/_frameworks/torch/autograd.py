@@ -2,7 +2,7 @@
 
 # mypy: allow-untyped-calls
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -30,7 +30,7 @@ def differentiated(
     if isinstance(operation, Extremum):
         if "values" not in operation.results:
             return compute(operation, inputs)
-        training, wanted = saving_taps(operation), len(operation.results)
+        training, wanted = _saving_winners(operation), len(operation.results)
     if not is_dual:
         return _record(inputs[0], training, inputs, compute, apply)[:wanted]
 
@@ -38,14 +38,21 @@ def differentiated(
     primal, tangent = forward_ad.unpack_dual(inputs[0], level=0)
     assert tangent is not None
     values, *others = results = _record(primal, training, inputs, compute, apply)
-    saved = residuals(operation, (primal, *inputs[1:]), results)
-    jacobian = Jacobian(operation, tuple(primal.shape), TORCH.dtype(primal), saved, apply)
+    saved = residuals(training, (primal, *inputs[1:]), results)
+    jacobian = Jacobian(training, tuple(primal.shape), TORCH.dtype(primal), saved, apply)
     # A tangent need not have its primal's dtype.
     dual = forward_ad.make_dual(values, jacobian.push_forward(tangent.to(primal.dtype)), level=0)
     return (dual, *others)[:wanted]
 
 
-class Pool(torch.autograd.function._SingleLevelFunction):
+def _saving_winners(operation: Extremum) -> Extremum:
+    # The taps' dtype depends on the window, which would tie an exported adaptive pool to a range of sizes.
+    if isinstance(operation.pooling.taps, torch.SymInt) and torch.compiler.is_exporting():
+        return operation if "taps" in operation.results else operation._replace(results=("values", "indices"))
+    return saving_taps(operation)
+
+
+class Pool(torch.autograd.Function):
     """A node of one backward graph. torch.func's other levels are reached through the operator."""
 
     @staticmethod
@@ -72,6 +79,5 @@ class Pool(torch.autograd.function._SingleLevelFunction):
         return None if gradients[0] is None else jacobian.pull_back(gradients[0]), None, None, None, None
 
 
-def _record(primal: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
-    results: tuple[Tensor, ...] = Pool.apply(primal, *arguments)  # type: ignore[attr-defined]
-    return results
+# `Function.apply` would hand the call to torch.func, which has already dispatched to this level.
+_record: Callable[..., tuple[Tensor, ...]] = super(torch.autograd.Function, Pool).apply

@@ -81,6 +81,8 @@ class Jacobian(NamedTuple):
             yield from _norm_terms(operation, self.residuals[0], self.apply)
         elif isinstance(operation, Total) and operation.nodata is not None:
             yield _masked_total_term(operation, self.residuals[0], self.dtype, self.apply)
+        elif isinstance(operation, Extremum) and "taps" not in operation.results:
+            yield Term(Gather(operation.pooling.axes, operation.order), self.residuals, self.dtype)
         elif isinstance(operation, Scatter) and not operation.adds:
             is_last = _is_last(operation, self.residuals[0], self.apply)
             yield Term(operation, self.residuals, self.dtype, inner=is_last)

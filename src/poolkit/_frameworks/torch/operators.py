@@ -8,7 +8,7 @@ they hold wherever it is called from: eager code, torch.func, or a compiled, tra
 # mypy: allow-untyped-calls
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from torch.autograd import forward_ad
 from poolkit._buffers.torch import DTYPES, TORCH
 from poolkit._frameworks.torch.autograd import differentiated, needs_gradient
 from poolkit._frameworks.torch.schemas import SCHEMAS, decode, encode
-from poolkit._frameworks.torch.validation import validate
+from poolkit._frameworks.torch.validation import Outline, validate
 from poolkit._primitives.evaluate import evaluate
 from poolkit._primitives.rules import batched, result_dtypes, result_shape
 from poolkit._problem import Operation
@@ -40,18 +40,31 @@ def _as_returned(name: str, results: Sequence[Tensor]) -> Tensor | list[Tensor]:
 
 def _split(arguments: Sequence[Any]) -> tuple[Sequence[Tensor], Sequence[Any]]:
     tensors = 2 if isinstance(arguments[1], Tensor) else 1
-    return arguments[:tensors], arguments[tensors:]
+    return arguments[:tensors], [
+        tuple(value) if isinstance(value, list) else value for value in arguments[tensors:]
+    ]
 
 
-def _checked(name: str, arguments: Sequence[Any]) -> tuple[Operation, Sequence[Tensor]]:
+def _operation(name: str, outlines: tuple[Outline, ...], *fields: Any) -> Operation:
+    operation = decode(name, fields, outlines[0].shape, outlines[0].dtype)
+    validate(name, operation, outlines)
+    return operation
+
+
+def _checked(
+    name: str, arguments: Sequence[Any], find: Callable[..., Operation] = _operation
+) -> tuple[Operation, Sequence[Tensor]]:
     inputs, fields = _split(arguments)
-    operation = decode(name, fields, inputs[0].shape, TORCH.dtype(inputs[0]))
-    validate(name, operation, inputs)
-    return operation, inputs
+    outlines = [Outline(tuple(tensor.shape), TORCH.dtype(tensor), tensor.device) for tensor in inputs]
+    return find(name, tuple(outlines), *fields), inputs
+
+
+# Only for real tensors: symbolic extents cannot be hashed.
+_remembered_operation = functools.lru_cache(maxsize=1024, typed=True)(_operation)
 
 
 def _compute(name: str, *arguments: Any) -> Tensor | list[Tensor]:
-    operation, inputs = _checked(name, arguments)
+    operation, inputs = _checked(name, arguments, _remembered_operation)
     TORCH.check("x", inputs[0])
     return _as_returned(name, evaluate(TORCH, operation, inputs))
 

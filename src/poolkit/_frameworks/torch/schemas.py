@@ -84,9 +84,8 @@ def encode(operation: Operation) -> tuple[str, tuple[Any, ...]]:
 
 
 def decode(name: str, arguments: Sequence[Any], shape: Sequence[int], dtype: str) -> Operation:
-    """The inverse of `encode`, for a first input of this shape and dtype. The result is not yet validated."""
-    hashable: list[Any] = [tuple(value) if isinstance(value, list) else value for value in arguments]
-    *fields, order = hashable
+    """The inverse of `encode`, with tuples for lists, for a first input of this shape and dtype."""
+    *fields, order = arguments
     if name == "gather":
         return Gather(fields[0], order)
     if name == "scatter":

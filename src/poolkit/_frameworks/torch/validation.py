@@ -6,10 +6,8 @@ shapes and dtypes that they are given. Extents may be symbolic.
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from torch import Tensor
-
-from poolkit._buffers.torch import TORCH
 from poolkit._dtypes import FLOAT_BITS, FLOAT_OVERFLOWS, INTEGER_RANGES, tap_dtype
 from poolkit._geometry import Pooling, Shape, with_extents
 from poolkit._problem import (
@@ -34,15 +32,23 @@ _REAL_DTYPES = (*FLOAT_BITS, *INTEGER_RANGES)
 _LARGEST = 2**60
 
 
+class Outline(NamedTuple):
+    """All of a tensor that the checks look at."""
+
+    shape: Shape
+    dtype: str
+    device: object
+
+
 class _Refused(Exception):
     """Carries the requirement that was not met."""
 
 
-def validate(name: str, operation: Operation, inputs: Sequence[Tensor]) -> None:
+def validate(name: str, operation: Operation, inputs: Sequence[Outline]) -> None:
     try:
         _check(operation, inputs)
     except _Refused as refusal:
-        tensors = ", ".join(f"{TORCH.dtype(tensor)} {tuple(tensor.shape)}" for tensor in inputs)
+        tensors = ", ".join(f"{tensor.dtype} {tensor.shape}" for tensor in inputs)
         raise ValueError(f"poolkit::{name} needs {refusal}; it was given {tensors} and {operation}") from None
 
 
@@ -52,14 +58,14 @@ def _require(condition: bool, requirement: str) -> None:
 
 
 def _within(numbers: Sequence[int], least: int) -> bool:
-    # Bounding a symbolic number from above would narrow the range that an exported program accepts.
-    return all(number >= least and (type(number) is not int or number <= _LARGEST) for number in numbers)
+    # Bounding a symbolic number would narrow the range of an exported program. It is checked when it runs.
+    return all(type(number) is not int or least <= number <= _LARGEST for number in numbers)
 
 
-def _check(operation: Operation, inputs: Sequence[Tensor]) -> None:
-    shape, dtype = tuple(inputs[0].shape), TORCH.dtype(inputs[0])
+def _check(operation: Operation, inputs: Sequence[Outline]) -> None:
+    shape, dtype, device = inputs[0]
     axes = operation.axes if isinstance(operation, (Gather, Scatter, Move)) else operation.pooling.axes
-    _require(all(tensor.device == inputs[0].device for tensor in inputs), "tensors on one device")
+    _require(all(tensor.device == device for tensor in inputs), "tensors on one device")
     _require(sorted(operation.order) == list(range(len(shape))), "an order that names each axis once")
     _require(len(axes) > 0 and list(axes) == sorted(set(axes) & set(operation.order)), "ascending axes")
     if isinstance(operation, Move):
@@ -82,8 +88,8 @@ def _check(operation: Operation, inputs: Sequence[Tensor]) -> None:
     if isinstance(operation, (SpreadPick, SpreadTotal)):
         _require(shape == pooled, "a gradient of the pooled shape")
     if isinstance(operation, (Pick, SpreadPick)):
-        _require(tuple(inputs[1].shape) == pooled, "taps of the pooled shape")
-        _require(TORCH.dtype(inputs[1]) == tap_dtype(operation.pooling.taps), "taps in this window's dtype")
+        _require(inputs[1].shape == pooled, "taps of the pooled shape")
+        _require(inputs[1].dtype == tap_dtype(operation.pooling.taps), "taps in this window's dtype")
     else:
         _check_reduction(operation, dtype)
 
@@ -138,12 +144,12 @@ def _holds(dtype: str, nodata: Nodata) -> bool:
     return isinstance(nodata, int) and lowest <= nodata <= highest
 
 
-def _check_indices(operation: Gather | Scatter, shape: Shape, indices: Tensor) -> None:
-    _require(TORCH.dtype(indices) in INTEGER_RANGES.keys() - {"bool"}, "integer indices")
-    _require(indices.dim() == len(shape), "indices with as many axes as the values")
+def _check_indices(operation: Gather | Scatter, shape: Shape, indices: Outline) -> None:
+    _require(indices.dtype in INTEGER_RANGES.keys() - {"bool"}, "integer indices")
+    _require(len(indices.shape) == len(shape), "indices with as many axes as the values")
     if isinstance(operation, Gather):
         shape = with_extents(shape, operation.axes, [indices.shape[axis] for axis in operation.axes])
-    _require(tuple(indices.shape) == shape, "indices whose shape matches the values'")
+    _require(indices.shape == shape, "indices whose shape matches the values'")
 
 
 def _check_move(move: Move, shape: Shape) -> None:
