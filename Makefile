@@ -5,7 +5,7 @@ PYTHON ?= python3
 WORKERS ?= 2
 ARGS ?=
 
-.PHONY: demo test test-slow lint bench bench-sweep bench-scaling test-gpu bench-gpu sanitize-gpu clean
+.PHONY: demo test test-slow lint bench test-gpu bench-gpu sanitize-gpu clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -26,7 +26,10 @@ test-slow: .venv-test/installed
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
-bench-sweep bench-scaling: bench-%: .venv-bench/installed
+OTHER_BENCHMARKS = bench-sweep bench-scaling bench-models bench-pyramids bench-out_of_core
+.PHONY: $(OTHER_BENCHMARKS)
+
+$(OTHER_BENCHMARKS): bench-%: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks.$* $(ARGS)
 
 GPU_PYTEST = PYTHONPATH=src $(PYTHON) -m pytest --gpu
@@ -50,7 +53,9 @@ sanitize-gpu:
 clean:
 	rm -rf .venv-demo .venv-test .venv-bench build dist
 
-# Compiling every module ahead of use would double the time that an install takes.
+# Compiling every module ahead of use would double the time that an install takes. So Python must be free to
+# keep the bytecode of those that it imports, which container images often forbid.
+unexport PYTHONDONTWRITEBYTECODE
 .venv-%/installed: requirements/%.txt pyproject.toml
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/python -m pip install --quiet --no-compile --editable . --requirement $<

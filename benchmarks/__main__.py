@@ -119,11 +119,11 @@ def _chosen_cases(options: argparse.Namespace) -> list[Case]:
 
 
 def _chosen_libraries(options: argparse.Namespace) -> list[Library]:
+    names = options.library or [library.name for library in LIBRARIES if not library.only_on_request]
     return [
         library
         for library in LIBRARIES
-        if options.device in library.devices
-        and (library == COPY or not options.library or library.name in options.library)
+        if options.device in library.devices and (library == COPY or library.name in names)
     ]
 
 

@@ -5,6 +5,15 @@ import platform
 import time
 from pathlib import Path
 
+TOLERABLE_OTHER_CORES = 0.1
+
+
+def load_warning(other_cores: float | None) -> str:
+    """A sentence to follow another, or nothing if the machine was quiet."""
+    if (other_cores or 0) <= TOLERABLE_OTHER_CORES:
+        return ""
+    return f" **Other processes kept {other_cores:.1f} cores busy meanwhile, so these times are unreliable.**"
+
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,6 +1,7 @@
 """Tables and figures as Markdown, aligned so that they also read well in a terminal."""
 
 import math
+import re
 
 
 def section(
@@ -10,7 +11,7 @@ def section(
         return ""
     columns = list(zip(header, *rows, strict=True))
     widths = [max(map(len, column)) if align else 3 for column in columns]
-    numeric = [align and any(cell[:1].isdigit() for cell in column) for column in columns]
+    numeric = [align and any(re.fullmatch(r"[\d.]+( \S+)?", cell) for cell in column) for column in columns]
     rule = ["-" * (width - 1) + (":" if right else "-") for width, right in zip(widths, numeric, strict=True)]
 
     def line(cells: list[str]) -> str:

@@ -19,7 +19,9 @@ REUSE_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**
 
 def environment(allocator: str) -> dict[str, str]:
     """This process's, with the allocator's settings, and with the checkout ahead of any installed poolkit."""
-    inherited = {name: value for name, value in os.environ.items() if name not in REUSE_FREED_MEMORY}
+    # An installed package has bytecode, so compiling Python source must not count toward a first call.
+    dropped = {*REUSE_FREED_MEMORY, "PYTHONDONTWRITEBYTECODE"}
+    inherited = {name: value for name, value in os.environ.items() if name not in dropped}
     search_path = [str(ROOT / "src"), str(ROOT), os.environ.get("PYTHONPATH")]
     return {
         **inherited,

@@ -5,12 +5,12 @@ from statistics import geometric_mean
 
 from .cases import MODES
 from .libraries import COPY, LIBRARIES, POOLKIT, Library
+from .machine import load_warning
 from .markdown import factor, milliseconds, section
 from .process import REUSE_FREED_MEMORY
 from .results import Result, Run
 from .targets import Figure, headline_figures
 
-TOLERABLE_OTHER_CORES = 0.1
 METHOD = {
     "cpu": "Every library may use all cores. A time is the median of repeated calls after a warm-up, over "
     "rounds in which the libraries take turns. A peer with a slow call that is far behind gets one round.",
@@ -57,11 +57,8 @@ def _summary(run: Run) -> str:
 
     rows = [[item.name, f"{item.value:.2f}", item.target, verdict(item)] for item in headline_figures(run)]
     introduction = f"Measured by `{run.command}` on {run.hardware}."
-    if (run.cores_used_by_others or 0) > TOLERABLE_OTHER_CORES and run.device == "cpu":
-        introduction += (
-            f" **Other processes kept {run.cores_used_by_others:.1f} cores busy meanwhile, "
-            "so these times are unreliable.**"
-        )
+    if run.device == "cpu":
+        introduction += load_warning(run.cores_used_by_others)
     return section("Summary", introduction, ["poolkit", "Measured", "Target", "Outcome"], rows)
 
 

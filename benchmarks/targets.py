@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from .cases import MODES
-from .libraries import POOLKIT
+from .libraries import JAX, POOLKIT, POOLKIT_JAX
 from .results import Run
 
 # Geometric means, by mode. The CPU's targets are for float32; the GPU's hold for both dtypes.
 LEAST_SPEED_UP = {"cpu": {"forward": 2.0, "training": 5.0}}
+LEAST_SPEED_UP_OVER_JAX = {"cpu": {"forward": 3.0, "training": 10.0}}
 MOST_TIME_OVER_COPY = {"cpu": {"forward": 1.25, "training": 1.5}, "cuda": {"forward": 1.35, "training": 1.5}}
 LEAST_SPEED_UP_OF_ANY_CASE = {"cpu": 0.95, "cuda": 0.95}
 # Its 961 taps make this row a test of arithmetic, not of memory.
@@ -44,6 +45,10 @@ def headline_figures(run: Run) -> list[Figure]:
         if speed_ups := [result.speed_up for result in run.in_mode(mode) if result.speed_up]:
             name = f"{title}: speed-up over the fastest peer, geometric mean"
             least = LEAST_SPEED_UP.get(device, {}).get(mode)
+            figures.append(Figure(name, geometric_mean(speed_ups), at_least=least))
+        if speed_ups := [ratio for result in run.in_mode(mode) if (ratio := result.ratio(JAX, POOLKIT_JAX))]:
+            name = f"{title}: speed-up over JAX on its own arrays, geometric mean"
+            least = LEAST_SPEED_UP_OVER_JAX.get(device, {}).get(mode)
             figures.append(Figure(name, geometric_mean(speed_ups), at_least=least))
         memory_bound = [result for result in run.in_mode(mode) if result.case.row.name != COMPUTE_BOUND_ROW]
         if ratios := [ratio for result in memory_bound if (ratio := result.ratio(POOLKIT))]:

@@ -10,18 +10,18 @@ import zlib
 
 import numpy as np
 import pytest
+from numpy.lib.array_utils import byte_bounds
+
 from backends import Backend, bytes_between
 from cases import BLOCK_MOVES, check
 from geometries import REGIMES
-from numpy.lib.array_utils import byte_bounds
-from strategies import BLOCKS, UNWINDOWED, WINDOWED, block_case
-
 from poolkit import _targets
 from poolkit._lang import Dialect
 from poolkit._targets.base import Compiled
 from poolkit._targets.cpu import CpuTarget, host_module
 from poolkit._targets.llvm import Machine
 from poolkit._targets.worker import KERNEL, worker_module
+from strategies import BLOCKS, UNWINDOWED, WINDOWED, block_case
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +35,7 @@ _start:
     mov x2, 2
     mov x8, 62
     svc 0
-    mov x1, x0                  // job = mmap(MAPPED_AT, size, read and write, shared and fixed, standard input, 0)
+    mov x1, x0                  // job = mmap(MAPPED_AT, size, read | write, shared | fixed, 0, 0)
     mov x0, {MAPPED_AT}
     mov x2, 3
     mov x3, 0x11

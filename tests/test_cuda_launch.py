@@ -229,7 +229,7 @@ def test_the_real_binding_accepts_every_argument(mock):
         pytest.skip("made-up handles must not reach a real driver")
     compile_and_run()
     for name, arguments in mock.calls:
-        with pytest.raises(Exception, match=r"(?i)libcuda|not found|failed to (dl)?open") as raised:
+        with pytest.raises(Exception, match=r"(?i)libcuda|driver library|not found") as raised:
             getattr(driver, name)(*arguments)
         assert not isinstance(raised.value, TypeError | OverflowError), name
     with pytest.raises(TypeError):

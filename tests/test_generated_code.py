@@ -15,7 +15,6 @@ import subprocess
 import numpy as np
 import pytest
 import torch
-from values import DTYPES, FLOATS, INTEGERS
 
 import poolkit as pk
 from benchmarks.cases import LAYOUTS, load_rows
@@ -27,6 +26,7 @@ from poolkit._targets.base import Compiled, Target
 from poolkit._targets.cpu import CpuTarget, host_module
 from poolkit._targets.llvm import Machine
 from poolkit._targets.worker import worker_module
+from values import DTYPES, FLOATS, INTEGERS
 
 X86 = "x86_64-unknown-linux-gnu"
 PROCESSORS = {
@@ -149,10 +149,15 @@ def every_pair(family):
     return list(itertools.product(FAMILIES[family][1], SETTINGS))
 
 
-def each_dtype_once(family, turn):
-    """The settings take turns, and start elsewhere for each processor."""
+def share_of_pairs(family, turn):
+    """What one of four processors or chips gets in the usual run; the slow run gives each of them every pair.
+
+    The 16-bit floats, whose instructions differ most, go to all four. The rest take turns.
+    """
     return [
-        (dtype, SETTINGS[(place + turn) % len(SETTINGS)]) for place, dtype in enumerate(FAMILIES[family][1])
+        (dtype, SETTINGS[(place + turn) % len(SETTINGS)])
+        for place, dtype in enumerate(FAMILIES[family][1])
+        if dtype.endswith("float16") or place % 4 == turn
     ]
 
 
@@ -192,7 +197,7 @@ def test_the_worker_needs_no_outside_symbol(processor):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("processor", PROCESSORS)
 def test_kernels_need_no_outside_symbol(processor, family):
-    assert_self_contained(processor, family, each_dtype_once(family, list(PROCESSORS).index(processor)))
+    assert_self_contained(processor, family, share_of_pairs(family, list(PROCESSORS).index(processor)))
 
 
 @pytest.mark.slow
@@ -232,10 +237,7 @@ def assemble(call, architecture, directory):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_ptxas_assembles_each_family(architecture, family, tmp_path):
-    # The first two dtypes are the 16-bit floats, whose instructions differ most between chips.
-    turn = ARCHITECTURES.index(architecture)
-    first, second, *others = each_dtype_once(family, turn)
-    pairs = [first, second, *others[turn :: len(ARCHITECTURES)]]
+    pairs = share_of_pairs(family, ARCHITECTURES.index(architecture))
     assert list(assemble(lambda: call_family(family, pairs), architecture, tmp_path))
 
 
@@ -247,14 +249,13 @@ def test_ptxas_assembles_each_family_in_any_setting(architecture, family, tmp_pa
 
 
 def benchmark_cases():
-    """Every row meets every architecture in the usual run, and the slow run has all other combinations."""
-    variants = list(itertools.product(LAYOUTS, ("float32", "float16")))
-    for (number, row), (place, variant), (turn, architecture) in itertools.product(
-        enumerate(load_rows("cuda")), enumerate(variants), enumerate(ARCHITECTURES)
-    ):
-        marks = () if (number + place) % len(ARCHITECTURES) == turn else pytest.mark.slow
-        name = "-".join([row.name, *variant, str(architecture)])
-        yield pytest.param(row, *variant, architecture, marks=marks, id=name)
+    """The usual run has each row in both layouts, with dtypes and chips in turn. The slow run has all."""
+    variants = list(itertools.product(("float32", "float16"), ARCHITECTURES))
+    for number, (row, layout) in enumerate(itertools.product(load_rows("cuda"), LAYOUTS)):
+        for turn, (dtype, architecture) in enumerate(variants):
+            marks = () if 3 * number % len(variants) == turn else pytest.mark.slow
+            name = f"{row.name}-{layout}-{dtype}-{architecture}"
+            yield pytest.param(row, layout, dtype, architecture, marks=marks, id=name)
 
 
 @pytest.mark.parametrize(("row", "layout", "dtype", "architecture"), list(benchmark_cases()))
@@ -270,4 +271,5 @@ def test_the_benchmark_s_kernels_spill_no_register(row, layout, dtype, architect
         torch.autograd.grad(y, x, torch.empty_like(y))
 
     for kernel, report in assemble(infer_and_train, architecture, tmp_path):
-        assert " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in report, kernel
+        sizes = re.findall(r"(\d+) bytes (?:stack frame|spill stores|spill loads)", report)
+        assert sizes == ["0", "0", "0"], f"{report}{kernel}"

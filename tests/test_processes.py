@@ -257,7 +257,7 @@ def interruptions():
         for _ in range(10):
             pk.max_pool(np.zeros((2000, 2000), np.float32), (2, 1), 2)
 
-    assert any([interrupt(pool_new_arrays, 0.01) for _ in range(100)])
+    assert sum(interrupt(pool_new_arrays, 0.01) for _ in range(100)) > 0
     windows = (3, 4, 5, 6, 8, 10)
     for window in windows * 5:
         interrupt(functools.partial(pk.max_pool, image(), (window, 1), (window, 2)), 0.02)

@@ -14,6 +14,7 @@ class Library:
     adapter: str  # "module:Class", imported only by the library's own process.
     note: str  # How it is used, for the report.
     is_peer: bool = True
+    only_on_request: bool = False
     devices: tuple[str, ...] = ("cpu",)
     layouts: tuple[str, ...] = LAYOUTS
     modes: tuple[str, ...] = tuple(MODES)
@@ -61,10 +62,30 @@ PYTORCH = Library(
     "`avg_pool2d` and `adaptive_avg_pool2d`.",
     devices=("cpu", "cuda"),
 )
+JAX = Library(
+    "jax",
+    "JAX",
+    "on_jax:Jax",
+    "`lax.reduce_window` or a transpose under `jit`, with both passes in one program.",
+    devices=("cpu", "cuda"),
+    # By default JAX takes three quarters of the GPU, which the other processes need too.
+    environment={"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.4"},
+)
+POOLKIT_JAX = Library(
+    "poolkit-jax",
+    "poolkit (JAX)",
+    "on_poolkit_jax:OnJaxArrays",
+    "The public functions on JAX arrays under `jit`, with both passes in one program.",
+    is_peer=False,
+    only_on_request=True,
+    devices=JAX.devices,
+    environment=JAX.environment,
+)
 LIBRARIES = (
     COPY,
     POOLKIT,
     POOLKIT_NUMPY,
+    POOLKIT_JAX,
     PYTORCH,
     Library(
         "torch-compile",
@@ -104,13 +125,5 @@ LIBRARIES = (
         block_order="DCR",
         environment={"TF_ENABLE_ONEDNN_OPTS": "1", "TF_CPP_MIN_LOG_LEVEL": "2"},
     ),
-    Library(
-        "jax",
-        "JAX",
-        "on_jax:Jax",
-        "`lax.reduce_window` or a transpose under `jit`, with both passes in one program.",
-        devices=("cpu", "cuda"),
-        # By default JAX takes three quarters of the GPU, which the other processes need too.
-        environment={"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.4"},
-    ),
+    JAX,
 )

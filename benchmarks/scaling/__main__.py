@@ -4,7 +4,7 @@ import argparse
 import importlib
 
 from ..cases import load_rows
-from ..machine import describe_processor
+from ..machine import OtherLoad, describe_processor, load_warning
 from ..process import restart_reusing_freed_memory
 
 # Each names a module of this package, whose `report` takes the rows and returns a section.
@@ -27,7 +27,10 @@ def main() -> None:
     rows = [row for row in rows if not options.row or row.name in options.row]
     print(f"# Scaling and fixed costs\n\nMeasured on {describe_processor()}.")
     for name in options.section:
-        print(f"\n{importlib.import_module(f'{__package__}.{name}').report(rows)}", flush=True)
+        module, other_load = importlib.import_module(f"{__package__}.{name}"), OtherLoad()
+        print(f"\n{module.report(rows)}", flush=True)
+        if warning := load_warning(other_load.cores()):
+            print(f"\n{warning.strip()}")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from statistics import geometric_mean
 
 from ..cases import MODES, Case
 from ..libraries import COPY, POOLKIT, PYTORCH
+from ..machine import OtherLoad, load_warning
 from ..markdown import factor, milliseconds, section
 from ..process import restart_reusing_freed_memory
 from ..results import Result
@@ -27,10 +28,11 @@ def main() -> int:
     restart_reusing_freed_memory()
     from .measure import Bench  # PyTorch takes seconds to import, so it waits for the restart.
 
-    bench = Bench(options.device)
+    bench, other_load = Bench(options.device), OtherLoad()
     numbers = options.case or range(options.count)
     results = [bench.measure(draw_case(options.seed, number, options.device)) for number in numbers]
-    print(f"# Sweep of {len(results)} random cases, seed {options.seed}\n\nMeasured on {bench.hardware}.\n")
+    print(f"# Sweep of {len(results)} random cases, seed {options.seed}\n")
+    print(f"Measured on {bench.hardware}.{load_warning(other_load.cores())}\n")
     print(_report(results, options.worst))
     return any(result.failures for result in results)
 

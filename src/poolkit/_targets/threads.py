@@ -5,6 +5,7 @@ import ctypes
 import functools
 import os
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -26,7 +27,9 @@ _CHUNKS_PER_THREAD = 16
 _Body = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 _ParallelFor = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_void_p)
 
-_limit: int | None = None
+# Native code reads it too. It is 0 until `limit` or `set_limit` has been called.
+LIMIT = ctypes.c_int64(0)
+_limit_is_chosen = False
 _is_forked = False
 
 
@@ -36,15 +39,17 @@ class Worker(NamedTuple):
 
 
 def limit() -> int:
-    return _limit or _default_limit()
+    if not LIMIT.value:
+        LIMIT.value = min(_default_limit(), sys.maxsize)
+    return LIMIT.value
 
 
 def set_limit(count: int) -> None:
-    global _limit
-    _limit = count
+    global _limit_is_chosen
+    _limit_is_chosen = True
+    LIMIT.value = min(count, sys.maxsize)
 
 
-@functools.cache
 def _default_limit() -> int:
     setting = os.environ.get("POOLKIT_NUM_THREADS", "").strip()
     if not setting:
@@ -144,7 +149,8 @@ def _start_afresh_in_child() -> None:
     global _is_forked
     _is_forked = True
     _pool.reset()
-    _default_limit.cache_clear()  # A worker process often pins itself to fewer cores.
+    if not _limit_is_chosen:
+        LIMIT.value = 0  # A worker process often pins itself to fewer cores.
 
 
 if hasattr(os, "register_at_fork"):
