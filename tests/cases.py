@@ -15,7 +15,7 @@ import numpy as np
 
 import reference
 import values
-from backends import backend_named
+from backends import backend_named, backend_names
 from comparison import as_tuple, assert_matches, assert_memory_order, assert_same_bits
 from memory import Memory, placed, poisoned, poisoned_allocations
 
@@ -64,35 +64,43 @@ class Case:
     options: dict
     out: list[Memory] | None = None  # One per result.
     seed: int = 0
-    guard: str | None = None  # See `memory.poisoned`.
 
     @property
     def dtypes(self):
         return [entry.dtype for entry in self.inputs] + [self.options.get("dtype", self.inputs[0].dtype)]
 
-    def arrays(self):
+    def arrays(self, guard=None):
         generator = np.random.default_rng(self.seed)
         first, *others = self.inputs
         return [
-            first.build(generator, self.options.get("nodata"), self.guard),
-            *(entry.build(generator, None, self.guard) for entry in others),
+            first.build(generator, self.options.get("nodata"), guard),
+            *(entry.build(generator, None, guard) for entry in others),
         ]
 
 
 def compare(backend, case):
-    arrays = case.arrays()
-    expected = getattr(reference, case.function)(*arrays, **case.options)
-    options = dict(case.options)
-    if case.out:
+    """Guard pages leave the strides as they are, so on a CPU they cost no further compilation."""
+    expected = getattr(reference, case.function)(*case.arrays(), **case.options)
+    compare_once(backend, case, expected, case.out, guard=None)
+    if backend.name in backend_names(gpu=False):
+        # Results that poolkit allocates keep an allocator's alignment, which leaves a gap before the guard.
+        out = case.out or [Memory(case.inputs[0].memory.order)] * len(as_tuple(expected))
+        for guard in ("before", "after"):
+            compare_once(backend, case, expected, out, guard)
+
+
+def compare_once(backend, case, expected, out_memory, guard):
+    arrays, options = case.arrays(guard), dict(case.options)
+    if out_memory:
         out = tuple(
-            poisoned(wanted.shape, wanted.dtype, memory, case.guard)
-            for wanted, memory in zip(as_tuple(expected), case.out, strict=True)
+            poisoned(wanted.shape, wanted.dtype, memory, guard)
+            for wanted, memory in zip(as_tuple(expected), out_memory, strict=True)
         )
         options["out"] = out if isinstance(expected, tuple) else out[0]
-    with poisoned_allocations(case.guard):
+    with poisoned_allocations(guard):
         actual = backend.call(case.function, *arrays, **options)
     (assert_same_bits if case.function in BLOCK_MOVES else assert_matches)(actual, expected)
-    if not case.out:
+    if not out_memory:
         for result in as_tuple(actual):
             assert_memory_order(result, arrays[0])
 

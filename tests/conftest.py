@@ -6,12 +6,7 @@ import hypothesis
 import numpy as np
 import pytest
 
-from backends import GPU_BACKENDS, backend_named, backend_names
-
-# Each new geometry costs a compilation. These backends run code that nothing else runs; the rest repeat the
-# native schedules at another width or through another library, and get a smaller share of the examples.
-FULL_SHARE = ("native", "emulated_gpu", *GPU_BACKENDS)
-SMALL_SHARE = 0.25
+from backends import backend_named, backend_names
 
 
 def pytest_addoption(parser):
@@ -71,7 +66,6 @@ def for_cases(request, backend, for_examples):
     """`for_cases(draw, count, check)` calls `check(backend, case)` on cases from `draw(generator)`."""
     # Hypothesis opens every test with the same example, so the test's name is part of the seed.
     salt = [request.config.getoption("seed"), zlib.crc32(request.node.name.encode())]
-    share = 1 if backend.name in FULL_SHARE else SMALL_SHARE
 
     def run(draw, count, check):
         def supported_case(entropy):
@@ -84,6 +78,6 @@ def for_cases(request, backend, for_examples):
         # Hypothesis supplies only entropy: left to draw sizes, it favours tiny ones that miss the vector
         # paths. Shrinking entropy would spend compilations without making the case any simpler.
         cases = hypothesis.strategies.binary(min_size=16, max_size=16).map(supported_case)
-        for_examples(cases, count * share, lambda case: check(backend, case), shrink=False)
+        for_examples(cases, count, lambda case: check(backend, case), shrink=False)
 
     return run

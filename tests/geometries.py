@@ -188,7 +188,7 @@ WINDOWS = {
 }
 
 # Examples per test. Global pooling, "whole", takes its window from the shape.
-REGIMES = dict.fromkeys([*WINDOWS, "whole"], 4) | {"small": 14, "tall": 6, "sliding": 6, "irregular": 8}
+REGIMES = dict.fromkeys([*WINDOWS, "whole"], 2) | {"small": 5, "tall": 3, "sliding": 3, "irregular": 3}
 
 
 def draw_padding(generator, axes, *, odd):

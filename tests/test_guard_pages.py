@@ -1,46 +1,54 @@
 """No kernel touches a byte outside its arrays: here, one that does kills the process.
 
-Run with `-s` to see which case it was.
+Every random case lies between guard pages too. These take the commonest kernels through each length around
+a vector's, since that is where a row's last access goes astray. Run with `-s` to see which case it was.
 """
 
-import dataclasses
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
-from cases import BLOCK_MOVES, check
-from geometries import REGIMES, pick
-from memory import Memory
-from strategies import BLOCKS, UNWINDOWED, WINDOWED, block_case
+from cases import Case, Input, check
 
-pytestmark = pytest.mark.backends("native", "baseline", "vector128", "vector256", "vector512", "emulated_gpu")
-
-WEIGHTED_REGIMES = [regime for regime, weight in REGIMES.items() for _ in range(weight)]
+LENGTHS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65)
+STEM = {"window": 3, "stride": 2, "padding": 1}
 
 
-def check_against_both_guards(backend, case):
-    # Results that poolkit allocates keep an allocator's alignment, which leaves a gap before the guard.
-    results = 2 if case.options.get("return_indices") else 1
-    out = case.out or [Memory(case.inputs[0].memory.order)] * results
-    for guard in ("before", "after"):
-        check(backend, dataclasses.replace(case, out=out, guard=guard))
+def cases_of(length, layout):
+    """`length` is the extent of the innermost axis after pooling."""
+    if layout == "CHW":
+        large, small, deep = (2, 4, 2 * length), (2, 2, length), (8, 2, length)
+    else:
+        large, small, deep = (4, 6, length), (2, 3, length), (2, 3, 4 * length)
+    calls = [
+        ("max_pool", [Input(large, "float32")], STEM | {"return_indices": True}),
+        ("avg_pool", [Input(large, "uint8")], {"window": 2}),
+        ("avg_pool_grad", [Input(small, "float16")], STEM | {"size": large}),
+        ("depth_to_space", [Input(deep, "int16")], {"block": 2}),
+    ]
+    return [Case(function, inputs, options | {"layout": layout}) for function, inputs, options in calls]
 
 
-@pytest.mark.parametrize("family", WINDOWED)
-def test_windowed_stays_inside(for_cases, family):
-    def draw(generator):
-        return WINDOWED[family](generator, pick(generator, WEIGHTED_REGIMES))
-
-    for_cases(draw, 8, check_against_both_guards)
-
-
-@pytest.mark.parametrize("function", UNWINDOWED)
-def test_adaptive_or_indexed_stays_inside(for_cases, function):
-    for_cases(lambda generator: UNWINDOWED[function](generator, function), 4, check_against_both_guards)
+@pytest.mark.backends("native", "emulated_gpu")
+@pytest.mark.parametrize("layout", ["CHW", "HWC"])
+def test_rows_of_every_length_stay_inside(backend, layout):
+    for length in LENGTHS:
+        for case in cases_of(length, layout):
+            check(backend, case)
 
 
-@pytest.mark.parametrize("function", BLOCK_MOVES)
-def test_block_move_stays_inside(for_cases, function):
-    def draw(generator):
-        return block_case(generator, function, pick(generator, BLOCKS))
-
-    for_cases(draw, 8, check_against_both_guards)
+@pytest.mark.parametrize(("guard", "stray"), [("before", -1), ("after", 5)])
+def test_the_guards_are_armed(guard, stray):
+    program = f"""
+import ctypes, resource, memory
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+array = memory.poisoned((5,), "uint8", guard="{guard}")
+ctypes.string_at(array.ctypes.data, 5)
+print("inside", flush=True)
+ctypes.c_uint8.from_address(array.ctypes.data + {stray}).value
+"""
+    ended = subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parent, capture_output=True)
+    assert ended.stdout.strip() == b"inside"
+    assert ended.returncode < 0

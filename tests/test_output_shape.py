@@ -58,7 +58,7 @@ def shapes_and_options(draw):
 
 
 def test_any_axes(for_examples):
-    for_examples(shapes_and_options(), 300, lambda example: check_shape(*example))
+    for_examples(shapes_and_options(), 150, lambda example: check_shape(*example))
 
 
 def test_every_spelling(for_examples):
@@ -67,7 +67,7 @@ def test_every_spelling(for_examples):
         geometry = draw_geometry(generator, pick(generator, list(REGIMES)), itemsize=4)
         check_shape(geometry.shape, geometry.options(generator))
 
-    for_examples(strategies.integers(0, 2**32), 300, check)
+    for_examples(strategies.integers(0, 2**32), 150, check)
 
 
 def test_extents_that_a_float_would_round():

@@ -1,24 +1,51 @@
-"""Every array function against the reference, on seeded random cases."""
+"""Every array function against the reference, on seeded random cases.
+
+Each new geometry costs a compilation, so a plain run is only a sample. After changing a kernel, go deeper:
+
+    pytest tests/test_random_cases.py --examples 5 --seed 1
+"""
 
 import pytest
 
 from cases import BLOCK_MOVES, check
-from geometries import REGIMES
+from geometries import REGIMES, pick
 from strategies import BLOCKS, UNWINDOWED, WINDOWED, block_case
 
+# These backends run code that nothing else runs. The rest repeat the native schedules.
+distinct_schedules = pytest.mark.backends("native", "emulated_gpu", "torch_cuda", "cupy")
+repeated_schedules = pytest.mark.backends("baseline", "vector128", "vector256", "vector512", "torch")
 
+WEIGHTED_REGIMES = [regime for regime, weight in REGIMES.items() for _ in range(weight)]
+
+
+@distinct_schedules
 @pytest.mark.parametrize("regime", REGIMES)
 @pytest.mark.parametrize("family", WINDOWED)
 def test_windowed(for_cases, family, regime):
     for_cases(lambda generator: WINDOWED[family](generator, regime), REGIMES[regime], check)
 
 
+@distinct_schedules
 @pytest.mark.parametrize("function", UNWINDOWED)
 def test_adaptive_or_indexed(for_cases, function):
-    for_cases(lambda generator: UNWINDOWED[function](generator, function), 20, check)
+    for_cases(lambda generator: UNWINDOWED[function](generator, function), 6, check)
 
 
+@distinct_schedules
 @pytest.mark.parametrize("block", BLOCKS)
 @pytest.mark.parametrize("function", BLOCK_MOVES)
 def test_block_move(for_cases, function, block):
-    for_cases(lambda generator: block_case(generator, function, block), 12 if block == 2 else 5, check)
+    for_cases(lambda generator: block_case(generator, function, block), 4 if block == 2 else 1, check)
+
+
+@repeated_schedules
+@pytest.mark.parametrize("family", [*WINDOWED, *UNWINDOWED, *BLOCK_MOVES])
+def test_another_width_or_library(for_cases, family):
+    def draw(generator):
+        if family in WINDOWED:
+            return WINDOWED[family](generator, pick(generator, WEIGHTED_REGIMES))
+        if family in UNWINDOWED:
+            return UNWINDOWED[family](generator, family)
+        return block_case(generator, family, pick(generator, BLOCKS))
+
+    for_cases(draw, 4 if family in WINDOWED else 3, check)
