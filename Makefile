@@ -32,10 +32,12 @@ OTHER_BENCHMARKS = bench-sweep bench-scaling bench-models bench-pyramids bench-o
 $(OTHER_BENCHMARKS): bench-%: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks.$* $(ARGS)
 
-GPU_PYTEST = PYTHONPATH=src $(PYTHON) -m pytest --gpu
+# The other files use no GPU, and import packages that a GPU machine need not have.
+GPU_TESTS = random_cases reported_faults rules arithmetic against_torch awkward_arrays bad_arguments \
+	absurd_arguments cuda_launch jax
 
 test-gpu:
-	$(GPU_PYTEST) $(ARGS)
+	$(PYTHON) -m pytest --gpu $(GPU_TESTS:%=tests/test_%.py) $(ARGS)
 
 bench-gpu:
 	$(PYTHON) -m benchmarks --device cuda --dtype float32 $(ARGS)
@@ -44,7 +46,7 @@ bench-gpu:
 # With PyTorch's cache off, each tensor is an allocation of its own, whose bounds the sanitizer can see.
 sanitize-gpu:
 	for tool in memcheck racecheck synccheck; do \
-		PYTORCH_NO_CUDA_MEMORY_CACHING=1 PYTHONPATH=src \
+		PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
 		compute-sanitizer --tool $$tool --error-exitcode 1 \
 		$(PYTHON) -m pytest --gpu --examples 0.1 -k torch_cuda \
 		tests/test_random_cases.py tests/test_reported_faults.py $(ARGS) || exit; \
