@@ -116,7 +116,7 @@ def scan_run(
     channels: int,
     lanes: int,
 ) -> None:
-    """Some results along the row, by doubling: each round joins pairs of windows, and adds a tap if need be."""
+    """Some results along the row, by doubling: each round joins pairs of windows, and may add a tap."""
     axis, fold = stencil.axes[-2], stencil.reducer.fold()
     frame = axis.frame
     assert frame

@@ -6,7 +6,7 @@ at fixed offsets from `b * source_step`.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from poolkit._geometry import Window
 from poolkit._kernels.frames import Frame
@@ -56,6 +56,7 @@ class Operand(NamedTuple):
     type: Type
     dense: bool  # a line's elements are consecutive in memory
     chunk: int  # how many may be accessed at once; 0 if they are all one element
+    prefetch: Literal["each access", "each row", "adjacent rows"] | None = None
 
 
 class Stencil(NamedTuple):
@@ -63,6 +64,7 @@ class Stencil(NamedTuple):
 
     axes: tuple[Axis, ...]
     operands: tuple[Operand, ...]  # the reducer's sources, then its results
+    sources: int
     reducer: Reducer
     position: Type
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from poolkit._kernels.stencil import Stencil
-from poolkit._lang import INT64, Integer, Lane, Pointer, Value, arrange, constant, splat
+from poolkit._lang import INT64, Integer, Lane, Pointer, Value, arrange, constant, parameter, splat
 
 
 def power_of_two_within(number: int) -> int:
@@ -20,12 +20,12 @@ class Strip(NamedTuple):
     channels: int
 
     def moved(self, pixels: Integer) -> "Strip":
-        element, dense, _ = self.stencil.operands[self.operand]
+        element, dense, *_ = self.stencil.operands[self.operand]
         stride = element.size * self.channels if dense else self.stencil.stride(self.operand, -2)
         return self._replace(pointer=self.pointer.advance(pixels, stride))
 
     def moved_across(self, channels: Integer) -> "Strip":
-        element, dense, _ = self.stencil.operands[self.operand]
+        element, dense, *_ = self.stencil.operands[self.operand]
         stride = element.size if dense else self.stencil.stride(self.operand, -1)
         return self._replace(pointer=self.pointer.advance(channels, stride))
 
@@ -35,10 +35,11 @@ class Strip(NamedTuple):
 
     def read(self, pixels: Sequence[int], readable: range, first: int) -> Value:
         """These pixels, from chunks that stay `readable` and are counted off from pixel `first`."""
-        element, _, chunk = self.stencil.operands[self.operand]
+        element, _, chunk, _ = self.stencil.operands[self.operand]
         count = len(pixels) * self.channels
         if chunk == 0:
             return splat(self.pointer.load(element), count)
+        self._prefetch(first, len(set(pixels)) * self.channels)
         low, high, origin = (pixel * self.channels for pixel in (readable.start, readable.stop, first))
         chunk = power_of_two_within(min(chunk, high - low, (pixels[-1] + 1 - first) * self.channels * 2 - 1))
         chunks: dict[int, Value] = {}
@@ -53,10 +54,17 @@ class Strip(NamedTuple):
 
     def write(self, lanes: Sequence[Lane]) -> None:
         """Consecutive elements. A last chunk that would run past them is shifted inward."""
+        self._prefetch(0, len(lanes))
         chunk = power_of_two_within(min(max(self.stencil.operands[self.operand].chunk, 1), len(lanes)))
         for unshifted in range(0, len(lanes), chunk):
             start = min(unshifted, len(lanes) - chunk)
             self.address(start).store(arrange(lanes[start : start + chunk]))
+
+    def _prefetch(self, pixel: int, elements: int) -> None:
+        operand = self.stencil.operands[self.operand]
+        if operand.prefetch == "each access":
+            ahead = self.moved(pixel).pointer.advance(parameter(("ahead", self.operand)))
+            ahead.prefetch(elements * operand.type.size)
 
     def write_vector(self, vector: Value) -> None:
         self.write([(vector, lane) for lane in range(vector.lanes)])

@@ -52,9 +52,7 @@ def store(stencil: Stencil, place: Sequence[Stop], line: Line, results: Sequence
     for stop in place:
         exists = stop.exists & exists
     for _ in when(exists):
-        for operand, vectors in enumerate(
-            zip(*results, strict=True), len(stencil.operands) - len(results[0])
-        ):
+        for operand, vectors in enumerate(zip(*results, strict=True), stencil.sources):
             line.store(operand, stencil.pointer(operand, [stop.position for stop in place]), vectors)
 
 

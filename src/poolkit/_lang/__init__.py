@@ -16,7 +16,7 @@ from poolkit._lang.arithmetic import (
 from poolkit._lang.builder import Builder, Dialect, dialect, remember
 from poolkit._lang.control import Variable, loop, repeat_while, unless, when
 from poolkit._lang.conversions import as_type, convert, narrow_exactly
-from poolkit._lang.memory import Pointer, array, local, parameter, shared
+from poolkit._lang.memory import CACHE_LINE, Pointer, array, local, parameter, shared
 from poolkit._lang.types import (
     BFLOAT16,
     BOOL,
@@ -39,6 +39,7 @@ from poolkit._lang.vectors import Lane, arrange, lane_numbers, shuffle
 __all__ = [
     "BFLOAT16",
     "BOOL",
+    "CACHE_LINE",
     "FLOAT16",
     "FLOAT32",
     "FLOAT64",

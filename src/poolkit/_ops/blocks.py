@@ -28,7 +28,11 @@ def depth_to_space(
 def space_to_depth(
     x: Array, block: Integers, *, layout: str, order: str = "DCR", out: Array | None = None
 ) -> Array:
-    """Gather blocks of pixels into channels: the inverse of `depth_to_space`."""
+    """Gather blocks of pixels into channels: the inverse of `depth_to_space`.
+
+    >>> space_to_depth(np.arange(4).reshape(2, 2, 1), 2, layout="HWC")
+    array([[[0, 1, 2, 3]]])
+    """
     return _move(x, block, layout, order, out, to_space=False)
 
 

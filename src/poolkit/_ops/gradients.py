@@ -53,7 +53,11 @@ def max_pool_grad_grad(
     nodata: float | None = None,
     out: Array | None = None,
 ) -> Array:
-    """The second-order gradient of `max_pool(x, ...)`: `ddx` at each window's winner, 0 if it has none."""
+    """The second-order gradient of `max_pool(x, ...)`: `ddx` at each window's winner, 0 if it has none.
+
+    >>> max_pool_grad_grad(np.array([1.0, 5.0, 2.0, 2.0]), np.array([10.0, 20.0, 30.0, 40.0]), 2)
+    array([20., 30.])
+    """
     source = float_array("x", x)
     pooled = pooled_axes(source.shape, layout, axes)
     pooling = parse_pooling(source.shape, pooled, window, stride, padding, dilation, ceil_mode)
@@ -72,6 +76,9 @@ def max_pool_grad_from_indices(
     out: Array | None = None,
 ) -> Array:
     """The gradient of a max or min pool, from the indices that it returned.
+
+    >>> max_pool_grad_from_indices(np.array([10.0, 20.0]), np.array([1, 1]), 3)
+    array([ 0., 30.,  0.])
 
     `size` is the input's shape, or the extents of its pooled axes. Repeated indices add up in row-major
     order, and -1 is skipped. Any other index out of range is an IndexError on the CPU and skipped on a GPU.
@@ -106,7 +113,11 @@ def max_pool_grad_grad_from_indices(
     axes: Integers | None = None,
     out: Array | None = None,
 ) -> Array:
-    """`ddx` read at each index, 0 at -1: the second-order gradient of a max or min pool."""
+    """`ddx` read at each index, 0 at -1: the second-order gradient of a max or min pool.
+
+    >>> max_pool_grad_grad_from_indices(np.array([10.0, 20.0, 30.0]), np.array([2, -1]))
+    array([30.,  0.])
+    """
     gradient = float_array("ddx", ddx)
     positions = gradient.indices(indices)
     pooled = pooled_axes(gradient.shape, layout, axes)

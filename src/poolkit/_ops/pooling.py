@@ -58,7 +58,11 @@ def min_pool(
     return_indices: bool = False,
     out: Array | None = None,
 ) -> Any:
-    """The smallest element of each window. Arguments, ties and NaN are as in `max_pool`."""
+    """The smallest element of each window. Arguments, ties and NaN are as in `max_pool`.
+
+    >>> min_pool(np.array([1, 5, 2, 0, 3, 4]), 3)
+    array([1, 0])
+    """
     source = real_array("x", x)
     pooled = pooled_axes(source.shape, layout, axes)
     pooling = parse_pooling(source.shape, pooled, window, stride, padding, dilation, ceil_mode)
@@ -111,6 +115,9 @@ def sum_pool(
     out: Array | None = None,
 ) -> Array:
     """The sum of each window. Windows are given as in `max_pool`.
+
+    >>> sum_pool(np.array([200, 100, 1, 2], np.uint8), 2)
+    array([300,   3])
 
     Integers and bool sum to int64 (uint64 to uint64) unless `dtype` says otherwise, and saturate.
     """

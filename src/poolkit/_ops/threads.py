@@ -5,10 +5,17 @@ from poolkit._targets import threads
 
 
 def set_num_threads(n: int) -> None:
-    """Use at most `n` CPU threads per call. Results do not depend on it."""
+    """Use at most `n` CPU threads per call. Results do not depend on it.
+
+    >>> set_num_threads(get_num_threads())
+    """
     threads.set_limit(integer("n", n, least=1))
 
 
 def get_num_threads() -> int:
-    """The most CPU threads a call uses: by default POOLKIT_NUM_THREADS, else the usable cores."""
+    """The most CPU threads a call uses: by default POOLKIT_NUM_THREADS, else the usable cores.
+
+    >>> get_num_threads() >= 1
+    True
+    """
     return threads.limit()

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from poolkit._geometry import ceil_divide
+from poolkit._kernels.prefetch import PREFETCH_BYTES
 from poolkit._kernels.reducers.totals import MeansGradient
 from poolkit._kernels.scans import capacity
 from poolkit._kernels.schedules.sweeps import (
@@ -25,6 +26,9 @@ _EDGE_VECTORS = 4
 
 # A unit of work should be long enough to stream memory, and short enough to share out.
 _SEGMENT_BYTES = 64 << 10
+
+# Rows this long are streams of their own, and the widest line is this long.
+_STREAM_BYTES, _LINE_BYTES = 16 << 10, 512
 
 # From these overlaps on, scans beat folding every tap.
 _BLOCK_SCAN_OVERLAP, _ROW_SCAN_OVERLAP = 8, 12
@@ -89,19 +93,34 @@ def _pixels(lanes: int, channels: int) -> int:
     return min(lanes // math.gcd(lanes, channels), power_of_two_within(max(3 * lanes // channels, 1)))
 
 
+def _operand(draft: Draft, job: Job, number: int, *, along_row: bool, rolled: bool) -> Operand:
+    element = job.arrays[number].type
+    if not stencils.is_dense(job, number, along_row=along_row):
+        return Operand(element, False, 0 if stencils.is_uniform(job, number, along_row=along_row) else 1)
+    *_, above, swept = job.dimensions[: -1 if along_row else None]
+    adjacent = above.strides[number] == job.extent(swept, number) * swept.strides[number] < _STREAM_BYTES
+    chunk = max(draft.target.dialect.vector_bytes // element.size, 1)
+    return Operand(
+        element, True, chunk, "each access" if rolled else "adjacent rows" if adjacent else "each row"
+    )
+
+
 def _stencil(
     draft: Draft, job: Job, rolled: set[int], *, along_row: bool, scans: bool = False
 ) -> tuple[Stencil, Parameters]:
     if scans:
         rolled = {number for number, dimension in enumerate(job.dimensions) if dimension.folded}
-    operands = []
-    for number, array in enumerate(job.arrays):
-        dense = stencils.is_dense(job, number, along_row=along_row)
-        chunk = max(draft.target.dialect.vector_bytes // array.type.size, 1) if dense else 1
-        uniform = not dense and stencils.is_uniform(job, number, along_row=along_row)
-        operands.append(Operand(array.type, dense, 0 if uniform else chunk))
+    numbers = range(len(job.arrays))
+    operands = [_operand(draft, job, number, along_row=along_row, rolled=bool(rolled)) for number in numbers]
     tiles = stencils.shared_rows(job, rolled, 4)
     stencil, parameters = stencils.make_stencil(job, rolled, tiles, operands, stencils.job_position(job))
+    for number, array in enumerate(job.arrays):
+        # A loop that goes down long rows comes back for the next part of each, and not for the next page.
+        swept = math.prod(job.extent(each, number) for each in job.dimensions[-2 if along_row else -1 :])
+        returns = swept * array.type.size > 2 * _LINE_BYTES and not (
+            along_row and len(job.dimensions) - 2 in rolled
+        )
+        parameters["ahead", number] = _LINE_BYTES if returns else PREFETCH_BYTES
     axes = tuple(axis._replace(scanned=scans and axis.rolled) for axis in stencil.axes)
     return stencil._replace(axes=axes), parameters
 

@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from poolkit._geometry import ceil_divide, with_extents
 from poolkit._kernels.reducers.picks import Convert, ElementAtIndex, Fill
 from poolkit._kernels.schedules.scatter import CollectSources, LinkSources, ScatterInOrder
-from poolkit._lang import unsigned
+from poolkit._lang import CACHE_LINE, unsigned
 from poolkit._plan import passes, precision
 from poolkit._plan.dimensions import make_job
 from poolkit._plan.draft import Array, Draft, Parameters, position_type
 from poolkit._problem import Gather, Scatter
-
-_CACHE_LINE = 64
 
 # Additions to one element wait for each other, so a CPU thread takes turns between a few planes.
 _INTERLEAVED_PLANES = 4
@@ -114,7 +112,7 @@ def _scatter_in_order(
     bundle = _INTERLEAVED_PLANES
     if planes and abs(result.strides[planes[-1]]) == result.type.size:
         # Threads should not share cache lines.
-        line = _CACHE_LINE // result.type.size
+        line = CACHE_LINE // result.type.size
         bundle = ceil_divide(last, line * ceil_divide(8, math.prod(outer))) * line
     parameters |= {"bundle": bundle, "last extent": last}
     kernel = ScatterInOrder(values.type, indices.type, result.type if adds else None, ranks, len(outer) + 1)

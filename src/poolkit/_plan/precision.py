@@ -1,9 +1,8 @@
 """The types that reducers work in."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 
 from poolkit._kernels.reducers.division import FLOAT32_BITS, FLOAT64_BITS
@@ -72,7 +71,8 @@ def float_bits(number: float, element: Type) -> int:
 
 
 def _as_float(number: float, element: Type) -> np.ndarray:
+    dtype: Any = f"float{element.bits}"
+    if element == BFLOAT16:
+        from ml_dtypes import bfloat16 as dtype  # It takes longer to import than all the rest.
     with np.errstate(over="ignore"):
-        return np.array(float(number)).astype(
-            ml_dtypes.bfloat16 if element == BFLOAT16 else f"float{element.bits}"
-        )
+        return np.array(float(number)).astype(dtype)

@@ -113,7 +113,7 @@ def make_stencil(
             surplus = min(sources - count * axis.source_step, axis.reach.stop - axis.source_step)
             axis = axis._replace(surplus=surplus, missing=count * axis.result_step - results)
         axes.append(axis)
-    return Stencil(tuple(axes), tuple(operands), job.reducer, position), parameters
+    return Stencil(tuple(axes), tuple(operands), job.sources, job.reducer, position), parameters
 
 
 def _varies(pooled: Pooled | None) -> bool:

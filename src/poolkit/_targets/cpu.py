@@ -8,7 +8,10 @@ from poolkit._targets.base import Compiled, CpuKernel, Launch, Target
 from poolkit._targets.llvm import Machine
 
 # no-builtins keeps loops from becoming calls to memset; the widths let AVX-512 use whole registers.
-_ATTRIBUTES = 'nounwind "no-builtins" "probe-stack"="inline-asm" "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+_ATTRIBUTES = (
+    'nounwind "no-builtins" "probe-stack"="inline-asm" '
+    '"min-legal-vector-width"="512" "prefer-vector-width"="512"'
+)
 
 
 def host_processor() -> tuple[Machine, Dialect]:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from poolkit._kernels.prefetch import PREFETCH_BYTES
 from poolkit._kernels.schedules.grids import own_unit, walk
-from poolkit._lang import Lane, Pointer, Type, Value, arrange, array, minimum, parameter
+from poolkit._lang import CACHE_LINE, Lane, Pointer, Type, Value, arrange, array, minimum, parameter
 from poolkit._targets.base import Phase
 
 Place = tuple[int, ...]
@@ -29,6 +30,8 @@ class Permute:
 
     def trace(self, begin: Value, end: Value) -> None:
         for tiles in walk(begin, end, len(self.stepped), self.position):
+            for operand in range(2):
+                self._prefetch(operand, tiles)
             self._copy(tiles)
 
     def phases(self) -> Sequence[Phase]:
@@ -37,6 +40,12 @@ class Permute:
                 self._copy(tiles)
 
         return [copy]
+
+    def _prefetch(self, operand: int, tiles: Sequence[Value]) -> None:
+        chunks = self._chunks(operand, tiles)
+        size = len(chunks[0][1]) * self.element.size
+        for pointer, _ in chunks[:: max(CACHE_LINE // size, 1)]:
+            pointer.advance(PREFETCH_BYTES).prefetch(CACHE_LINE)
 
     def _copy(self, tiles: Sequence[Value]) -> None:
         lanes: dict[Place, Lane] = {}

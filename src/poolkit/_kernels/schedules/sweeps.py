@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from poolkit._geometry import ceil_divide
 from poolkit._kernels.lines import ChannelLine, CoverLine, Line, TapLine
+from poolkit._kernels.prefetch import prefetch_tile
 from poolkit._kernels.rows import ExactRow
 from poolkit._kernels.scans import scan_block, scan_run
 from poolkit._kernels.schedules.grids import walk
@@ -57,6 +58,7 @@ class AcrossChannels(Sweep):
 
     def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
         for channel in self.steps(start, stop, self.channels):
+            prefetch_tile(self.stencil, tiles, channel, self.channels)
             self.trace_line(tiles, ChannelLine(self.stencil, channel, self.channels))
 
 
@@ -86,6 +88,7 @@ class AlongRow(Sweep):
 
     def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
         def trace(base: Value, left: int | None, right: int | None) -> None:
+            prefetch_tile(self.stencil, tiles, base * self.channels, self.pixels * self.channels)
             self.trace_line(tiles, ExactRow(self.stencil, base, self.pixels, self.channels, left, right))
 
         def at(flag: Value) -> Condition:
