@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 import numpy as np
 
 from poolkit._buffers import Array, Library
@@ -20,9 +19,15 @@ def _name(dtype: np.dtype[Any]) -> str:
     return str(dtype)
 
 
+def numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        import ml_dtypes  # noqa: F401  (teaches NumPy the name, and takes longer to import than all the rest)
+    return np.dtype(dtype)  # type: ignore[no-any-return]
+
+
 def numpy_dtype_name(dtype: Any) -> str | None:
     try:
-        return _name(np.dtype(dtype).newbyteorder("="))
+        return _name(numpy_dtype(dtype).newbyteorder("="))
     except (TypeError, ValueError):
         return None
 
@@ -72,7 +77,7 @@ class NumPy(Library):
         return 0
 
     def empty(self, like: Array, shape: Shape, dtype: str | None, order: Order) -> Array:
-        element = np.dtype(dtype) if dtype else like.dtype
+        element = numpy_dtype(dtype) if dtype else like.dtype
         check_capacity(shape, element.itemsize)
         return empty_in_order(np.empty, shape, element, order)
 

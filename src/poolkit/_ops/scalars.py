@@ -92,11 +92,12 @@ def parse_nodata(nodata: Any, dtype: str, result_dtype: str) -> Nodata:
             )
     if dtype in INTEGER_RANGES:
         return int(number)
-    return math.nan if math.isnan(number) else float(number)
+    return math.nan if number != number else float(number)
 
 
 def _holds(dtype: str, number: float) -> bool:
-    finite = isinstance(number, int) or math.isfinite(number)
+    # torch.compile traces comparisons of a symbolic number, but not math.isfinite or math.isnan.
+    finite = abs(number) < math.inf
     if dtype in FLOAT_OVERFLOWS:
         return not finite or abs(int(number)) < FLOAT_OVERFLOWS[dtype]
     lowest, highest = INTEGER_RANGES[dtype]

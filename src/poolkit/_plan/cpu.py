@@ -31,7 +31,7 @@ _SEGMENT_BYTES = 64 << 10
 _STREAM_BYTES, _LINE_BYTES = 16 << 10, 512
 
 # From these overlaps on, scans beat folding every tap.
-_BLOCK_SCAN_OVERLAP, _ROW_SCAN_OVERLAP = 8, 12
+_BLOCK_SCAN_OVERLAP, _ROW_SCAN_OVERLAP = 6, 12
 
 # Vectors in a run of a row scan, whose buffers then stay in the first-level cache.
 _RUN_LANES = 64
@@ -200,9 +200,10 @@ def _across_window(draft: Draft, job: Job, lanes: int) -> bool:
     if not pooled or not job.reducer.divisible or (pooled.window.dilation > 1 and not job.spreads):
         return False
     length = pooled.extent if job.spreads else min(pooled.window.size, pooled.extent)
-    if not job.spreads and length * channels >= 16 * lanes:
-        lanes *= 4 // len(job.reducer.state)
-    pixels = power_of_two_within(max(min(lanes // channels, length), 1))
+    if not job.spreads:
+        # Several vectors hide each other's latency, as long as the last, partial line stays a small share.
+        lanes *= max(min(length * channels // (3 * lanes), 4 // len(job.reducer.state)), 1)
+    pixels = power_of_two_within(max(min(ceil_divide(lanes, channels) * 3 // 2, length), 1))
     if pixels < 2:
         return False
     stencil, parameters = _stencil(draft, job, stencils.rolled_axes(job, row=True), along_row=True)

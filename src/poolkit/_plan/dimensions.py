@@ -8,6 +8,10 @@ from poolkit._geometry import Pooling, Shape, Window, ceil_divide
 from poolkit._kernels.reducers import Reducer
 from poolkit._plan.draft import Array, Parameters
 
+# float32 holds a sum of this many terms well. Longer windows are merged only where they are consecutive in
+# memory, so that lanes or threads share out their terms.
+SHORT_CHAIN, MERGED_LANES = 256, 16
+
 
 class Pooled(NamedTuple):
     """The windows along one axis."""
@@ -169,6 +173,8 @@ def merge_global(job: Job, outer: Dimension, inner: Dimension) -> Dimension | No
         return None
     size, stride, dilation, before, after, bins = above.window
     row = below.extent
+    if size * row > SHORT_CHAIN and not job.spreads and inner.strides[0] != job.arrays[0].type.size:
+        return None
     if (
         dilation > 1
         or bins

@@ -12,6 +12,9 @@ from poolkit._plan.draft import Draft, alignment_of
 _ACCESS_BYTES = 16
 _WARP = 32
 
+# Each row that is written out holds its loads in registers.
+_UNROLLED_ROWS = 8
+
 
 def schedule(draft: Draft, job: Job) -> None:
     job = with_channels(job)
@@ -56,7 +59,7 @@ def _across_channels(draft: Draft, job: Job) -> None:
     channels = job.dimensions[-1].results
     lanes = math.gcd(channels, min(_ACCESS_BYTES // _element_size(job), 16 if job.reducer.divisible else 2))
     operands = [_operand(job, number, lanes, along_row=False) for number in range(len(job.arrays))]
-    rolled = stencils.rolled_axes(job)
+    rolled = stencils.rolled_axes(job, longest=_UNROLLED_ROWS)
     position = stencils.job_position(job, _results(job) // lanes)
     stencil, parameters = stencils.make_stencil(
         job, rolled, stencils.shared_rows(job, rolled, 2), operands, position
@@ -79,7 +82,7 @@ def _along_row(draft: Draft, job: Job, *, rolled: bool) -> None:
         return channels if rolled and not unpooled else channels * pixels * (stride if unpooled else 1)
 
     operands = [_operand(job, number, elements(number), along_row=True) for number in range(len(job.arrays))]
-    rolls = stencils.rolled_axes(job, row=rolled)
+    rolls = stencils.rolled_axes(job, row=rolled, longest=_UNROLLED_ROWS)
     tiles = stencils.shared_rows(job, rolls, 4 if pixels <= 4 else 2)
     if (
         not (tiles or rolls)

@@ -10,7 +10,10 @@ from poolkit._plan.dimensions import Job, Pooled, merge_passing
 from poolkit._plan.draft import Draft
 
 # Up to this many merges per element, folding all axes at once beats the extra trip through memory.
-_DIRECT_OVERLAP = 49
+_DIRECT_OVERLAP = 36
+
+# Unless the window is too large to write out, and so reuses nothing.
+_DIRECT_ROLLED_OVERLAP = 8
 
 Step = tuple[int, Pooled]
 
@@ -24,7 +27,9 @@ def run(draft: Draft, job: Job) -> None:
 
 def _steps(job: Job, is_gpu: bool) -> Iterator[Step]:
     """From the last pooled axis to the first, which keeps the order of ties."""
-    overlapping = math.prod(pooled.overlap for pooled in job.folded) > _DIRECT_OVERLAP
+    rolled = math.prod(pooled.window.size for pooled in job.folded) > job.reducer.unrolled_taps
+    direct = _DIRECT_ROLLED_OVERLAP if rolled else _DIRECT_OVERLAP
+    overlapping = math.prod(pooled.overlap for pooled in job.folded) > direct
     few_results, many_taps = (1 << 16, 1 << 10) if is_gpu else (1 << 8, 1 << 16)
     starved = (
         not job.spreads

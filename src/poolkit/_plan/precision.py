@@ -8,6 +8,7 @@ import numpy as np
 from poolkit._kernels.reducers.division import FLOAT32_BITS, FLOAT64_BITS
 from poolkit._kernels.reducers.nodata import Skipping
 from poolkit._lang import BFLOAT16, BOOL, FLOAT32, FLOAT64, Dialect, Type, signed, unsigned
+from poolkit._plan.dimensions import SHORT_CHAIN
 from poolkit._plan.draft import Parameters
 from poolkit._problem import Divisor, Nodata
 
@@ -33,7 +34,11 @@ def counter_type(most: int, beside: Type) -> Type:
 
 def float_total(source: Type, result: Type, terms: int) -> Type:
     """Long sums move to float64 before their error could show in the result."""
-    return FLOAT64 if FLOAT64 in (source, result) or terms > (2**14 if result.is_half else 2**8) else FLOAT32
+    return (
+        FLOAT64
+        if FLOAT64 in (source, result) or terms > (2**14 if result.is_half else SHORT_CHAIN)
+        else FLOAT32
+    )
 
 
 def integer_total(source: Type, terms: int) -> tuple[Type, int]:
@@ -73,6 +78,8 @@ def float_bits(number: float, element: Type) -> int:
 def _as_float(number: float, element: Type) -> np.ndarray:
     dtype: Any = f"float{element.bits}"
     if element == BFLOAT16:
-        from ml_dtypes import bfloat16 as dtype  # It takes longer to import than all the rest.
+        import ml_dtypes  # It takes longer to import than all the rest.
+
+        dtype = ml_dtypes.bfloat16
     with np.errstate(over="ignore"):
         return np.array(float(number)).astype(dtype)

@@ -26,13 +26,13 @@ def can_unroll(job: Job, pooled: Pooled | None, *, along_row: bool = False) -> b
     return stride <= _UNROLLED_STRIDE or not (job.spreads or along_row)
 
 
-def rolled_axes(job: Job, *, row: bool | None = None) -> set[int]:
+def rolled_axes(job: Job, *, row: bool | None = None, longest: int = _UNROLLED_SIZE) -> set[int]:
     """The outer axes that would make the code too long. `row` settles it for the row axis."""
     rolled, taps = set(), 1
     for number, dimension in reversed(list(enumerate(job.dimensions))):
         if pooled := dimension.folded:
             cells = max(pooled.window.size, pooled.window.stride if job.spreads else 1)
-            fits = can_unroll(job, pooled) and taps * cells <= job.reducer.unrolled_taps
+            fits = can_unroll(job, pooled) and cells <= longest and taps * cells <= job.reducer.unrolled_taps
             rolls = row if row is not None and number == len(job.dimensions) - 2 else not fits
             if rolls:
                 rolled.add(number)

@@ -9,11 +9,12 @@ from poolkit._kernels.reducers.division import SMALL_DIVISOR
 from poolkit._kernels.reducers.extremes import ArgExtreme, Extreme
 from poolkit._kernels.reducers.modes import MostFrequent
 from poolkit._kernels.reducers.norms import PlainNorm, ScaledNorm
+from poolkit._kernels.reducers.orders import HalfOrder, Order
 from poolkit._kernels.reducers.picks import ElementAtTap, IndexAtTap, WinnersGradient
 from poolkit._kernels.reducers.totals import MeansGradient, Sum
-from poolkit._lang import FLOAT64, Type, unsigned
+from poolkit._lang import FLOAT64, Type, signed, unsigned
 from poolkit._plan import indexed, passes, precision
-from poolkit._plan.dimensions import Pooled, make_job, pooled_axes
+from poolkit._plan.dimensions import MERGED_LANES, Pooled, make_job, pooled_axes
 from poolkit._plan.draft import Draft, Parameters, position_type
 from poolkit._problem import Extremum, Mode, Norm, Pick, SpreadPick, SpreadTotal, Total
 
@@ -56,9 +57,11 @@ def _terms(axes: Axes) -> int:
 
 
 def _chain(axes: Axes) -> int:
-    """The most terms that are added one after another: each axis has its own total, unless it is merged."""
-    sliding = [min(pooled.window.size, pooled.extent) for pooled in axes.values() if pooled.windows > 1]
-    return _terms(axes) // math.prod(sliding) * max(sliding, default=1)
+    """The most terms that are added one after another. Each axis has its own total, unless it is merged."""
+    lengths = {pooled: min(pooled.window.size, pooled.extent) for pooled in axes.values()}
+    rows = math.prod(length for pooled, length in lengths.items() if pooled.windows == 1)
+    merged = rows * max((length for pooled, length in lengths.items() if pooled.windows > 1), default=1)
+    return max(*lengths.values(), merged // MERGED_LANES if rows > 1 else 1)
 
 
 def _overlap(axes: Axes) -> int:
@@ -69,14 +72,15 @@ def _extreme(draft: Draft, operation: Extremum) -> tuple[Reducer, Parameters]:
     stored = draft.array(0).type
     compared = precision.compared_type(stored, draft.target.dialect)
     skipping, parameters = precision.encoded_nodata(operation.nodata, stored, compared)
-    worst = stored.lowest if operation.largest else stored.highest
-    common = (stored, compared, operation.largest, skipping, worst)
+    order = Order(stored, compared, operation.largest)
+    if stored.is_half and compared != stored and skipping == "nothing":
+        order = HalfOrder(stored, signed(16), operation.largest)
     if operation.results == ("values",):
-        return Extreme(*common), parameters
+        return Extreme(order, skipping), parameters
     results = tuple((name, draft.array(number).type) for number, name in enumerate(operation.results, 1))
     # A scan numbers the taps of two windows in a row.
-    tap = precision.counter_type(2 * operation.pooling.taps, compared)
-    return ArgExtreme(*common, tap, results), parameters
+    tap = precision.counter_type(2 * operation.pooling.taps, order.compared)
+    return ArgExtreme(order, skipping, tap, results), parameters
 
 
 def _sum(operation: Total, axes: Axes, source: Type, result: Type) -> tuple[Reducer, Parameters]:

@@ -1,7 +1,7 @@
 """Runs one operation on arrays in memory: allocate, plan, launch."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from poolkit import _targets
 from poolkit._buffers import Array, Library
@@ -12,73 +12,98 @@ from poolkit._primitives.rules import result_dtypes, result_shape
 from poolkit._problem import Gather, Layout, Operation, Problem, Scatter
 from poolkit._targets.base import Target
 
+Call = Callable[..., tuple[Array, ...]]
+
+# Calls by everything that their plans depend on. Emptied when full, which costs no compilation.
+_calls: dict[Hashable, Call] = {}
+_MOST_CALLS = 1024
+
 
 def evaluate(
     library: Library, operation: Operation, inputs: Sequence[Array], out: Sequence[Array] | None = None
 ) -> tuple[Array, ...]:
     """The results of `operation`. The inputs must suit it and share one device; `out` is checked here."""
-    first = inputs[0]
-    target = _targets.for_device(library.device(first))
-    shape = result_shape(operation, [tuple(array.shape) for array in inputs])
-    dtypes = result_dtypes(operation)
-    if out is not None:
-        _check_out(library, out, inputs, shape, dtypes)
+    target = _targets.for_device(library.device(inputs[0]))
     if isinstance(operation, (Gather, Scatter)) and not target.is_gpu:
-        pooled = shape if isinstance(operation, Scatter) else first.shape
-        check_indices(library, inputs[1], math.prod(pooled[axis] for axis in operation.axes))
-    if out is None:
-        out = [library.empty(first, shape, dtype, operation.order) for dtype in dtypes]
-    if 0 in shape:
-        return tuple(out)
+        pooled = (
+            operation.size
+            if isinstance(operation, Scatter)
+            else [inputs[0].shape[axis] for axis in operation.axes]
+        )
+        check_indices(library, inputs[1], math.prod(pooled))
+    if out is not None:
+        return _evaluate_into(library, target, operation, inputs, out)
+    key = (
+        library,
+        target,
+        type(operation),
+        operation,
+        *[_describe(library, target, array) for array in inputs],
+    )
+    if (call := _calls.get(key)) is not None:
+        return call(*inputs)
+    if len(_calls) >= _MOST_CALLS:
+        _calls.clear()
+    call = _calls[key] = _bind(library, target, operation, inputs)
+    return call(*inputs)
 
-    arrays = [*inputs, *out]
-    plan = _plan(library, target, operation, inputs, out)
-    arrays += [library.empty(first, (size,), "uint8", (0,)) for size in plan.scratch]
-    target.run(plan.launches, list(map(library.address, arrays)), library.queue(first), arrays)
-    return tuple(out)
 
-
-def prepare(
-    library: Library, operation: Operation, inputs: Sequence[Array]
-) -> Callable[..., tuple[Array, ...]]:
-    """`evaluate`, for any inputs of these shapes, strides, dtypes and device, with its planning done."""
-    first = inputs[0]
-    device = library.device(first)
-    shape = result_shape(operation, [tuple(array.shape) for array in inputs])
+def prepare(library: Library, operation: Operation, inputs: Sequence[Array]) -> Call:
+    """`evaluate`, for any inputs of these shapes, strides, dtypes and device."""
+    target = _targets.for_device(library.device(inputs[0]))
     # A GPU's plan depends on the addresses, and the caller's indices must be checked every time.
-    if device is not None or isinstance(operation, (Gather, Scatter)) or 0 in shape:
+    if target.is_gpu or isinstance(operation, (Gather, Scatter)):
         return lambda *arrays: evaluate(library, operation, arrays)
-    target = _targets.for_device(device)
+    return _bind(library, target, operation, inputs)
+
+
+def _bind(library: Library, target: Target, operation: Operation, inputs: Sequence[Array]) -> Call:
+    first, address, queue = inputs[0], library.address, library.queue
+    shape = result_shape(operation, [tuple(array.shape) for array in inputs])
     allocators = [
         library.allocator(first, shape, dtype, operation.order) for dtype in result_dtypes(operation)
     ]
+    # Every allocator aligns new arrays as well as any plan needs, so these can stand for later ones.
     plan = _plan(library, target, operation, inputs, [allocate(first) for allocate in allocators])
     scratch = [library.allocator(first, (size,), "uint8", (0,)) for size in plan.scratch]
-    launches, queue, address = plan.launches, library.queue(first), library.address
 
     def call(*arrays: Array) -> tuple[Array, ...]:
         results = tuple([allocate(arrays[0]) for allocate in allocators])
         arrays += results
         for allocate in scratch:
             arrays += (allocate(arrays[0]),)
-        target.run(launches, [*map(address, arrays)], queue, arrays)
+        target.run(plan.launches, [*map(address, arrays)], queue(arrays[0]), arrays)
         return results
 
     return call
 
 
+def _evaluate_into(
+    library: Library, target: Target, operation: Operation, inputs: Sequence[Array], out: Sequence[Array]
+) -> tuple[Array, ...]:
+    shape = result_shape(operation, [tuple(array.shape) for array in inputs])
+    _check_out(library, out, inputs, shape, result_dtypes(operation))
+    plan = _plan(library, target, operation, inputs, out)
+    arrays = [*inputs, *out, *(library.empty(inputs[0], (size,), "uint8", (0,)) for size in plan.scratch)]
+    target.run(plan.launches, [*map(library.address, arrays)], library.queue(inputs[0]), arrays)
+    return tuple(out)
+
+
+def _describe(library: Library, target: Target, array: Array) -> tuple[Shape, Shape, str, int, int]:
+    """The fields of a Layout."""
+    alignment = target.alignment(library.address(array)) if target.is_gpu else 1
+    return tuple(array.shape), library.strides(array), library.dtype(array), array.itemsize, alignment
+
+
 def _plan(
     library: Library, target: Target, operation: Operation, inputs: Sequence[Array], results: Sequence[Array]
 ) -> Plan:
-    def layout(array: Array) -> Layout:
-        alignment = target.alignment(library.address(array)) if target.is_gpu else 1
-        return Layout(
-            tuple(array.shape), library.strides(array), library.dtype(array), array.itemsize, alignment
-        )
-
-    return plan_for(
-        Problem(type(operation), operation, (*map(layout, inputs),), (*map(layout, results),)), target
-    )
+    if 0 in results[0].shape:
+        return Plan((), ())
+    layouts = [
+        tuple(Layout(*_describe(library, target, array)) for array in arrays) for arrays in (inputs, results)
+    ]
+    return plan_for(Problem(type(operation), operation, *layouts), target)
 
 
 def _check_out(

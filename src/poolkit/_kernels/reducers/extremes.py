@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from poolkit._kernels.reducers import Element, Fold, Reducer, Site, State, choose
 from poolkit._kernels.reducers.nodata import Skipping, is_data, nodata_value
+from poolkit._kernels.reducers.orders import Order
 from poolkit._kernels.reducers.picks import index_of
 from poolkit._lang import (
     Condition,
@@ -14,10 +15,6 @@ from poolkit._lang import (
     as_type,
     constant,
     convert,
-    is_nan,
-    maximum,
-    minimum,
-    narrow_exactly,
     select,
     signed,
 )
@@ -27,29 +24,26 @@ from poolkit._lang import (
 class Extreme(Reducer):
     """The value alone. With nodata, the state also says whether any element was seen."""
 
-    stored: Type
-    compared: Type
-    largest: bool
+    order: Order
     skipping: Skipping
-    worst: float  # what an empty window gives
 
     @property
     def state(self) -> tuple[Type, ...]:
-        return (self.compared,) if self.skipping == "nothing" else (self.compared, signed(self.compared.bits))
+        key = self.order.compared
+        return (key,) if self.skipping == "nothing" else (key, signed(key.bits))
 
     def fold(self) -> Fold:
-        identity = tuple(map(constant, self.state, (self.worst, 0)))
-        better = maximum if self.largest else minimum
+        identity = (self.order.worst(), *(constant(element, 0) for element in self.state[1:]))
 
         def lift(element: Element) -> State:
-            value = convert(element.load(0), self.compared)
+            value = self.order.key(element.load(0))
             if self.skipping == "nothing":
                 return (value,)
             return choose(is_data(value, self.skipping), (value, constant(self.state[1], -1)), identity)
 
         def merge(earlier: State, later: State) -> State:
             seen = [earlier[1] | later[1]] if len(earlier) > 1 else []
-            return (better(earlier[0], later[0]), *seen)
+            return (self.order.better(earlier[0], later[0]), *seen)
 
         return Fold(identity, lift, merge, idempotent=True)
 
@@ -58,20 +52,20 @@ class Extreme(Reducer):
 
     def narrowed(self, value: Value, empty: Condition) -> Value:
         if self.skipping != "nothing":
-            value = select(empty, nodata_value(self.compared), value)
-        return narrow_exactly(value, self.stored)
+            value = select(empty, nodata_value(value.type), value)
+        return self.order.value(value)
 
 
 @dataclass(frozen=True)
 class ArgExtreme(Extreme):
-    """The first best element and its tap. A NaN displaces anything."""
+    """The first best element and its tap."""
 
     tap: Type
     results: tuple[tuple[str, Type], ...]
 
     @property
     def state(self) -> tuple[Type, ...]:
-        return (self.compared, self.tap)
+        return (self.order.compared, self.tap)
 
     @property
     def needs_spans(self) -> bool:
@@ -80,14 +74,14 @@ class ArgExtreme(Extreme):
     def fold(self) -> Fold:
         # Only with nodata does the state mark "no element yet"; `finish` can tell that of padding.
         skips = self.skipping != "nothing"
-        identity = (constant(self.compared, self.worst), constant(self.tap, -1 if skips else 0))
+        identity = (self.order.worst(), constant(self.tap, -1 if skips else 0))
 
         def lift(element: Element) -> State:
-            state = (convert(element.load(0), self.compared), constant(self.tap, 0))
+            state = (self.order.key(element.load(0)), constant(self.tap, 0))
             return choose(is_data(state[0], self.skipping), state, identity) if skips else state
 
         def merge(earlier: State, later: State) -> State:
-            displaced = (later[0] > earlier[0] if self.largest else later[0] < earlier[0]) | is_nan(later[0])
+            displaced = self.order.displaces(later[0], earlier[0])
             return choose(displaced | (skips and earlier[1].equals(-1)), later, earlier)
 
         def merge_unordered(one: State, other: State) -> State:
@@ -112,7 +106,7 @@ class ArgExtreme(Extreme):
                 first = first + span.first * span.frame.number("weight")
                 if span.frame.hollow and isinstance(span.first, Value):
                     empty = span.first.equals(span.stop) | empty
-            tap = select(value.equals(self.worst), as_type(first, self.tap), tap)
+            tap = select(value.equals(self.order.worst()), as_type(first, self.tap), tap)
 
         def result(name: str, element: Type) -> Value:
             if name == "values":
