@@ -41,7 +41,7 @@ def main() -> None:
 
 def _row(gibibytes: int) -> list[str]:
     ramps = np.ogrid[tuple(map(slice, CHUNK))]
-    chunk = (257 * ramps[0] + 31 * ramps[1] + 3 * ramps[2]).astype(np.uint16)
+    chunk = (257 * ramps[0] + 3 * ramps[2] + ramps[1] // 64).astype(np.uint16)
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "source"), Path(folder, "levels")
         _write_volume(source, chunk, gibibytes)

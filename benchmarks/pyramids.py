@@ -53,7 +53,7 @@ def _row(case: Case) -> list[str]:
     seconds = {}
     for name, build in _builders(case, x).items():
         _check(name, case, x, build())
-        seconds[name] = median_seconds(build, 0.3)
+        seconds[name] = median_seconds(build)
     ours, fastest = seconds["poolkit"], min(seconds[name] for name in PEERS if name in seconds)
     return [
         f"{case.dtype} {case.reduce}, {'x'.join('2' * case.rank)}",
@@ -90,7 +90,7 @@ def _builders(case: Case, x: np.ndarray) -> dict[str, Callable[[], list[np.ndarr
     builders = {
         "poolkit": lambda: pk.pyramid(x, window, reduce=case.reduce, levels=case.levels),
         "tinybrain": lambda: [
-            level.squeeze().T for level in downsample(fortran, (*window, 1, 1)[:4], case.levels)
+            level.squeeze().T for level in downsample(fortran, (*window, 1, 1)[:4], num_mips=case.levels)
         ],
     }
     if case.reduce == "avg":
@@ -105,14 +105,15 @@ def _builders(case: Case, x: np.ndarray) -> dict[str, Callable[[], list[np.ndarr
 
 
 def _check(name: str, case: Case, x: np.ndarray, levels: list[np.ndarray]) -> None:
-    inner = tuple(range(1, 2 * case.rank, 2))
+    exact = x
     for number, level in enumerate(levels, start=1):
-        source, size = (x, 2**number) if case.reduce == "avg" else ([x, *levels][number - 1], 2)
-        blocks = source.reshape([part for extent in source.shape for part in (extent // size, size)])
+        corners = np.ndindex((2,) * case.rank)
+        taps = [exact[tuple(slice(start, None, 2) for start in corner)] for corner in corners]
         if case.reduce == "avg":
-            is_right = abs(level - blocks.mean(inner)) <= (0.5 if name == "poolkit" else number)
+            exact = sum(tap.astype(np.float64) for tap in taps) / len(taps)
+            is_right = abs(level - exact) <= (0.5 if name == "poolkit" else number)
         else:
-            is_right = (blocks == np.expand_dims(level, inner)).any(inner)
+            exact, is_right = level, sum(level == tap for tap in taps) > 0
         if len(levels) != case.levels or level.dtype != x.dtype or not is_right.all():
             raise SystemExit(f"{name} gives a wrong level {number} for {case}")
 

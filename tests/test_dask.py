@@ -8,13 +8,13 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-import reference
 import zarr
-from comparison import as_tuple, assert_matches
 from dask.callbacks import Callback
 from distributed import Client, LocalCluster
 
 import poolkit as pk
+import reference
+from comparison import as_tuple, assert_matches
 from poolkit._targets import threads
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "zarr_pyramid.py"

@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
+
+import poolkit as pk
 import reference
 from cases import BLOCK_MOVES
 from comparison import as_tuple, assert_matches, assert_same_bits
-from jax import lax
 from strategies import UNWINDOWED, WINDOWED, block_case
-
-import poolkit as pk
 
 DRAWS = {
     **{name: lambda generator, draw=draw: draw(generator, "small") for name, draw in WINDOWED.items()},

@@ -9,11 +9,11 @@ from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_int32, c_int64, c_
 import jax
 import numpy as np
 import pytest
+
+import poolkit as pk
 import reference
 from comparison import assert_matches
 from emulated_gpu import EmulatedGpu
-
-import poolkit as pk
 from poolkit import _targets
 from poolkit._frameworks.jax import handlers
 from poolkit._targets.base import BLOCK_THREADS, Compiled, Launch

@@ -7,11 +7,11 @@ import dask.array
 import jax
 import numpy as np
 import pytest
-import reference
 import torch
-from comparison import assert_matches
 
 import poolkit as pk
+import reference
+from comparison import assert_matches
 
 POOLS = {"avg": reference.avg_pool, "max": reference.max_pool, "min": reference.min_pool}
 LIBRARIES = {

@@ -18,12 +18,10 @@ from poolkit._targets.worker import ARGUMENTS, CHUNK, FINISHED, WORK
 _COST_PER_THREAD = 256 << 10
 _CHUNKS_PER_THREAD = 16
 
-_limit = ctypes.c_int64(1)
-
 
 def cpu_handler(launches: Sequence[Launch]) -> int:
     """The address of a handler that runs the launches in order."""
-    _limit.value = threads.limit()
+    threads.limit()  # settles the default, which the handler reads from memory
     lines = ["define internal ptr @execute(ptr %frame) {"]
     for number, launch in enumerate(launches):
         job = f"%job{number}"
@@ -94,7 +92,7 @@ def _runner() -> int:
     define void @run(ptr %frame, ptr %original, i64 %length, i64 %worthwhile) {attributes} {{
         %pool_size.at = alloca i64
         store i64 1, ptr %pool_size.at
-        %limit = load atomic i64, ptr {xla.pointer(ctypes.addressof(_limit))} monotonic, align 8
+        %limit = load atomic i64, ptr {xla.pointer(ctypes.addressof(threads.LIMIT))} monotonic, align 8
         %wanted = call i64 @llvm.smin.i64(i64 %worthwhile, i64 %limit)
         %wants_help = icmp sgt i64 %wanted, 1
         br i1 %wants_help, label %count, label %alone

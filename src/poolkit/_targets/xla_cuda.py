@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from poolkit._targets import xla
 from poolkit._targets.base import BLOCK_THREADS, Launch
-
-_LARGEST_GRID = 2**31 - 1
+from poolkit._targets.cuda import LARGEST_GRID
 
 
 def launch_kernel_address() -> int:
@@ -53,7 +52,7 @@ def cuda_handler(launches_by_device: Mapping[int, Sequence[Launch]], launch_kern
     for device, launches in launches_by_device.items():
         lines.append(f"device{device}:")
         for number, launch in enumerate(launches):
-            for first_block in range(0, launch.work, _LARGEST_GRID):
+            for first_block in range(0, launch.work, LARGEST_GRID):
                 lines += _launch(f"launch{device}_{number}_{first_block}", launch, first_block, launch_kernel)
         lines.append("ret ptr null")
     return xla.load_handler([*lines, "}"])
@@ -65,7 +64,7 @@ def _launch(name: str, launch: Launch, first_block: int, launch_kernel: int) -> 
     for place in range(count):
         lines.append(f"%{name}.pointer{place} = getelementptr ptr, ptr %{name}.pointers, i64 {place}")
         lines.append(f"store ptr %{name}.{place}, ptr %{name}.pointer{place}")
-    grid = f"i32 {min(launch.work - first_block, _LARGEST_GRID)}, i32 1, i32 1"
+    grid = f"i32 {min(launch.work - first_block, LARGEST_GRID)}, i32 1, i32 1"
     block = f"i32 {BLOCK_THREADS}, i32 1, i32 1"
     function = xla.pointer(int(launch.compiled.code))
     return [
