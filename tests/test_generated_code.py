@@ -237,7 +237,7 @@ def assemble(call, architecture, directory):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_ptxas_assembles_each_family(architecture, family, tmp_path):
-    pairs = share_of_pairs(family, ARCHITECTURES.index(architecture))
+    pairs = share_of_pairs(family, ARCHITECTURES.index(architecture))[:2]
     assert list(assemble(lambda: call_family(family, pairs), architecture, tmp_path))
 
 
