@@ -63,8 +63,9 @@ def assert_within(actual, estimate):
     reach = abs(value) + estimate.error
     tolerance = estimate.error + half_ulp(reach, estimate.dtype)
     largest = value.dtype.type(float(ml_dtypes.finfo(estimate.dtype).max))
-    may_overflow = reach >= largest + half_ulp(largest, estimate.dtype)
-    overflowed = may_overflow & (got == np.copysign(np.inf, value))
+    # Where huge terms cancel, the error can reach past the dtype's range on either side.
+    farthest = np.sign(got) * value + estimate.error
+    overflowed = np.isinf(got) & (farthest >= largest + half_ulp(largest, estimate.dtype))
     close = np.isfinite(value) & ((abs(got - value) <= tolerance) | overflowed)
     agrees = close | (got == value) | (np.isnan(got) & np.isnan(value))
     assert_everywhere(agrees, got=got, expected=value, tolerance=tolerance)
