@@ -41,8 +41,9 @@ class OtherLoad:
         path = Path("/proc/stat")
         if not path.exists():
             return None
-        user, nice, system = map(int, path.read_text().split()[1:4])
-        return (user + nice + system) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
+        # Stolen time is what a virtual machine's host gave to its other guests.
+        user, nice, system, _, _, _, _, stolen = map(int, path.read_text().split()[1:9])
+        return (user + nice + system + stolen) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
 
 
 def describe_processor() -> str:
