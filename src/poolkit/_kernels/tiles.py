@@ -113,6 +113,12 @@ class _Element(NamedTuple):
 
         return remember((line, operand, *map(str, positions), str(along_row)), trace)
 
+    def is_real(self) -> Condition:
+        real: Condition = True
+        for cell in self.cells.values():
+            real = cell.real & real
+        return real
+
     def tap(self) -> Integer:
         tap: Integer = 0
         for number, cell in self.cells.items():

@@ -24,6 +24,9 @@ from poolkit._plan.draft import Draft, Parameters
 # Each vector near an end of a row is a copy of the kernel's code.
 _EDGE_VECTORS = 4
 
+# The most vectors that one row of a window may shuffle together, and the most lanes loaded one by one.
+_ROW_VECTORS, _SCATTERED_LANES = 32, 8
+
 # A unit of work should be long enough to stream memory, and short enough to share out.
 _SEGMENT_BYTES = 64 << 10
 
@@ -93,6 +96,12 @@ def _pixels(lanes: int, channels: int) -> int:
     return min(lanes // math.gcd(lanes, channels), power_of_two_within(max(3 * lanes // channels, 1)))
 
 
+def _is_vector(job: Job, array: int, *, along_row: bool) -> bool:
+    return stencils.is_dense(job, array, along_row=along_row) or stencils.is_uniform(
+        job, array, along_row=along_row
+    )
+
+
 def _operand(draft: Draft, job: Job, number: int, *, along_row: bool, rolled: bool) -> Operand:
     element = job.arrays[number].type
     if not stencils.is_dense(job, number, along_row=along_row):
@@ -112,7 +121,10 @@ def _stencil(
         rolled = {number for number, dimension in enumerate(job.dimensions) if dimension.folded}
     numbers = range(len(job.arrays))
     operands = [_operand(draft, job, number, along_row=along_row, rolled=bool(rolled)) for number in numbers]
-    tiles = stencils.shared_rows(job, rolled, 4)
+    whole_vectors = job.dimensions[-1].results == 1 or not along_row
+    tiles = stencils.shared_rows(
+        job, rolled, 4 if whole_vectors and all(each.dense for each in operands) else 2
+    )
     stencil, parameters = stencils.make_stencil(job, rolled, tiles, operands, stencils.job_position(job))
     for number, array in enumerate(job.arrays):
         # A loop that goes down long rows comes back for the next part of each, and not for the next page.
@@ -148,23 +160,30 @@ def _across_channels(draft: Draft, job: Job, lanes: int) -> None:
         lanes *= 8 // len(job.reducer.state)
     lanes = power_of_two_within(min(scan_lanes or lanes, job.dimensions[-1].results))
     stencil, parameters = _stencil(draft, job, rolled, along_row=False, scans=scan_lanes > 0)
-    if not all(operand.dense or not operand.chunk for operand in stencil.operands):
-        lanes = min(lanes, 8)
+    if not all(_is_vector(job, number, along_row=False) for number in range(len(job.arrays))):
+        lanes = min(lanes, _SCATTERED_LANES)
     _launch(draft, job, lambda segmented: AcrossChannels(stencil, segmented, 1, lanes), parameters, lanes)
 
 
 def _along_row(draft: Draft, job: Job, lanes: int) -> bool:
-    if not stencils.can_unroll(job, job.dimensions[-2].folded, along_row=True):
+    pooled, channels = job.dimensions[-2].folded, job.dimensions[-1].results
+    if not all(_is_vector(job, number, along_row=True) for number in range(len(job.arrays))):
+        # Each lane is then an instruction of its own, and costs as much code as a vector.
+        lanes = min(lanes, _SCATTERED_LANES)
+        vectors = _pixels(lanes, channels) * channels // 2
+    else:
+        vectors = ceil_divide(_pixels(lanes, channels) * channels, lanes)
+    if not stencils.can_unroll(job, pooled, along_row=True):
+        return False
+    if pooled and max(pooled.window[:2]) * vectors > _ROW_VECTORS:
         return False
     job = with_channels(merge_rows(job))
     *_, row, last = job.dimensions
     scan_lanes = _block_scan_lanes(job, lanes, -2)
     scan_lanes = scan_lanes if scan_lanes >= last.results else 0
-    rolled = stencils.rolled_axes(job, row=False)
+    rolled = stencils.rolled_axes(job, row=False, vectors=vectors)
     stencil, parameters = _stencil(draft, job, rolled, along_row=True, scans=scan_lanes > 0)
-    if not all(operand.dense or not operand.chunk for operand in stencil.operands):
-        lanes = min(lanes, 8)
-    channels, bases = last.results, stencils.bases(job, row)
+    bases = stencils.bases(job, row)
     pixels = power_of_two_within(max(scan_lanes // channels, 1)) if scan_lanes else _pixels(lanes, channels)
     pixels = min(pixels, power_of_two_within(2 * bases - 1))
     left, right = _margins(job, stencil.axes[-2], bases)
@@ -204,6 +223,8 @@ def _across_window(draft: Draft, job: Job, lanes: int) -> bool:
         # Several vectors hide each other's latency, as long as the last, partial line stays a small share.
         lanes *= max(min(length * channels // (3 * lanes), 4 // len(job.reducer.state)), 1)
     pixels = power_of_two_within(max(min(ceil_divide(lanes, channels) * 3 // 2, length), 1))
+    if not all(_is_vector(job, number, along_row=True) for number in range(len(job.arrays))):
+        pixels = min(pixels, power_of_two_within(max(_SCATTERED_LANES // channels, 1)))
     if pixels < 2:
         return False
     stencil, parameters = _stencil(draft, job, stencils.rolled_axes(job, row=True), along_row=True)

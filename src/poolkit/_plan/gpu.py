@@ -14,6 +14,7 @@ _WARP = 32
 
 # Each row that is written out holds its loads in registers.
 _UNROLLED_ROWS = 8
+_ROW_CELLS = 128
 
 
 def schedule(draft: Draft, job: Job) -> None:
@@ -27,7 +28,7 @@ def schedule(draft: Draft, job: Job) -> None:
     elif job.spreads:
         _along_row(draft, with_channels(merge_rows(job)), rolled=True)
     elif row.folded and row.folded.window.size >= 16 and row.folded.overlap <= 2 and job.reducer.divisible:
-        _in_teams(draft, job, min(power_of_two_within(row.folded.window.size // 4), _WARP))
+        _in_teams(draft, job, min(power_of_two_within(max(row.folded.window.size * size // 24, 2)), _WARP))
     else:
         _across_channels(draft, job)
 
@@ -62,7 +63,7 @@ def _across_channels(draft: Draft, job: Job) -> None:
     rolled = stencils.rolled_axes(job, longest=_UNROLLED_ROWS)
     position = stencils.job_position(job, _results(job) // lanes)
     stencil, parameters = stencils.make_stencil(
-        job, rolled, stencils.shared_rows(job, rolled, 2), operands, position
+        job, rolled, stencils.shared_rows(job, rolled, 2) if job.reducer.separable else {}, operands, position
     )
     grid = [*stencils.leading_grid(job, stencil, -1), channels // lanes]
     draft.launch(ThreadPerLine(stencil, None, lanes), job.arrays, parameters, grid)
@@ -75,6 +76,8 @@ def _along_row(draft: Draft, job: Job, *, rolled: bool) -> None:
     # One full access of results if the stride allows, but no more than two of the unpooled array.
     pixel_bytes = math.gcd(channels * _element_size(job), _ACCESS_BYTES)
     most = max(_ACCESS_BYTES * min(stride, 2) // (pixel_bytes * power_of_two_within(stride)), 1)
+    if row.folded and not rolled:
+        most = min(most, power_of_two_within(_ROW_CELLS // row.folded.window.size))
     pixels = math.gcd(bases, most if job.reducer.divisible else 1)
 
     def elements(number: int) -> int:
@@ -83,7 +86,9 @@ def _along_row(draft: Draft, job: Job, *, rolled: bool) -> None:
 
     operands = [_operand(job, number, elements(number), along_row=True) for number in range(len(job.arrays))]
     rolls = stencils.rolled_axes(job, row=rolled, longest=_UNROLLED_ROWS)
-    tiles = stencils.shared_rows(job, rolls, 4 if pixels <= 4 else 2)
+    # Only a separable reducer shares partial results between rows; any other holds all their loads.
+    shared = max(16 // pixels, 2) if job.reducer.separable else max(8 // pixels, 1)
+    tiles = stencils.shared_rows(job, rolls, min(shared, 8 if job.reducer.separable else 2))
     if (
         not (tiles or rolls)
         and pixels * channels * _element_size(job) < _ACCESS_BYTES // 2

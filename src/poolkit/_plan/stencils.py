@@ -26,9 +26,11 @@ def can_unroll(job: Job, pooled: Pooled | None, *, along_row: bool = False) -> b
     return stride <= _UNROLLED_STRIDE or not (job.spreads or along_row)
 
 
-def rolled_axes(job: Job, *, row: bool | None = None, longest: int = _UNROLLED_SIZE) -> set[int]:
-    """The outer axes that would make the code too long. `row` settles it for the row axis."""
-    rolled, taps = set(), 1
+def rolled_axes(
+    job: Job, *, row: bool | None = None, longest: int = _UNROLLED_SIZE, vectors: int = 1
+) -> set[int]:
+    """The axes that would make the code too long for a line of `vectors`. `row` settles the row axis."""
+    rolled, taps = set(), vectors
     for number, dimension in reversed(list(enumerate(job.dimensions))):
         if pooled := dimension.folded:
             cells = max(pooled.window.size, pooled.window.stride if job.spreads else 1)

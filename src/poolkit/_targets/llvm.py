@@ -87,4 +87,7 @@ def _optimised(machine: Machine, text: str) -> Iterator[Any]:
             builder.getModulePassManager() as passes,
         ):
             passes.run(module, builder)
+            # Closing the passes would leak 90 KB a kernel: llvmlite inherits an empty method for it.
+            llvm.newpassmanagers.NewPassManager._dispose(passes)
+            passes.detach()
         yield module

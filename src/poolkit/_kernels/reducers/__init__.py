@@ -34,6 +34,8 @@ class Element(Protocol):
     def tap(self) -> Integer:
         """Its number within the window."""
 
+    def is_real(self) -> Condition: ...
+
 
 class Fold(NamedTuple):
     """An associative merge of states. Schedules fold one axis at a time, from the last."""
@@ -42,6 +44,8 @@ class Fold(NamedTuple):
     lift: Callable[[Element], State]
     merge: Callable[[State, State], State]
     idempotent: bool = False
+    # Whether `lift` itself gives the identity for an element that is not real.
+    masks: bool = False
     # For a merge that needs its operands in order: one that does not.
     merge_unordered: Callable[[State, State], State] | None = None
     # Adds to the tap numbers in a state.
@@ -50,7 +54,7 @@ class Fold(NamedTuple):
     weigh: Callable[[State, Span], State] | None = None
 
     def masked(self, wanted: Condition, state: State) -> State:
-        return state if wanted is True else choose(wanted, state, self.identity)
+        return state if wanted is True or self.masks else choose(wanted, state, self.identity)
 
 
 def choose(condition: Condition, if_true: State, if_false: State) -> State:

@@ -142,13 +142,14 @@ class WinnersGradient(Reducer):
             gradient, taps = element.load(0), element.load(1)
             # A comparison as wide as the gradient gives a mask that selects it without being repacked.
             wide = signed(max(held.bits, taps.type.bits))
-            won = convert(taps, wide).equals(as_type(element.tap(), wide))
+            # Masking the taps serves every result that reads them.
+            won = convert(select(element.is_real(), taps, -1), wide).equals(as_type(element.tap(), wide))
             return (select(won, convert(gradient, held) if self.total else bitcast(gradient, held), 0),)
 
         def merge(earlier: State, later: State) -> State:
             return (earlier[0] + later[0] if self.total else earlier[0] | later[0],)
 
-        return Fold((constant(held, 0),), lift, merge)
+        return Fold((constant(held, 0),), lift, merge, masks=True)
 
     def finish(self, state: State, site: Site) -> Sequence[Value]:
         return [convert(state[0], self.stored) if self.total else bitcast(state[0], self.stored)]

@@ -84,7 +84,9 @@ class Sum(Reducer):
                 total = convert(
                     total, FLOAT32 if self.result == FLOAT32 and self.total_bits <= 24 else FLOAT64
                 )
-            return convert(total / as_type(divisor, total.type), self.result)
+            real = as_type(divisor, total.type)
+            # Lanes often share a reciprocal, and rounding to 16 bits dwarfs its error.
+            return convert(total * (1 / real) if self.result.is_half else total / real, self.result)
         quotient = divide_to_even(total, divisor, self.total_bits, small_divisor=self.small_divisor)
         lowest, highest = (
             max(self.result.lowest, total.type.lowest),
