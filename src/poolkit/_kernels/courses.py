@@ -6,13 +6,14 @@ from typing import NamedTuple, Protocol
 from poolkit._kernels.frames import Span, adaptive_bounds
 from poolkit._kernels.reducers import Fold, State
 from poolkit._kernels.stencil import Axis
-from poolkit._lang import Condition, Integer, Value, Variable, as_value, loop, maximum, minimum, splat
+from poolkit._lang import Condition, Integer, Value, Variable, as_value, loop, maximum, minimum, select, splat
+
+# A position that is safe to read even if its cell is not real, or a line's offset, or a run of offsets.
+Place = Value | int | range
 
 
 class Cell(NamedTuple):
-    """`place` is where to read: a position that is safe even if the cell is not `real`, or an offset."""
-
-    place: Integer
+    place: Place
     tap: Integer
     real: Condition = True
     window: Callable[[], Span] | None = None  # when spreading: the window that the source stands for
@@ -146,7 +147,7 @@ class Covering(NamedTuple):
             real = (distance >= 0) & (tap < span.stop)
         if frame.window.dilation != 1:
             real = (distance % dilation).equals(0) & real
-        return Cell(number, tap, real, lambda: span)
+        return Cell(number, tap if real is True else select(real, tap, 0), real, lambda: span)
 
     def span(self) -> Span:
         raise TypeError("an element that windows cover has no window of its own")

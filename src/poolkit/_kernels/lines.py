@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from poolkit._kernels.courses import Cell, Course, Covering, Visit, merge_in_loop, whole_span
+from poolkit._kernels.courses import Cell, Course, Covering, Place, Visit, merge_in_loop, whole_span
 from poolkit._kernels.frames import Span
 from poolkit._kernels.reducers import Fold, State
 from poolkit._kernels.stencil import Axis, Stencil
 from poolkit._kernels.strips import Strip
-from poolkit._lang import Integer, Pointer, Value, lane_numbers, loop, minimum, shuffle, splat, when
+from poolkit._lang import Pointer, Value, lane_numbers, loop, minimum, shuffle, splat, when
 
 
 class Line(ABC):
@@ -25,13 +25,16 @@ class Line(ABC):
         """One per vector of results; None if the row axis is not the line's."""
 
     @abstractmethod
-    def load(self, operand: int, pointer: Pointer, place: Integer) -> Value: ...
+    def load(self, operand: int, pointer: Pointer, place: Place) -> Value: ...
 
     @abstractmethod
     def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None: ...
 
     def anchor(self, operand: int, pointer: Pointer) -> tuple[Pointer, Value]:
         raise TypeError(f"a {type(self).__name__} always folds its row")
+
+    def folds_row_last(self, fold: Fold) -> bool:
+        return False
 
     def collect(self, fold: Fold, state: State) -> State:
         """From the state of the lanes to the state of the results."""
@@ -58,7 +61,7 @@ class ChannelLine(Line):
     def strip(self, operand: int, pointer: Pointer) -> Strip:
         return super().strip(operand, pointer).moved_across(self.channel)
 
-    def load(self, operand: int, pointer: Pointer, place: Integer) -> Value:
+    def load(self, operand: int, pointer: Pointer, place: Place) -> Value:
         return self.strip(operand, pointer).read([0], range(1), 0)
 
     def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None:
@@ -79,7 +82,8 @@ class RunLine(Line):
     def courses(self) -> Sequence[Course | None]:
         return [None]
 
-    def load(self, operand: int, pointer: Pointer, place: Integer) -> Value:
+    def load(self, operand: int, pointer: Pointer, place: Place) -> Value:
+        assert isinstance(place, Value)
         return self.strip(operand, pointer).moved(place).read(range(self.pixels), range(self.pixels), 0)
 
     def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None:
@@ -138,5 +142,6 @@ class CoverLine(RunLine):
             Covering(self.row, self.along(self.position), self.position, self.position + (self.pixels - 1))
         ]
 
-    def load(self, operand: int, pointer: Pointer, place: Integer) -> Value:
+    def load(self, operand: int, pointer: Pointer, place: Place) -> Value:
+        assert isinstance(place, Value)
         return self.strip(operand, pointer).moved(place).read([0] * self.pixels, range(1), 0)

@@ -4,15 +4,15 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from poolkit._kernels.courses import Cell, Course, Visit, merge_all, repeats_edge, whole_span
+from poolkit._kernels.courses import Cell, Course, Place, Visit, merge_all, repeats_edge, whole_span
 from poolkit._kernels.frames import Span
 from poolkit._kernels.lines import Line
 from poolkit._kernels.reducers import Fold, State
 from poolkit._kernels.stencil import Stencil
+from poolkit._kernels.strips import chunk_start
 from poolkit._lang import (
     MASK,
     Condition,
-    Integer,
     Lane,
     Pointer,
     Value,
@@ -37,6 +37,9 @@ class RowLine(Line):
 
     def courses(self) -> Sequence[Course | None]:
         return [_AlongRow(self, phase) for phase in range(self.row.result_step)]
+
+    def picking_apart(self, fold: Fold, visit: Visit) -> Visit:
+        return visit
 
     def sources(self, offset: int) -> range:
         step = self.row.source_step
@@ -63,6 +66,7 @@ class _AlongRow(NamedTuple):
 
     def fold(self, fold: Fold, visit: Visit, lanes: int) -> State:
         cells = [self._cell(fold, *cell) for cell in self.line.row.cells(self.phase)]
+        visit = self.line.picking_apart(fold, visit)
         return merge_all(fold, [visit(cell) for cell in cells if cell.real is not False])
 
     def _cell(self, fold: Fold, tap: int, offset: int) -> Cell:
@@ -101,13 +105,57 @@ class ExactRow(RowLine):
             MASK, [each for each in real for _ in range(self.channels)]
         )
 
-    def load(self, operand: int, pointer: Pointer, place: Integer) -> Value:
-        assert isinstance(place, int)
+    def folds_row_last(self, fold: Fold) -> bool:
+        """Where order does not matter, rows are merged as they lie, and only the outcome is picked apart.
+
+        This changes a sum's rounding, so all the lines of a row that threads share must agree on it.
+        """
+        row, step = self.row, self.row.source_step
+        clipped = max(-row.reach.start, 0) + row.reach.stop - step - row.surplus
+        return (
+            self.stencil.reducer.separable
+            and not fold.label
+            and any(axis.frame for axis in self.stencil.axes[:-2])
+            and step > 1
+            and len(row.reach) == row.window.size >= step
+            and clipped <= self.pixels * (step - 1)
+            and len(self.readable) >= self.pixels
+        )
+
+    def picking_apart(self, fold: Fold, visit: Visit) -> Visit:
+        runs: dict[int, State] = {}
+
+        def pick(cell: Cell) -> State:
+            assert isinstance(cell.place, int)
+            lanes = []
+            for pixel in self._nearest(cell.place):
+                start = chunk_start(pixel, self.pixels, 0, self.readable)
+                if start not in runs:
+                    run = visit(Cell(range(start, start + self.pixels), 0))
+                    runs[start] = tuple(splat(value, self.lanes) for value in run)
+                first = (pixel - start) * self.channels
+                lanes += [(runs[start], lane) for lane in range(first, first + self.channels)]
+            fields = range(len(fold.identity))
+            return fold.masked(
+                cell.real, tuple(arrange([(run[field], lane) for run, lane in lanes]) for field in fields)
+            )
+
+        return pick if self.folds_row_last(fold) else visit
+
+    def _nearest(self, offset: int) -> list[int]:
+        return [
+            max(min(pixel, self.readable.stop - 1), self.readable.start) for pixel in self.sources(offset)
+        ]
+
+    def load(self, operand: int, pointer: Pointer, place: Place) -> Value:
+        assert not isinstance(place, Value)
         low, high, step = self.readable.start, self.readable.stop, self.row.source_step
+        strip = self.strip(operand, pointer).moved(self.base * step)
+        if isinstance(place, range):
+            return strip.read(place, place, place.start)
         # Taps within one stride of each other share their loads.
         first = max(min(place - (place - self.row.reach.start) % step, high - self.pixels * step), low)
-        pixels = [max(min(pixel, high - 1), low) for pixel in self.sources(place)]
-        return self.strip(operand, pointer).moved(self.base * step).read(pixels, self.readable, first)
+        return strip.read(self._nearest(place), self.readable, first)
 
     def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None:
         self.strip(operand, pointer).moved(self.base * self.row.result_step).write(self.woven(vectors))
@@ -132,7 +180,7 @@ class GuardedRow(RowLine):
             return True
         return arrange([(as_value(each, MASK), 0) for each in real for _ in range(self.channels)])
 
-    def load(self, operand: int, pointer: Pointer, place: Integer) -> Value:
+    def load(self, operand: int, pointer: Pointer, place: Place) -> Value:
         assert isinstance(place, int)
         element, _, chunk, _ = self.stencil.operands[operand]
         strip = self.strip(operand, pointer)

@@ -11,6 +11,11 @@ def power_of_two_within(number: int) -> int:
     return 1 << (number.bit_length() - 1)
 
 
+def chunk_start(wanted: int, chunk: int, origin: int, readable: range) -> int:
+    """Of the chunk that holds `wanted`: counted off from `origin`, and shifted inward if it would overhang."""
+    return max(min(wanted - (wanted - origin) % chunk, readable.stop - chunk), readable.start)
+
+
 class Strip(NamedTuple):
     """Pixels of `channels` elements each, numbered from the one at `pointer`."""
 
@@ -46,7 +51,7 @@ class Strip(NamedTuple):
         lanes = []
         for pixel in pixels:
             for wanted in range(pixel * self.channels, (pixel + 1) * self.channels):
-                start = max(min(wanted - (wanted - origin) % chunk, high - chunk), low)
+                start = chunk_start(wanted, chunk, origin, range(low, high))
                 if start not in chunks:
                     chunks[start] = self.address(start).load(element, chunk)
                 lanes.append((chunks[start], wanted - start))

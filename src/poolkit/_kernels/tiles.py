@@ -68,6 +68,9 @@ class Site:
         # Ties go to the first in the array's order; anything else is best read in memory's.
         order = sorted(frames, key=lambda number: frames[number].rank if fold.label else number)
 
+        if self.line.folds_row_last(fold):
+            order.insert(0, order.pop())
+
         def descend(remaining: Sequence[int], cells: Mapping[int, Cell]) -> State:
             if not remaining:
                 return fold.lift(_Element(self, cells))
@@ -102,10 +105,11 @@ class _Element(NamedTuple):
 
     def load(self, operand: int) -> Value:
         site, line = self.site, self.site.line
-        positions = [
-            self.cells[number].place if number in self.cells else stop.position
-            for number, stop in enumerate(site.place)
-        ]
+        positions = [stop.position for stop in site.place]
+        for number, cell in self.cells.items():
+            if number < len(positions):
+                assert isinstance(cell.place, Value)
+                positions[number] = cell.place
         along_row = self.cells[len(positions)].place if len(positions) in self.cells else 0
 
         def trace() -> Value:
