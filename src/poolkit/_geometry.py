@@ -31,7 +31,7 @@ class Window(NamedTuple):
     def span(self) -> int:
         return (self.size - 1) * self.dilation + 1
 
-    def count(self, extent: int, ceil_mode: bool) -> int:
+    def outputs(self, extent: int, ceil_mode: bool) -> int:
         """How many windows an axis of this extent has; below 1 if none fits."""
         if self.bins:
             return self.bins
@@ -74,7 +74,7 @@ class Pooling(NamedTuple):
 
     def output_shape(self, shape: Sequence[int]) -> Shape:
         counts = [
-            self.windows[rank].count(shape[axis], self.ceil_mode) for rank, axis in enumerate(self.axes)
+            self.windows[rank].outputs(shape[axis], self.ceil_mode) for rank, axis in enumerate(self.axes)
         ]
         return with_extents(shape, self.axes, counts)
 

@@ -14,14 +14,17 @@ from poolkit._kernels.stencil import Axis, Stencil
 from poolkit._kernels.tiles import Site, Stop, stops, store
 from poolkit._lang import (
     Integer,
+    Pointer,
     Type,
     Value,
+    arrange,
     as_value,
     clamp,
     local,
     loop,
     minimum,
     parameter,
+    shuffle,
     splat,
     unless,
     when,
@@ -41,13 +44,23 @@ class _Buffer:
         self.fields = [(element, local(length * element.size)) for element in state]
 
     def get(self, place: Integer, lanes: int) -> State:
-        return tuple(
-            start.advance(place, element.size).reload(element, lanes) for element, start in self.fields
-        )
+        chunk = lanes & -lanes
+
+        def field(element: Type, start: Pointer) -> Value:
+            parts = [
+                start.advance(place + first, element.size).reload(element, chunk)
+                for first in range(0, lanes, chunk)
+            ]
+            return arrange([(part, lane) for part in parts for lane in range(chunk)])
+
+        return tuple(field(*each) for each in self.fields)
 
     def put(self, place: Integer, lanes: int, state: State) -> None:
+        chunk = lanes & -lanes
         for (element, start), value in zip(self.fields, state, strict=True):
-            start.advance(place, element.size).store(splat(value, lanes))
+            for first in range(0, lanes, chunk):
+                part = shuffle(splat(value, lanes), range(first, first + chunk))
+                start.advance(place + first, element.size).store(part)
 
 
 class _At(NamedTuple):

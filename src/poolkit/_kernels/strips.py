@@ -12,7 +12,7 @@ def power_of_two_within(number: int) -> int:
 
 
 def chunk_start(wanted: int, chunk: int, origin: int, readable: range) -> int:
-    """Of the chunk that holds `wanted`: counted off from `origin`, and shifted inward if it would overhang."""
+    """Of the chunk that holds `wanted`: counted off from `origin`, and shifted inward if it overhangs."""
     return max(min(wanted - (wanted - origin) % chunk, readable.stop - chunk), readable.start)
 
 

@@ -71,13 +71,10 @@ def _extreme(first: Number, second: Number, *, largest: bool) -> Number:
         return intrinsic(("s" if left.type.kind == "int" else "u") + name, left, right)
     if dialect().family != "x86":
         return intrinsic(name + "imum", left, right)
-    # On x86, llvm.maximum spends six instructions, mostly on ordering the zeros. The plain maximum already
-    # passes on a NaN from the right, so AVX-512 only has to mask it off for one from the left.
-    plain = select(left > right if largest else left < right, left, right)
-    if dialect().vector_bytes == 64:
-        return select(is_nan(left), left, plain)
-    # Without masks, an or is quicker than a blend, and a comparison's all-ones answer is itself a NaN.
+    # On x86, llvm.maximum spends six instructions, mostly on ordering the zeros. This takes three: the
+    # plain maximum, and a comparison whose all-ones answer is itself a NaN.
     bits = signed(left.type.bits)
+    plain = select(left > right if largest else left < right, left, right)
     unordered = instruction(MASK, left.lanes, f"fcmp uno {left}, {right.text}")
     return bitcast(bitcast(plain, bits) | cast("sext", unordered, bits), left.type)
 

@@ -11,6 +11,11 @@ from poolkit._lang.types import Type
 Result = TypeVar("Result")
 
 
+def padded(lanes: int) -> int:
+    """LLVM takes a vector apart lane by lane unless its length is a power of two, so it gets spare lanes."""
+    return 1 << (lanes - 1).bit_length()
+
+
 class Dialect(NamedTuple):
     """What an instruction set changes about the IR that should be written for it."""
 
@@ -32,7 +37,7 @@ class Dialect(NamedTuple):
                 if element.kind == "bfloat"
                 else {16: "half", 32: "float", 64: "double"}[element.bits]
             )
-        return name if lanes == 1 else f"<{lanes} x {name}>"
+        return name if lanes == 1 else f"<{padded(lanes)} x {name}>"
 
 
 class Builder:

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from poolkit._lang.arithmetic import select
-from poolkit._lang.builder import current, dialect
+from poolkit._lang.builder import current, dialect, padded
 from poolkit._lang.conversions import convert
 from poolkit._lang.types import INT64, Type
 from poolkit._lang.values import Condition, Integer, Value, instruction
@@ -78,6 +78,8 @@ class Pointer(NamedTuple):
 
     def _access(self, size: int) -> int:
         """The alignment to declare."""
+        if size != padded(size):
+            raise TypeError(f"an access of {size} bytes would touch its vector's spare lanes")
         alignment = min(size, 16)
         current().access(str(self), size, alignment)
         return alignment if dialect().family == "nvptx" else 1

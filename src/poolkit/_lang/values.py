@@ -6,7 +6,7 @@ import struct
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from poolkit._lang.builder import current, dialect
+from poolkit._lang.builder import current, dialect, padded
 from poolkit._lang.types import MASK, Type
 
 Integer: TypeAlias = "Value | int"
@@ -39,6 +39,10 @@ class Value:
 
     def _arithmetic(self, operation: str, other: Number, *, swap: bool = False) -> Value:
         left, right = unify(other, self) if swap else unify(self, other)
+        if operation in ("udiv", "urem") and padded(right.lanes) > right.lanes and right.text.startswith("%"):
+            # Whatever the spare lanes hold, dividing by it could trap.
+            used = constant(MASK, [lane < right.lanes for lane in range(padded(right.lanes))])
+            right = instruction(right.type, right.lanes, f"select {used}, {right}, {unify(right, 1)[1]}")
         prefix = "f" if self.type.is_float else ""
         return instruction(left.type, left.lanes, f"{prefix}{operation} {left}, {right.text}")
 
@@ -126,7 +130,9 @@ def intrinsic(name: str, *operands: Value) -> Value:
     first = operands[0]
     scalar = dialect().spell(first.type)
     suffix = {"half": "f16", "bfloat": "bf16", "float": "f32", "double": "f64"}.get(scalar, scalar)
-    function = f"{first.spelled_type} @llvm.{name}.{f'v{first.lanes}' if first.lanes > 1 else ''}{suffix}"
+    function = (
+        f"{first.spelled_type} @llvm.{name}.{f'v{padded(first.lanes)}' if first.lanes > 1 else ''}{suffix}"
+    )
     current().declarations[f"declare {function}({', '.join(first.spelled_type for _ in operands)})"] = None
     return instruction(first.type, first.lanes, f"call {function}({', '.join(map(str, operands))})")
 
@@ -152,9 +158,11 @@ def constant(element: Type, numbers: float | Sequence[float]) -> Value:
         return Value(element, 1, literal(element, numbers))
     if len(numbers) == 1:
         return constant(element, numbers[0])
-    name = dialect().spell(element)
+    name, spare = dialect().spell(element), [numbers[-1]] * (padded(len(numbers)) - len(numbers))
     return Value(
-        element, len(numbers), f"<{', '.join(f'{name} {literal(element, each)}' for each in numbers)}>"
+        element,
+        len(numbers),
+        f"<{', '.join(f'{name} {literal(element, each)}' for each in (*numbers, *spare))}>",
     )
 
 
@@ -168,7 +176,7 @@ def splat(value: Value, lanes: int) -> Value:
     spelled = dialect().spell(value.type, lanes)
     first = instruction(value.type, lanes, f"insertelement {spelled} poison, {value}, i32 0")
     return instruction(
-        value.type, lanes, f"shufflevector {first}, {spelled} poison, <{lanes} x i32> zeroinitializer"
+        value.type, lanes, f"shufflevector {first}, {spelled} poison, <{padded(lanes)} x i32> zeroinitializer"
     )
 
 

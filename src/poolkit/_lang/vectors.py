@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from poolkit._lang.builder import dialect
+from poolkit._lang.builder import dialect, padded
 from poolkit._lang.types import Type
 from poolkit._lang.values import Value, constant, instruction
 
@@ -27,9 +27,13 @@ def shuffle(first: Value, picks: Sequence[int | None], second: Value | None = No
         return instruction(
             first.type, 1, f"extractelement {other if source else _as_vector(first)}, i32 {lane}"
         )
-    mask = ", ".join(f"i32 {'poison' if pick is None else pick}" for pick in picks)
+    spare = padded(first.lanes) - first.lanes
+    places = ["poison" if pick is None else pick + spare * (pick >= first.lanes) for pick in picks]
+    mask = ", ".join(f"i32 {place}" for place in places + ["poison"] * (padded(len(picks)) - len(picks)))
     return instruction(
-        first.type, len(picks), f"shufflevector {_as_vector(first)}, {other}, <{len(picks)} x i32> <{mask}>"
+        first.type,
+        len(picks),
+        f"shufflevector {_as_vector(first)}, {other}, <{padded(len(picks))} x i32> <{mask}>",
     )
 
 
@@ -42,6 +46,8 @@ def _as_vector(value: Value) -> str:
 
 def arrange(lanes: Sequence[Lane]) -> Value:
     """A vector of the given lanes, which may come from any number of vectors and scalars."""
+    if all(source is lanes[0][0] and lane == place for place, (source, lane) in enumerate(lanes)):
+        return shuffle(lanes[0][0], range(len(lanes)))
     register = max(dialect().vector_bytes // max(lanes[0][0].type.size, 1), 1)
     parts = [_fill_register(lanes[start : start + register]) for start in range(0, len(lanes), register)]
     while len(parts) > 1:

@@ -66,7 +66,7 @@ def _check_fit(window: Window, axis: int, extent: int, ceil_mode: bool) -> None:
         raise ValueError(
             f"window {window.size} with dilation {window.dilation} is too wide; use smaller ones"
         )
-    if window.count(extent, ceil_mode) < 1:
+    if window.outputs(extent, ceil_mode) < 1:
         dilated = f" with dilation {window.dilation}" if window.dilation > 1 else ""
         missing = (
             window.span - extent - window.before - window.after - (window.stride - 1 if ceil_mode else 0)

@@ -58,7 +58,7 @@ def pooled_axes(pooling: Pooling, shape: Shape) -> dict[int, Pooled]:
     axes = {}
     weight = index = 1
     for rank, (axis, window) in reversed(list(enumerate(zip(pooling.axes, pooling.windows, strict=True)))):
-        extent, count = shape[axis], window.count(shape[axis], pooling.ceil_mode)
+        extent, count = shape[axis], window.outputs(shape[axis], pooling.ceil_mode)
         if window.bins and extent == count * window.size:
             window = Window(window.size, window.size)
         if window.size == 1:

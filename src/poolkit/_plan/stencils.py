@@ -69,6 +69,7 @@ def job_position(job: Job, threads: int = 1) -> Type:
         largest += [
             max(*each.window, each.window.span, each.extent, each.weight * each.window.size) for each in axes
         ]
+        largest += [each.index_step * each.extent for each in axes if job.indexes]
     return position_type(*largest)
 
 

@@ -33,7 +33,7 @@ def evaluate(
         check_indices(library, inputs[1], math.prod(pooled))
     if out is not None:
         return _evaluate_into(library, target, operation, inputs, out)
-    key = (
+    key: Hashable = (
         library,
         target,
         type(operation),

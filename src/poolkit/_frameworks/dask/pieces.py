@@ -74,7 +74,7 @@ def parts_of(piece: Piece, edges: Sequence[int]) -> list[Part]:
 def _windowed(window: Window, ceil_mode: bool, edges: Sequence[int]) -> list[Piece]:
     """Window `i` goes with the chunk that holds element `i * stride`, so aligned chunks stay aligned."""
     extent = edges[-1]
-    count = window.count(extent, ceil_mode)
+    count = window.outputs(extent, ceil_mode)
     if window.bins:
         return [Piece(0, extent, count, window)]
     firsts = {ceil_divide(edge, window.stride) for edge in edges[:-1] if edge < extent}

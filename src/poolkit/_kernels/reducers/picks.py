@@ -9,6 +9,7 @@ from poolkit._lang import (
     INT64,
     UINT64,
     Condition,
+    Integer,
     Type,
     Value,
     as_type,
@@ -24,12 +25,10 @@ from poolkit._lang import (
 
 def index_of(tap: Value, site: Site, element: Type) -> Value:
     """A tap's row-major position among the pooled axes."""
-    index = constant(element, 0)
+    index: Integer = 0
     for span in site.spans():
-        index = index + convert(span.position(tap), element) * parameter(
-            (span.frame.key, "index_step"), element
-        )
-    return index
+        index = index + span.position(tap) * span.frame.given("index_step")
+    return as_type(index, element)
 
 
 def is_index(index: Value) -> Value:
