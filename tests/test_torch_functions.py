@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
 from torch.nn import functional
+from torch.testing._internal.two_tensor import TwoTensor
 
 import poolkit.torch
 
@@ -143,12 +144,20 @@ def test_gradcheck_and_transforms():
         torch.testing.assert_close(torch.func.vmap(actual)(x[None])[0], expected(x))
 
 
-@pytest.mark.parametrize("power", [1, 2, 3, 2.5, -1, math.inf, -math.inf])
+@pytest.mark.parametrize("power", [1, 2, 3, 2.5, -1])
 @pytest.mark.parametrize("ceil_mode", [False, True])
 def test_lp_pool_keeps_signs_and_scales_clipped_windows(power, ceil_mode):
     x = torch.randn(2, 3, 5, 7, dtype=torch.float64)
     x[0, 0, :2, :2] = 0
     assert_same("lp_pool2d", x.requires_grad_(), power, 2, ceil_mode=ceil_mode)
+
+
+@pytest.mark.parametrize(("power", "value", "gradient"), [(math.inf, 4, [0, -1]), (-math.inf, 3, [1, 0])])
+def test_lp_pool_with_an_infinite_power(power, value, gradient):
+    # Known answers, because PyTorch 2.11 gives 1 here.
+    x = torch.tensor([[3.0, -4.0]], requires_grad=True)
+    y = poolkit.torch.lp_pool1d(x, power, 2)
+    assert y.item() == value and torch.autograd.grad(y, x)[0].tolist() == [gradient]
 
 
 @pytest.mark.parametrize("power", [2, 3])
@@ -209,6 +218,12 @@ def test_other_tensors_go_to_pytorch():
     assert poolkit.torch.avg_pool2d(x.to_mkldnn(), 2).is_mkldnn
     with pytest.raises(NotImplementedError, match="SparseCPU"):
         poolkit.torch.max_pool2d(x.to_sparse(), 2)
+
+
+def test_a_subclass_with_its_own_operators_goes_to_pytorch():
+    x = torch.randn(1, 2, 4, 4)
+    y = poolkit.torch.max_pool2d(TwoTensor(x, -x).requires_grad_(), 2)
+    assert y.grad_fn.name().startswith("MaxPool2D") and torch.equal(y.b, functional.max_pool2d(-x, 2))
 
 
 def test_a_remembered_call_is_not_mistaken_for_another():
