@@ -19,7 +19,7 @@ lint: .venv-test/installed
 test: lint
 	.venv-test/bin/python -m pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
-# Needs 16 GiB of memory, python3.11 and python3.13, and qemu-aarch64 with an AArch64 linker.
+# Needs 16 GiB of memory, python3.11, python3.13, and Debian's qemu-user and binutils-aarch64-linux-gnu.
 test-slow: .venv-test/installed
 	.venv-test/bin/python -m pytest -m slow $(ARGS)
 
