@@ -1,0 +1,94 @@
+"""Cases aimed at the schedules that only large or unusual arrays reach, and so random cases seldom do."""
+
+import numpy as np
+import pytest
+
+from cases import Case, Input, check
+from poolkit import output_shape
+from poolkit._lang import INT64
+from poolkit._plan import indexed, moves, plan_for, stencils, windowed
+
+distinct_schedules = pytest.mark.backends("native", "vector128", "emulated_gpu", "torch_cuda", "cupy")
+
+# Height, width and channels; then window, stride, padding and dilation.
+GEOMETRIES = {
+    "both scans": ((40, 75, 1), (13, 15), 1, ((6, 6), (9, 2)), 1),
+    "both scans of three channels": ((30, 41, 3), (7, 14), 1, ((0, 8), (15, 0)), 1),
+    "block scans across channels": ((21, 19, 40), (9, 8), 1, ((4, 4), (0, 0)), 1),
+    "a dilated scan in several runs": ((1, 5000, 1), (1, 21), 1, (0, 20), (1, 2)),
+    "a row in segments": ((2, 40001, 1), (2, 3), 2, (0, 1), 1),
+    "channels in segments": ((3, 3, 9001), 2, 1, 0, 1),
+    "rows merged before they are picked apart": ((9, 131, 3), (4, 4), 4, 1, 1),
+    "passes of strided windows": ((37, 70, 2), (12, 16), (3, 4), 5, 1),
+    "one window in pieces": ((300, 251, 1), (300, 251), None, 0, 1),
+}
+
+
+def options_of(name):
+    shape, window, stride, padding, dilation = GEOMETRIES[name]
+    return shape, {
+        "window": window,
+        "stride": stride,
+        "padding": padding,
+        "dilation": dilation,
+        "layout": "HWC",
+    }
+
+
+@distinct_schedules
+@pytest.mark.parametrize("name", GEOMETRIES)
+def test_extremes(backend, name):
+    shape, options = options_of(name)
+    check(backend, Case("max_pool", [Input(shape, "float32", "masked")], {**options, "return_indices": True}))
+    check(backend, Case("min_pool", [Input(shape, "float16", "not_finite")], options))
+
+
+@distinct_schedules
+@pytest.mark.parametrize("name", GEOMETRIES)
+def test_means(backend, name):
+    shape, options = options_of(name)
+    check(backend, Case("avg_pool", [Input(shape, "uint8")], {**options, "nodata": 7}))
+    gradient = Input(output_shape(shape, **options), "float32")
+    check(backend, Case("avg_pool_grad", [gradient], {**options, "size": shape}))
+
+
+@pytest.mark.backends("native", "baseline", "emulated_gpu", "torch_cuda")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("function", ["max_pool", "min_pool"])
+def test_every_half_is_ordered_against_its_neighbours(backend, function, dtype):
+    bits = np.arange(2**16, dtype=np.uint16)
+    others = np.concatenate([np.roll(bits, 1), np.roll(bits, -1), bits, bits ^ 0x8000, bits[::-1]])
+    pairs = np.stack([np.tile(bits, 5), others], axis=1).view(dtype)
+    first, second = pairs.astype(np.float32).T
+    with np.errstate(invalid="ignore"):
+        later = (second > first if function == "max_pool" else second < first) | np.isnan(second)
+    values, indices = backend.call(function, pairs, 2, axes=1, return_indices=True)
+    np.testing.assert_array_equal(indices[:, 0], later)
+    for result in (values, backend.call(function, pairs, 2, axes=1)):
+        np.testing.assert_array_equal(result[:, 0].astype(np.float32), np.where(later, second, first))
+
+
+@pytest.fixture
+def wide_positions(monkeypatch):
+    """What arrays past 2**29 elements get, on small ones."""
+    for module in (indexed, moves, stencils, windowed):
+        monkeypatch.setattr(module, "position_type", lambda *_: INT64)
+    yield
+    plan_for.cache_clear()
+
+
+@pytest.mark.backends("native", "emulated_gpu", "torch_cuda")
+@pytest.mark.usefixtures("wide_positions")
+def test_positions_of_64_bits(backend):
+    x, options = Input((3, 43, 47), "float32"), {"window": 3, "stride": 2, "padding": 1, "layout": "CHW"}
+    pooled, indices = Input((3, 22, 24), "float32"), Input((3, 22, 24), "int64", plane_size=43 * 47)
+    for case in (
+        Case("max_pool", [x], {**options, "return_indices": True}),
+        Case("max_pool_grad", [x, pooled], options),
+        Case("max_pool_grad", [x, x], {**options, "window": 13, "stride": 1, "padding": 6}),
+        Case("avg_pool", [x], {"window": (43, 47), "layout": "CHW"}),
+        Case("adaptive_max_pool", [x], {"size": 5, "layout": "CHW", "return_indices": True}),
+        Case("max_pool_grad_from_indices", [pooled, indices], {"size": (43, 47), "layout": "CHW"}),
+        Case("space_to_depth", [pooled], {"block": 2, "layout": "CHW"}),
+    ):
+        check(backend, case)
