@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from cases import Case, Input, check
+from memory import Memory, poisoned
 from poolkit import output_shape
 from poolkit._lang import INT64
 from poolkit._plan import indexed, moves, plan_for, stencils, windowed
+from poolkit._problem import LARGE_RESULT_BYTES
 
 distinct_schedules = pytest.mark.backends("native", "vector128", "emulated_gpu", "torch_cuda", "cupy")
 
@@ -92,3 +94,28 @@ def test_positions_of_64_bits(backend):
         Case("space_to_depth", [pooled], {"block": 2, "layout": "CHW"}),
     ):
         check(backend, case)
+
+
+@pytest.mark.backends("native", "baseline", "vector256")
+@pytest.mark.parametrize(
+    ("function", "shape", "options"),
+    [
+        ("avg_pool_grad", (1400, 28, 28), {"size": 56, "window": 2, "layout": "CHW"}),
+        (
+            "avg_pool_grad",
+            (350, 56, 56),
+            {"size": 112, "window": 3, "stride": 2, "padding": 1, "layout": "CHW"},
+        ),
+        ("avg_pool_grad", (1100, 1, 1), {"size": 64, "window": 64, "layout": "CHW"}),
+        ("max_pool", (260, 260, 64), {"window": 3, "stride": 1, "padding": 1, "layout": "HWC"}),
+        ("depth_to_space", (12, 600, 608), {"block": 2, "layout": "CHW"}),
+    ],
+)
+def test_a_large_result_is_the_same_at_any_alignment(backend, function, shape, options):
+    """One that starts at a cache line is written past the caches, by other code."""
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    aligned = backend.call(function, x, **options)
+    assert aligned.nbytes >= LARGE_RESULT_BYTES
+    assert aligned.ctypes.data % 64 == 0
+    shifted = backend.call(function, x, **options, out=poisoned(aligned.shape, x.dtype, Memory(offset=4)))
+    np.testing.assert_array_equal(aligned, shifted)

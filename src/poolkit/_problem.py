@@ -20,6 +20,9 @@ Nodata = int | float | None
 # The lanes of NCHW_VECT_C.
 PACKED_CHANNELS = 4
 
+# From this size on, a CPU's plan depends on whether a result starts at a cache line.
+LARGE_RESULT_BYTES = 16 << 20
+
 
 class Extremum(NamedTuple):
     """x -> the largest or smallest element of each window, as any of "values", "indices" and "taps"."""

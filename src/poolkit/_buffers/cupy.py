@@ -13,7 +13,7 @@ class CuPy(NumPy):
 
     def check(self, name: str, array: Array) -> None:
         if cupy.cuda.runtime.is_hip:
-            raise ValueError(f"{name} is on an AMD GPU; poolkit runs on CPUs and NVIDIA GPUs, so pass {name}.get()")
+            raise ValueError(f"{name} is on an AMD GPU, and poolkit runs on NVIDIA's; pass {name}.get()")
 
     def address(self, array: Array) -> int:
         return int(array.data.ptr)

@@ -1,6 +1,7 @@
 """NumPy arrays, and what CuPy's share with them."""
 
 import functools
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,8 @@ import numpy as np
 from poolkit._buffers import Array, Library
 from poolkit._buffers.capacity import check_capacity
 from poolkit._geometry import Shape
-from poolkit._problem import Order
+from poolkit._lang import CACHE_LINE
+from poolkit._problem import LARGE_RESULT_BYTES, Order
 
 
 @functools.lru_cache(maxsize=256)
@@ -36,6 +38,15 @@ def converted(array: Array, dtype: object) -> Array:
     """A copy in another dtype, in the same memory order. A broadcast axis is not written out."""
     distinct = array[(*[slice(None) if stride else slice(1) for stride in array.strides], ...)]
     return np.broadcast_to(distinct.astype(dtype), array.shape)
+
+
+def _aligned_empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """NumPy's large arrays start 16 bytes into a cache line, which would rule out streaming stores."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < LARGE_RESULT_BYTES:
+        return np.empty(shape, dtype)
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
 
 
 def empty_in_order(empty: Callable[..., Array], shape: Shape, dtype: object, order: Order) -> Array:
@@ -79,7 +90,7 @@ class NumPy(Library):
     def empty(self, like: Array, shape: Shape, dtype: str | None, order: Order) -> Array:
         element = numpy_dtype(dtype) if dtype else like.dtype
         check_capacity(shape, element.itemsize)
-        return empty_in_order(np.empty, shape, element, order)
+        return empty_in_order(_aligned_empty, shape, element, order)
 
     def is_writable(self, array: Array) -> bool:
         return bool(array.flags.writeable)

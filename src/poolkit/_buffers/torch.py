@@ -1,5 +1,7 @@
 """PyTorch tensors. Imported only once the caller has imported PyTorch."""
 
+# mypy: allow-untyped-calls, disable-error-code="attr-defined"
+
 import ctypes
 import functools
 import math

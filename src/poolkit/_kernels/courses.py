@@ -151,3 +151,17 @@ class Covering(NamedTuple):
 
     def span(self) -> Span:
         raise TypeError("an element that windows cover has no window of its own")
+
+
+class At(NamedTuple):
+    """One source, for a schedule that does the merging along this axis itself."""
+
+    axis: Axis
+    cell: Cell
+    position: Value
+
+    def fold(self, fold: Fold, visit: Visit, lanes: int) -> State:
+        return visit(self.cell)
+
+    def span(self) -> Span:
+        return whole_span(self.axis, self.position)

@@ -182,7 +182,7 @@ class GuardedRow(RowLine):
 
     def load(self, operand: int, pointer: Pointer, place: Place) -> Value:
         assert isinstance(place, int)
-        element, _, chunk, _ = self.stencil.operands[operand]
+        element, _, chunk, *_ = self.stencil.operands[operand]
         strip = self.strip(operand, pointer)
         if chunk == 0:
             return splat(pointer.load(element), self.lanes)

@@ -4,77 +4,24 @@ Neither method ever takes an element back out of a state, so one huge value dist
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from poolkit._kernels.courses import Cell, Running, Visit, whole_span
-from poolkit._kernels.frames import Span
+from poolkit._kernels.buffers import Buffer, capacity
+from poolkit._kernels.courses import At, Cell, Running
 from poolkit._kernels.lines import Line, RunLine
 from poolkit._kernels.reducers import Fold, State
 from poolkit._kernels.stencil import Axis, Stencil
 from poolkit._kernels.tiles import Site, Stop, stops, store
 from poolkit._lang import (
     Integer,
-    Pointer,
-    Type,
     Value,
-    arrange,
     as_value,
     clamp,
-    local,
     loop,
     minimum,
     parameter,
-    shuffle,
-    splat,
     unless,
     when,
 )
-
-# Of stack, for all of a kernel's buffers. The smallest thread stacks in use have twice as much.
-BUFFER_BYTES = 64 << 10
-
-
-def capacity(state: Sequence[Type], buffers: int) -> int:
-    """How many states each buffer holds."""
-    return BUFFER_BYTES // (buffers * sum(element.size for element in state)) // 64 * 64
-
-
-class _Buffer:
-    def __init__(self, state: Sequence[Type], length: int) -> None:
-        self.fields = [(element, local(length * element.size)) for element in state]
-
-    def get(self, place: Integer, lanes: int) -> State:
-        chunk = lanes & -lanes
-
-        def field(element: Type, start: Pointer) -> Value:
-            parts = [
-                start.advance(place + first, element.size).reload(element, chunk)
-                for first in range(0, lanes, chunk)
-            ]
-            return arrange([(part, lane) for part in parts for lane in range(chunk)])
-
-        return tuple(field(*each) for each in self.fields)
-
-    def put(self, place: Integer, lanes: int, state: State) -> None:
-        chunk = lanes & -lanes
-        for (element, start), value in zip(self.fields, state, strict=True):
-            for first in range(0, lanes, chunk):
-                part = shuffle(splat(value, lanes), range(first, first + chunk))
-                start.advance(place + first, element.size).store(part)
-
-
-class _At(NamedTuple):
-    """A course that folds the one source that a scan asks for, or tells where its result is."""
-
-    axis: Axis
-    cell: Cell
-    position: Value
-
-    def fold(self, fold: Fold, visit: Visit, lanes: int) -> State:
-        return visit(self.cell)
-
-    def span(self) -> Span:
-        return whole_span(self.axis, self.position)
 
 
 def _first_source(axis: Axis, result: Value) -> Value:
@@ -105,10 +52,10 @@ def scan_block(stencil: Stencil, tiles: Sequence[Value], line: Line) -> None:
         source = start + step
         real = (source >= 0) & (source < sources) if frame.clipped or axis.spreads else True
         cell = Cell(clamp(source, 0, sources - 1), step, real, lambda: frame.span(source))
-        own = Stop(_At(axis, cell, first + step), first + step)
+        own = Stop(At(axis, cell, first + step), first + step)
         return Site(stencil, [*others[:number], own, *others[number:]], line, line.courses()[0])
 
-    ends = _Buffer(stencil.reducer.state, capacity(stencil.reducer.state, 1))
+    ends = Buffer(stencil.reducer.state, capacity(stencil.reducer.state, 1))
     end, beginning = Running(fold, lanes), Running(fold, lanes)
     for count in loop(0, size):
         step = size - 1 - count
@@ -136,14 +83,14 @@ def scan_run(
     place = [next(stops(stencil, number, tile)) for number, tile in enumerate(tiles)]
     size, dilation, extent = frame.given("size"), frame.number("dilation"), stencil.extent("sources", -2)
     start, length = _first_source(axis, first), results + (size - 1) * dilation
-    taps, windows = (_Buffer(stencil.reducer.state, capacity(stencil.reducer.state, 2)) for _ in range(2))
+    taps, windows = (Buffer(stencil.reducer.state, capacity(stencil.reducer.state, 2)) for _ in range(2))
     # Vectors that are shifted inward may begin before the first tap.
     lead, run = lanes * channels, pixels * channels
 
     def site(position: Value) -> Site:
         line = RunLine(stencil, position, pixels, channels)
         cell = Cell(position, 0, True, lambda: frame.span(line.along(position)))
-        return Site(stencil, place, line, _At(axis, cell, line.along(position)))
+        return Site(stencil, place, line, At(axis, cell, line.along(position)))
 
     def vectors(begin: Integer, count: Value) -> Iterator[Value]:
         return loop(as_value(lead + begin * channels, count.type), lead + count * channels, lanes)
@@ -156,8 +103,8 @@ def scan_run(
         position = minimum(start + step, extent - pixels)
         taps.put(lead + (position - start) * channels, run, site(position).fold(fold))
 
-    def double(halves: _Buffer, width: Value, wider: Value) -> None:
-        def later(buffer: _Buffer, element: Value, tap: Value) -> State:
+    def double(halves: Buffer, width: Value, wider: Value) -> None:
+        def later(buffer: Buffer, element: Value, tap: Value) -> State:
             return _labelled(fold, axis, buffer.get(element + tap * dilation * channels, lanes), tap)
 
         for odd, branch in ((True, when), (False, unless)):

@@ -57,6 +57,7 @@ class Operand(NamedTuple):
     dense: bool  # a line's elements are consecutive in memory
     chunk: int  # how many may be accessed at once; 0 if they are all one element
     prefetch: Literal["each access", "each row", "adjacent rows"] | None = None
+    streams: bool = False  # is written past the caches
 
 
 class Stencil(NamedTuple):

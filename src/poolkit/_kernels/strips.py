@@ -40,7 +40,7 @@ class Strip(NamedTuple):
 
     def read(self, pixels: Sequence[int], readable: range, first: int) -> Value:
         """These pixels, from chunks that stay `readable` and are counted off from pixel `first`."""
-        element, _, chunk, _ = self.stencil.operands[self.operand]
+        element, _, chunk, *_ = self.stencil.operands[self.operand]
         count = len(pixels) * self.channels
         if chunk == 0:
             return splat(self.pointer.load(element), count)
@@ -60,10 +60,12 @@ class Strip(NamedTuple):
     def write(self, lanes: Sequence[Lane]) -> None:
         """Consecutive elements. A last chunk that would run past them is shifted inward."""
         self._prefetch(0, len(lanes))
-        chunk = power_of_two_within(min(max(self.stencil.operands[self.operand].chunk, 1), len(lanes)))
+        operand = self.stencil.operands[self.operand]
+        chunk = power_of_two_within(min(max(operand.chunk, 1), len(lanes)))
+        store = Pointer.stream if operand.streams else Pointer.store
         for unshifted in range(0, len(lanes), chunk):
             start = min(unshifted, len(lanes) - chunk)
-            self.address(start).store(arrange(lanes[start : start + chunk]))
+            store(self.address(start), arrange(lanes[start : start + chunk]))
 
     def _prefetch(self, pixel: int, elements: int) -> None:
         operand = self.stencil.operands[self.operand]

@@ -50,6 +50,11 @@ class Pointer(NamedTuple):
     def store(self, value: Value) -> None:
         current().statement(f"store {value}, {self}, align {self._access(value.type.size * value.lanes)}")
 
+    def stream(self, value: Value) -> None:
+        """A CPU's store past its caches, which saves reading the line first. It must be aligned."""
+        size = value.type.size * value.lanes
+        current().statement(f"store {value}, {self}, align {size}, !nontemporal !{{i32 1}}")
+
     def prefetch(self, size: int) -> None:
         """A hint that never faults, so it may point past the array. It fills the second-level cache, which
         keeps more requests in flight than the first: that made pooling a fifth faster.

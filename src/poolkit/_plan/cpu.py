@@ -4,14 +4,15 @@ import math
 from collections.abc import Callable
 
 from poolkit._geometry import ceil_divide
+from poolkit._kernels.buffers import capacity
 from poolkit._kernels.prefetch import PREFETCH_BYTES
 from poolkit._kernels.reducers.totals import MeansGradient
-from poolkit._kernels.scans import capacity
 from poolkit._kernels.schedules.sweeps import (
     AcrossChannels,
     AcrossCovered,
     AcrossTaps,
     AlongRow,
+    ChannelsInBuffer,
     ScanAlongRow,
     Sweep,
 )
@@ -20,6 +21,7 @@ from poolkit._kernels.strips import power_of_two_within
 from poolkit._plan import stencils
 from poolkit._plan.dimensions import Job, Pooled, merge_rows, with_channels
 from poolkit._plan.draft import Draft, Parameters
+from poolkit._plan.streaming import is_worth_streaming, streamed_bytes
 
 # Each vector near an end of a row is a copy of the kernel's code.
 _EDGE_VECTORS = 4
@@ -137,6 +139,22 @@ def _stencil(
     return stencil._replace(axes=axes), parameters
 
 
+def _streamed(draft: Draft, job: Job, stencil: Stencil, elements: int, *, along_row: bool) -> Stencil | None:
+    """The stencil with its first result streamed, if lines of `elements` tile it in aligned stores."""
+    number, swept = job.sources, -2 if along_row else -1
+    operand, length = stencil.operands[number], math.prod(each.results for each in job.dimensions[swept:])
+    strides = [each.strides[number] for each in job.dimensions[:swept] if each.results > 1]
+    width = streamed_bytes(elements * operand.type.size, *strides)
+    worthwhile = is_worth_streaming(draft, job.arrays[:number], job.arrays[number])
+    if not (worthwhile and operand.dense and width and length % elements == 0):
+        return None
+    operands = list(stencil.operands)
+    operands[number] = Operand(
+        operand.type, True, min(operand.chunk, width // operand.type.size), streams=True
+    )
+    return stencil._replace(operands=tuple(operands))
+
+
 def _launch(
     draft: Draft, job: Job, make: Callable[[bool], Sweep], parameters: Parameters, step: int | None
 ) -> None:
@@ -153,8 +171,29 @@ def _launch(
     draft.launch(make(segmented), job.arrays, parameters, grid, effort=job.effort)
 
 
+def has_long_taps(job: Job) -> bool:
+    """Whether a tap's channels are too many to hold in registers while a loop goes over the taps."""
+    last = job.dimensions[-1]
+    is_long = (
+        last.passes
+        and last.strides[0] == job.arrays[0].type.size
+        and last.strides[0] * last.sources > _LINE_BYTES
+    )
+    return is_long and job.reducer.divisible and not job.spreads
+
+
 def _across_channels(draft: Draft, job: Job, lanes: int) -> None:
     rolled, scan_lanes = stencils.rolled_axes(job), _block_scan_lanes(job, lanes, -1)
+    if rolled and len(job.folded) == 1 and not scan_lanes and has_long_taps(job):
+        stencil, parameters = _stencil(draft, job, rolled, along_row=False)
+        parameters |= {("ahead", number): PREFETCH_BYTES for number in range(len(job.arrays))}
+        return _launch(
+            draft,
+            job,
+            lambda segmented: ChannelsInBuffer(stencil, segmented, 1, lanes),
+            parameters,
+            _LINE_BYTES,
+        )
     if len(job.dimensions) - 2 in rolled and job.reducer.divisible:
         # A loop over taps waits on its own last step, unless it has several vectors in hand.
         lanes *= 8 // len(job.reducer.state)
@@ -162,7 +201,11 @@ def _across_channels(draft: Draft, job: Job, lanes: int) -> None:
     stencil, parameters = _stencil(draft, job, rolled, along_row=False, scans=scan_lanes > 0)
     if not all(_is_vector(job, number, along_row=False) for number in range(len(job.arrays))):
         lanes = min(lanes, _SCATTERED_LANES)
-    _launch(draft, job, lambda segmented: AcrossChannels(stencil, segmented, 1, lanes), parameters, lanes)
+    if not scan_lanes:
+        stencil = _streamed(draft, job, stencil, lanes, along_row=False) or stencil
+    return _launch(
+        draft, job, lambda segmented: AcrossChannels(stencil, segmented, 1, lanes), parameters, lanes
+    )
 
 
 def _along_row(draft: Draft, job: Job, lanes: int) -> bool:
@@ -186,6 +229,21 @@ def _along_row(draft: Draft, job: Job, lanes: int) -> bool:
     bases = stencils.bases(job, row)
     pixels = power_of_two_within(max(scan_lanes // channels, 1)) if scan_lanes else _pixels(lanes, channels)
     pixels = min(pixels, power_of_two_within(2 * bases - 1))
+    if (
+        pixels >= 16
+        and ceil_divide(bases, pixels // 2) <= 1.7 * ceil_divide(bases, pixels)
+        and job.effort > 2
+    ):
+        # A kernel that is bound by arithmetic should not spend it on a last vector that is mostly overlap.
+        pixels //= 2
+    # Streaming is worth shorter vectors that divide the row, where the kernel has little else to do.
+    overlap = math.prod(pooled.overlap for pooled in job.folded)
+    shares = (1,) if not job.spreads or overlap > 4 else (1, 2) if overlap > 1 else (1, 2, 4)
+    for share in () if scan_lanes else shares:
+        elements = pixels // share * channels * stencil.axes[-2].result_step
+        if elements and (streamed := _streamed(draft, job, stencil, elements, along_row=True)):
+            stencil, pixels = streamed, pixels // share
+            break
     left, right = _margins(job, stencil.axes[-2], bases)
     head, tail = (ceil_divide(margin, pixels) * pixels for margin in (left, right))
     short = bases < max(head + right, left + tail, left + right + pixels)
@@ -228,6 +286,8 @@ def _across_window(draft: Draft, job: Job, lanes: int) -> bool:
     if pixels < 2:
         return False
     stencil, parameters = _stencil(draft, job, stencils.rolled_axes(job, row=True), along_row=True)
+    if job.spreads:
+        stencil = _streamed(draft, job, stencil, pixels * channels, along_row=True) or stencil
     kind = AcrossCovered if job.spreads else AcrossTaps
     step = pixels if job.spreads else 1
     _launch(draft, job, lambda segmented: kind(stencil, segmented, pixels, channels), parameters, step)

@@ -1,6 +1,7 @@
 """Block moves, as copies between two views of one shape."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from poolkit._kernels.schedules.permute import Permute, Side
 from poolkit._kernels.strips import power_of_two_within
 from poolkit._lang import unsigned
 from poolkit._plan.draft import Array, Draft, Parameters, alignment_of, position_type
+from poolkit._plan.streaming import is_worth_streaming, streamed_bytes
 from poolkit._problem import PACKED_CHANNELS, Move
 
 _BYTE = unsigned(8)
@@ -120,6 +122,15 @@ def _copy(draft: Draft, digits: Sequence[Digit], space: Array, depth: Array, *, 
     for operand, own in enumerate(strides):
         parameters |= {("stride", operand, axis): stride for axis, stride in enumerate(own)}
     source, result = map(side, arrays, strides, chains)
+    if is_worth_streaming(draft, arrays[:1], arrays[1]) and not any(map(operator.mod, extents, tile)):
+        steps = [
+            strides[1][axis] for axis in range(len(tile)) if axis not in result.run and extents[axis] > 1
+        ]
+        if (
+            streamed_bytes(size * result.chunk, size * math.prod(tile[axis] for axis in result.run), *steps)
+            == size * result.chunk
+        ):
+            result = result._replace(streams=True)
     position = position_type(*extents, math.prod(grid))
     draft.launch(
         Permute(unsigned(8 * size), position, tuple(tile), tuple(stepped), (source, result)),

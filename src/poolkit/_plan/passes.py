@@ -36,7 +36,7 @@ def _steps(job: Job, is_gpu: bool) -> Iterator[Step]:
         and math.prod(dimension.results for dimension in job.dimensions) < few_results
         and math.prod(min(pooled.window.size, pooled.extent) for pooled in job.folded) >= many_taps
     )
-    if not (overlapping or starved):
+    if not (overlapping or starved or (rolled and not is_gpu and cpu.has_long_taps(job))):
         return
     axes = [(number, each.folded) for number, each in enumerate(job.dimensions) if each.folded]
     for number, pooled in sorted(axes, key=lambda axis: -axis[1].rank):

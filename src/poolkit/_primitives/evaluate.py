@@ -1,7 +1,7 @@
 """Runs one operation on arrays in memory: allocate, plan, launch."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 
 from poolkit import _targets
 from poolkit._buffers import Array, Library
@@ -9,13 +9,13 @@ from poolkit._buffers.overlap import overlap, overlaps_itself
 from poolkit._geometry import Shape
 from poolkit._plan import Plan, plan_for
 from poolkit._primitives.rules import result_dtypes, result_shape
-from poolkit._problem import Gather, Layout, Operation, Problem, Scatter
+from poolkit._problem import LARGE_RESULT_BYTES, Gather, Layout, Operation, Problem, Scatter
 from poolkit._targets.base import Target
 
 Call = Callable[..., tuple[Array, ...]]
 
 # Calls by everything that their plans depend on. Emptied when full, which costs no compilation.
-_calls: dict[Hashable, Call] = {}
+_calls: dict[object, Call] = {}
 _MOST_CALLS = 1024
 
 
@@ -32,8 +32,10 @@ def evaluate(
         )
         check_indices(library, inputs[1], math.prod(pooled))
     if out is not None:
-        return _evaluate_into(library, target, operation, inputs, out)
-    key: Hashable = (
+        shape = result_shape(operation, [tuple(array.shape) for array in inputs])
+        _check_out(library, out, inputs, shape, result_dtypes(operation))
+        return _run(library, target, operation, inputs, out)
+    key = (
         library,
         target,
         type(operation),
@@ -63,8 +65,13 @@ def _bind(library: Library, target: Target, operation: Operation, inputs: Sequen
     allocators = [
         library.allocator(first, shape, dtype, operation.order) for dtype in result_dtypes(operation)
     ]
-    # Every allocator aligns new arrays as well as any plan needs, so these can stand for later ones.
-    plan = _plan(library, target, operation, inputs, [allocate(first) for allocate in allocators])
+    results = [allocate(first) for allocate in allocators]
+    if any(map(_is_large, results)):
+        return lambda *arrays: _run(
+            library, target, operation, arrays, [allocate(arrays[0]) for allocate in allocators]
+        )
+    # Every allocator aligns new arrays as well as the plan then needs, so these can stand for later ones.
+    plan = _plan(library, target, operation, inputs, results)
     scratch = [library.allocator(first, (size,), "uint8", (0,)) for size in plan.scratch]
 
     def call(*arrays: Array) -> tuple[Array, ...]:
@@ -78,20 +85,24 @@ def _bind(library: Library, target: Target, operation: Operation, inputs: Sequen
     return call
 
 
-def _evaluate_into(
+def _run(
     library: Library, target: Target, operation: Operation, inputs: Sequence[Array], out: Sequence[Array]
 ) -> tuple[Array, ...]:
-    shape = result_shape(operation, [tuple(array.shape) for array in inputs])
-    _check_out(library, out, inputs, shape, result_dtypes(operation))
     plan = _plan(library, target, operation, inputs, out)
     arrays = [*inputs, *out, *(library.empty(inputs[0], (size,), "uint8", (0,)) for size in plan.scratch)]
     target.run(plan.launches, [*map(library.address, arrays)], library.queue(inputs[0]), arrays)
     return tuple(out)
 
 
-def _describe(library: Library, target: Target, array: Array) -> tuple[Shape, Shape, str, int, int]:
+def _is_large(array: Array) -> bool:
+    return bool(math.prod(array.shape) * array.itemsize >= LARGE_RESULT_BYTES)
+
+
+def _describe(
+    library: Library, target: Target, array: Array, *, is_large: bool = False
+) -> tuple[Shape, Shape, str, int, int]:
     """The fields of a Layout."""
-    alignment = target.alignment(library.address(array)) if target.is_gpu else 1
+    alignment = target.alignment(library.address(array)) if target.is_gpu or is_large else 1
     return tuple(array.shape), library.strides(array), library.dtype(array), array.itemsize, alignment
 
 
@@ -100,10 +111,11 @@ def _plan(
 ) -> Plan:
     if 0 in results[0].shape:
         return Plan((), ())
-    layouts = [
-        tuple(Layout(*_describe(library, target, array)) for array in arrays) for arrays in (inputs, results)
-    ]
-    return plan_for(Problem(type(operation), operation, *layouts), target)
+    read = tuple(Layout(*_describe(library, target, array)) for array in inputs)
+    written = tuple(
+        Layout(*_describe(library, target, array, is_large=_is_large(array))) for array in results
+    )
+    return plan_for(Problem(type(operation), operation, read, written), target)
 
 
 def _check_out(

@@ -1,10 +1,11 @@
 """What a target is, and what it asks of kernels."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from poolkit._lang import Dialect, Value
+from poolkit._lang import CACHE_LINE, Dialect, Value
 from poolkit._targets import llvm
 
 BLOCK_THREADS = 256
@@ -56,7 +57,7 @@ class Target(ABC):
 
     def alignment(self, address: int) -> int:
         """What a plan needs to know of an address."""
-        return min(address & -address, 16) or 16 if self.is_gpu else 1
+        return math.gcd(address, 16 if self.is_gpu else CACHE_LINE)
 
     @abstractmethod
     def build(self, kernel: Any) -> Compiled: ...

@@ -18,6 +18,7 @@ class Side(NamedTuple):
 
     run: tuple[int, ...]
     chunk: int
+    streams: bool = False  # is written past the caches
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Permute:
 
     def trace(self, begin: Value, end: Value) -> None:
         for tiles in walk(begin, end, len(self.stepped), self.position):
-            for operand in range(2):
+            for operand in range(1 if self.sides[1].streams else 2):
                 self._prefetch(operand, tiles)
             self._copy(tiles)
 
@@ -53,11 +54,13 @@ class Permute:
             loaded = pointer.load(self.element, len(places))
             lanes |= {place: (loaded, lane) for lane, place in enumerate(places)}
         for pointer, places in self._chunks(1, tiles):
-            pointer.store(arrange([lanes[place] for place in places]))
+            (pointer.stream if self.sides[1].streams else pointer.store)(
+                arrange([lanes[place] for place in places])
+            )
 
     def _chunks(self, operand: int, tiles: Sequence[Value]) -> list[tuple[Pointer, list[Place]]]:
         """Last tiles and last chunks are shifted inward."""
-        run, chunk = self.sides[operand]
+        run, chunk, _ = self.sides[operand]
         corner = array(operand)
         for axis, number in zip(self.stepped, tiles, strict=True):
             size = self.tile[axis]

@@ -1,18 +1,22 @@
 """Stencils on a CPU. A unit of work sweeps one line along its axis, or along one segment of a long one."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from poolkit._geometry import ceil_divide
+from poolkit._kernels.buffers import Buffer, capacity
+from poolkit._kernels.courses import At, Cell
 from poolkit._kernels.lines import ChannelLine, CoverLine, Line, TapLine
 from poolkit._kernels.prefetch import prefetch_tile
+from poolkit._kernels.reducers import Fold, State
 from poolkit._kernels.rows import ExactRow
 from poolkit._kernels.scans import scan_block, scan_run
 from poolkit._kernels.schedules.grids import walk
 from poolkit._kernels.stencil import Stencil
-from poolkit._kernels.tiles import trace_tile
+from poolkit._kernels.tiles import Site, Stop, stops, store, trace_tile
 from poolkit._lang import Condition, Integer, Value, constant, loop, maximum, minimum, parameter, when
 
 
@@ -60,6 +64,40 @@ class AcrossChannels(Sweep):
         for channel in self.steps(start, stop, self.channels):
             prefetch_tile(self.stencil, tiles, channel, self.channels)
             self.trace_line(tiles, ChannelLine(self.stencil, channel, self.channels))
+
+
+@dataclass(frozen=True)
+class ChannelsInBuffer(Sweep):
+    """For one loop over taps that each have many channels: adding tap after tap reads memory in order."""
+
+    swept: ClassVar[int] = -1
+
+    def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
+        stencil, lanes, fold = self.stencil, self.channels, self.stencil.reducer.fold()
+        place = [next(stops(stencil, number, tile)) for number, tile in enumerate(tiles)]
+        number, axis = next((number, axis) for number, axis in enumerate(stencil.axes) if axis.frame)
+        course, position, _ = place[number]
+        run = capacity(stencil.reducer.state, 4)
+        buffer = Buffer(stencil.reducer.state, run)
+
+        def lines(first: Value) -> Iterator[tuple[Value, Line]]:
+            for slot in loop(0, minimum(stop - first, run), lanes):
+                yield slot, ChannelLine(stencil, minimum(first + slot, self.extent() - lanes), lanes)
+
+        def add(first: Value, cell: Cell) -> State:
+            at_cell = [*place[:number], Stop(At(axis, cell, position), position), *place[number + 1 :]]
+            for slot, line in lines(first):
+                state = Site(stencil, at_cell, line, None).fold(fold)
+                buffer.put(slot, lanes, fold.merge(buffer.get(slot, lanes), state))
+            return ()
+
+        for first in loop(start, stop, run):
+            for slot, _line in lines(first):
+                buffer.put(slot, lanes, fold.identity)
+            course.fold(Fold((), lambda _: (), lambda *_: ()), functools.partial(add, first), 1)
+            for slot, line in lines(first):
+                results = stencil.reducer.finish(buffer.get(slot, lanes), Site(stencil, place, line, None))
+                store(stencil, place, line, [results])
 
 
 @dataclass(frozen=True)

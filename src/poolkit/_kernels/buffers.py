@@ -1,0 +1,38 @@
+"""Rows of states on a CPU thread's stack."""
+
+from collections.abc import Sequence
+
+from poolkit._kernels.reducers import State
+from poolkit._lang import Integer, Pointer, Type, Value, arrange, local, shuffle, splat
+
+# Of stack, for all of a kernel's buffers. The smallest thread stacks in use have twice as much.
+BUFFER_BYTES = 64 << 10
+
+
+def capacity(state: Sequence[Type], buffers: int) -> int:
+    """How many states each buffer holds."""
+    return BUFFER_BYTES // (buffers * sum(element.size for element in state)) // 64 * 64
+
+
+class Buffer:
+    def __init__(self, state: Sequence[Type], length: int) -> None:
+        self.fields = [(element, local(length * element.size)) for element in state]
+
+    def get(self, place: Integer, lanes: int) -> State:
+        chunk = lanes & -lanes
+
+        def field(element: Type, start: Pointer) -> Value:
+            parts = [
+                start.advance(place + first, element.size).reload(element, chunk)
+                for first in range(0, lanes, chunk)
+            ]
+            return arrange([(part, lane) for part in parts for lane in range(chunk)])
+
+        return tuple(field(*each) for each in self.fields)
+
+    def put(self, place: Integer, lanes: int, state: State) -> None:
+        chunk = lanes & -lanes
+        for (element, start), value in zip(self.fields, state, strict=True):
+            for first in range(0, lanes, chunk):
+                part = shuffle(splat(value, lanes), range(first, first + chunk))
+                start.advance(place + first, element.size).store(part)
