@@ -22,7 +22,7 @@ _COST_PER_LIBRARY_THREAD = 128 << 10
 _COST_PER_PRIVATE_THREAD = 1 << 20
 
 # Enough chunks to even out a thread that starts late, and few enough that each streams a long run of memory.
-_CHUNKS_PER_THREAD = 16
+CHUNKS_PER_THREAD = 16
 
 _Body = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 _ParallelFor = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_void_p)
@@ -81,7 +81,7 @@ def run(
     worthwhile = cost // (_COST_PER_LIBRARY_THREAD if parallel_for else _COST_PER_PRIVATE_THREAD)
     # A library's OpenMP threads do not survive fork, and a child that calls on them waits for ever.
     threads = 1 if parallel_for and _is_forked else min(limit(), work, worthwhile)
-    chunk = ceil_divide(work, threads * _CHUNKS_PER_THREAD) if threads > 1 else work
+    chunk = ceil_divide(work, threads * CHUNKS_PER_THREAD) if threads > 1 else work
     job = array.array("q", [0, 0, work, chunk, kernel, *arguments])
     address = job.buffer_info()[0]
     if threads <= 1:

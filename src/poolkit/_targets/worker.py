@@ -28,7 +28,7 @@ _FLOAT_MODES = {
 }
 
 # Without this, AArch64 Linux calls libgcc for each atomic.
-_INLINE_ATOMICS = {"aarch64": '"target-features"="-outline-atomics"'}
+INLINE_ATOMICS = {"aarch64": '"target-features"="-outline-atomics"'}
 
 
 def worker_module(dialect: Dialect) -> str:
@@ -38,7 +38,7 @@ def worker_module(dialect: Dialect) -> str:
     {declarations}
     declare i64 @llvm.smin.i64(i64, i64)
 
-    define void @worker(i64 %first, i64 %last, ptr %job) nounwind {_INLINE_ATOMICS.get(dialect.family, "")} {{
+    define void @worker(i64 %first, i64 %last, ptr %job) nounwind {INLINE_ATOMICS.get(dialect.family, "")} {{
         {enter}
         %taken = getelementptr i64, ptr %job, i64 {TAKEN}
         %finished = getelementptr i64, ptr %job, i64 {FINISHED}

@@ -12,11 +12,10 @@ from collections.abc import Sequence
 from poolkit._targets import threads, xla
 from poolkit._targets.base import Launch
 from poolkit._targets.cpu import host_processor
-from poolkit._targets.worker import ARGUMENTS, CHUNK, FINISHED, WORK
+from poolkit._targets.worker import ARGUMENTS, CHUNK, FINISHED, INLINE_ATOMICS, WORK
 
 # XLA's threads spin briefly between tasks and then sleep.
 _COST_PER_THREAD = 256 << 10
-_CHUNKS_PER_THREAD = 16
 
 
 def cpu_handler(launches: Sequence[Launch]) -> int:
@@ -45,9 +44,7 @@ def _runner() -> int:
         yield_processor = xla.pointer(ctypes.windll.kernel32.SwitchToThread)
     else:
         yield_processor = xla.pointer(ctypes.CDLL(None).sched_yield)
-    attributes = 'nounwind "no-builtins"' + ' "target-features"="-outline-atomics"' * (
-        dialect.family == "aarch64"
-    )
+    attributes = f'nounwind "no-builtins" {INLINE_ATOMICS.get(dialect.family, "")}'
     text = f"""
     {xla.PRELUDE}
     declare i64 @llvm.smin.i64(i64, i64)
@@ -124,7 +121,7 @@ def _runner() -> int:
         %chunk.at = getelementptr i64, ptr %job, i64 {CHUNK}
         %finished.at = getelementptr i64, ptr %job, i64 {FINISHED}
         %work = load i64, ptr %work.at
-        %chunks = mul i64 %threads, {_CHUNKS_PER_THREAD}
+        %chunks = mul i64 %threads, {threads.CHUNKS_PER_THREAD}
         %last_unit = sub i64 %work, 1
         %rounded_down = sdiv i64 %last_unit, %chunks
         %chunk = add i64 %rounded_down, 1
