@@ -38,13 +38,21 @@ def _parallel_for() -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
+def is_strided(tensor: Array) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_quantized
+
+
+def is_on_known_device(tensor: Array) -> bool:
+    return bool(tensor.is_cpu or tensor.is_meta or (tensor.is_cuda and torch.version.hip is None))
+
+
 class Torch(Library):
     name = "PyTorch tensor"
 
     def check(self, name: str, array: Array) -> None:
-        if array.layout != torch.strided or array.is_nested or array.is_quantized:
+        if not is_strided(array):
             raise TypeError(f"{name} is a sparse, nested or quantized tensor; convert it to an ordinary one")
-        if not (array.is_cpu or array.is_meta or (array.is_cuda and torch.version.hip is None)):
+        if not is_on_known_device(array):
             raise ValueError(
                 f"{name} is on {array.device}; poolkit runs on CPUs and NVIDIA GPUs, so pass {name}.cpu()"
             )

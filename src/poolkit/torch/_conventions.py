@@ -10,7 +10,7 @@ from poolkit._buffers.torch import TORCH
 from poolkit._frameworks.torch import apply_to_tensors
 from poolkit._geometry import Pooling
 from poolkit._problem import Divisor, Extremum, Norm, Operation, Total
-from poolkit.torch._formats import max_pool_order, planar_order, row_major
+from poolkit.torch._formats import HALVES, max_pool_order, planar_order, row_major
 
 
 def truncated_mean(x: Tensor, mean: Total) -> Tensor:
@@ -39,7 +39,7 @@ def signed_norm(x: Tensor, pooling: Pooling, power: Any) -> Tensor:
         return norm.mul_((pooling.taps / _over_ones(x, pooling, 1)) ** (1 / power))
 
     # Powers soon overflow 16 bits.
-    is_narrow = x.dtype in (torch.float16, torch.bfloat16)
+    is_narrow = x.dtype in HALVES
     powers = (x.float() if is_narrow else x).pow(power)
     averaging = Total(pooling, "real", None, TORCH.dtype(powers), planar_order(powers, rank))
     mean = _apply(averaging, powers) if powers.is_floating_point() else truncated_mean(powers, averaging)

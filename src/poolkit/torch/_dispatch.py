@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from poolkit._buffers.torch import TORCH
+from poolkit._buffers.torch import TORCH, is_on_known_device, is_strided
 from poolkit._frameworks.torch import apply_to_tensors
 from poolkit._frameworks.torch.autograd import needs_gradient
 from poolkit._frameworks.torch.plain import is_plain
@@ -24,9 +24,7 @@ _calls: dict[Hashable, Callable[[Tensor], tuple[Tensor, ...]]] = {}
 
 def is_served(x: object) -> bool:
     """False for what is left to PyTorch: other devices and layouts, and the likes of FX's proxies."""
-    if not isinstance(x, Tensor) or x.layout != torch.strided or x.is_nested or x.is_quantized:
-        return False
-    return _is_known_class(x) and (x.is_cpu or x.is_meta or (x.is_cuda and torch.version.hip is None))
+    return isinstance(x, Tensor) and is_strided(x) and _is_known_class(x) and is_on_known_device(x)
 
 
 def _is_known_class(x: Tensor) -> bool:

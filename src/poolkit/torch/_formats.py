@@ -4,7 +4,10 @@ import torch
 from torch import Tensor
 
 from poolkit._buffers.torch import TORCH
+from poolkit._frameworks.torch.autograd import needs_gradient
 from poolkit._problem import Order
+
+HALVES = (torch.float16, torch.bfloat16)
 
 
 def row_major(x: Tensor) -> Order:
@@ -29,7 +32,7 @@ def suggested_order(x: Tensor, rank: int) -> Order:
 
 
 def max_pool_order(x: Tensor, rank: int, *, with_indices: bool) -> Order:
-    if rank == 1 and x.is_cpu and not with_indices and not (x.requires_grad and torch.is_grad_enabled()):
+    if rank == 1 and x.is_cpu and not with_indices and not needs_gradient(x):
         return row_major(x)
     if rank == 3 and x.dim() == 4 and not x.is_contiguous() and x.permute(1, 2, 3, 0).is_contiguous():
         return (1, 2, 3, 0)
@@ -43,7 +46,6 @@ def planar_order(x: Tensor, rank: int) -> Order:
 
 def autocast_to_float32(x: Tensor) -> Tensor:
     """What CPU autocast does for the 3-D pools and the unpools. CUDA autocast leaves all pooling alone."""
-    narrow = (torch.float16, torch.bfloat16)
-    if torch.is_autocast_enabled("cpu") and isinstance(x, Tensor) and x.is_cpu and x.dtype in narrow:
+    if torch.is_autocast_enabled("cpu") and isinstance(x, Tensor) and x.is_cpu and x.dtype in HALVES:
         return x.float()
     return x
