@@ -8,9 +8,20 @@ from typing import NamedTuple
 
 Shape = tuple[int, ...]
 
+# The bound on every number of a window. Kernels add and double such numbers in 64 bits.
+LARGEST_INTEGER = 2**60
+
 
 def ceil_divide(numerator: int, denominator: int) -> int:
     return (numerator + denominator - 1) // denominator
+
+
+def product(numbers: Sequence[int]) -> int:
+    """`math.prod` as a plain loop, for symbolic numbers."""
+    result = 1
+    for number in numbers:
+        result *= number
+    return result
 
 
 class Window(NamedTuple):
@@ -67,16 +78,18 @@ class Pooling(NamedTuple):
 
     @property
     def taps(self) -> int:
-        taps = 1
-        for window in self.windows:
-            taps *= window.size
-        return taps
+        return product([window.size for window in self.windows])
 
     def output_shape(self, shape: Sequence[int]) -> Shape:
         counts = [
             self.windows[rank].outputs(shape[axis], self.ceil_mode) for rank, axis in enumerate(self.axes)
         ]
         return with_extents(shape, self.axes, counts)
+
+
+def tiling(axes: tuple[int, ...], window: Sequence[int]) -> Pooling:
+    """Windows that cover every element once."""
+    return Pooling(axes, tuple([Window(size, size) for size in window]), ceil_mode=True)
 
 
 def with_extents(shape: Sequence[int], axes: Sequence[int], extents: Sequence[int]) -> Shape:

@@ -5,10 +5,10 @@ from typing import Any
 
 from poolkit._buffers import Array
 from poolkit._dtypes import FLOAT_BITS
-from poolkit._geometry import Shape, ceil_divide
+from poolkit._geometry import Shape, ceil_divide, tiling
 from poolkit._ops.arrays import real_array
 from poolkit._ops.axes import Integers, PooledAxes, pooled_axes
-from poolkit._ops.pyramid_means import mean_levels, tiling
+from poolkit._ops.pyramid_means import mean_levels
 from poolkit._ops.scalars import integer, is_sequence, parse_nodata
 from poolkit._problem import Extremum, Mode
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from poolkit._buffers import Array
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
 from poolkit._frameworks import apply, namespace_of
-from poolkit._geometry import Pooling, Shape, Window
+from poolkit._geometry import Shape, product, tiling
 from poolkit._ops.arrays import Argument
 from poolkit._problem import Divisor, Nodata, Total
 
@@ -27,11 +27,6 @@ class _Sums(NamedTuple):
     window: Shape
     totals: Array
     counts: Array | None = None
-
-
-def tiling(axes: tuple[int, ...], window: Sequence[int]) -> Pooling:
-    """Windows that cover every element once."""
-    return Pooling(axes, tuple([Window(size, size) for size in window]), ceil_mode=True)
 
 
 def mean_levels(
@@ -59,7 +54,7 @@ class _Means:
         self.sums = _Sums(self.single, source.array)
 
     def over(self, window: Shape, *, is_last: bool) -> Array:
-        taps = _product([min(size, self.extents[rank]) for rank, size in enumerate(window)])
+        taps = product([min(size, self.extents[rank]) for rank, size in enumerate(window)])
         ragged = [
             size < self.extents[rank] and self.extents[rank] % size > 0 for rank, size in enumerate(window)
         ]
@@ -72,7 +67,7 @@ class _Means:
         if not is_even:
             self._advance(window, dtype)
             return self._quotients()
-        if not is_last and _product(self._step_to(window)) >= _TAPS_WORTH_SUMMING:
+        if not is_last and product(self._step_to(window)) >= _TAPS_WORTH_SUMMING:
             self._advance(window, dtype)
         return self._total(self.sums.totals, self._step_to(window), self.source.dtype, taps)
 
@@ -134,10 +129,3 @@ class _Means:
     ) -> Array:
         operation = Total(tiling(self.axes, window), divisor, nodata, dtype, self.order)
         return apply(self.source.library, operation, (array,))[0]
-
-
-def _product(numbers: Sequence[int]) -> int:
-    product = 1
-    for number in numbers:
-        product *= number
-    return product

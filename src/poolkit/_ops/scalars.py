@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 
 from poolkit._dtypes import FLOAT_OVERFLOWS, INTEGER_RANGES
-from poolkit._geometry import Shape
+from poolkit._geometry import LARGEST_INTEGER, Shape
 from poolkit._problem import Divisor, Nodata
 
-# Kernels add and double such numbers in 64 bits.
-LARGEST_INTEGER = 2**60
-# At 16 bytes each, they still have 64-bit offsets.
-MOST_ELEMENTS = 2**58
+# At 16 bytes each, this many elements still have 64-bit offsets.
+_MOST_ELEMENTS = 2**58
 
 
 def is_sequence(value: Any) -> bool:
@@ -40,7 +38,7 @@ def check_elements(name: str, value: object, shape: Shape) -> None:
         # A symbolic extent is left unbounded, as in `integer`.
         if type(extent) is int and extent > 0:
             elements *= extent
-    if elements > MOST_ELEMENTS:
+    if elements > _MOST_ELEMENTS:
         raise ValueError(f"{name} {value!r} gives a result of shape {shape}, which no memory holds; use less")
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from poolkit._geometry import Pooling, Shape, Window
+from poolkit._geometry import LARGEST_INTEGER, Pooling, Shape, Window
 from poolkit._ops.axes import PooledAxes
-from poolkit._ops.scalars import LARGEST_INTEGER, check_elements, flag, integer, is_sequence
+from poolkit._ops.scalars import check_elements, flag, integer, is_sequence
 
 Padding = int | str | Sequence[int | Sequence[int]]
 
@@ -59,9 +59,7 @@ def _too_large(number: int) -> bool:
 
 def _check_fit(window: Window, axis: int, extent: int, ceil_mode: bool) -> None:
     if extent < 1:
-        raise ValueError(
-            f"axis {axis} of shape has length 0, so no window fits; pool only axes with elements"
-        )
+        raise ValueError(f"axis {axis} has length 0, so no window fits; pool only axes with elements")
     if _too_large(window.span):
         raise ValueError(
             f"window {window.size} with dilation {window.dilation} is too wide; use smaller ones"

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from poolkit._dtypes import FLOAT_BITS, FLOAT_OVERFLOWS, INTEGER_RANGES, tap_dtype
-from poolkit._geometry import Pooling, Shape, with_extents
+from poolkit._geometry import LARGEST_INTEGER, Pooling, Shape, with_extents
 from poolkit._problem import (
     PACKED_CHANNELS,
     Extremum,
@@ -27,9 +27,6 @@ from poolkit._problem import (
 )
 
 _REAL_DTYPES = (*FLOAT_BITS, *INTEGER_RANGES)
-
-# Kernels add and double such numbers in 64 bits.
-_LARGEST = 2**60
 
 
 class Outline(NamedTuple):
@@ -59,7 +56,7 @@ def _require(condition: bool, requirement: str) -> None:
 
 def _within(numbers: Sequence[int], least: int) -> bool:
     # Bounding a symbolic number would narrow the range of an exported program. It is checked when it runs.
-    return all(type(number) is not int or least <= number <= _LARGEST for number in numbers)
+    return all(type(number) is not int or least <= number <= LARGEST_INTEGER for number in numbers)
 
 
 def _check(operation: Operation, inputs: Sequence[Outline]) -> None:
