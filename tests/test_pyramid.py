@@ -50,6 +50,7 @@ def assert_levels_are_direct_pools(x, levels, windows, reduce, **options):
         ((21, 27), "int16", -1),
         ((21, 27), "uint16", 65535),
         ((21, 27), "float32", None),
+        ((21, 27), "float32", -3.4028235e38),
         ((21, 27), "float16", np.nan),
     ],
 )

@@ -4,6 +4,7 @@ Where all windows of a level hold equally many elements, a kernel divides the su
 edges and nodata call for a count per window, and the array library's own arithmetic divides by those.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ _TAPS_WORTH_SUMMING = 16
 # A library's integer division is some hundred times slower than a kernel, so it is kept for small levels.
 _TAPS_WORTH_COUNTING = 64
 
+_LARGEST_FLOAT32 = float(2**128 - 2**104)
+
 
 class _Sums(NamedTuple):
     """Sums over windows of the source and, with nodata, how many elements each one holds."""
@@ -32,6 +35,9 @@ class _Sums(NamedTuple):
 def mean_levels(
     source: Argument, axes: tuple[int, ...], steps: Sequence[Shape], nodata: Nodata
 ) -> list[Array]:
+    if source.dtype == "float32" and nodata is not None and _LARGEST_FLOAT32 < abs(nodata) < math.inf:
+        # The customary -3.4028235e38 rounds to a float32, but PyTorch's `where` refuses it as an overflow.
+        nodata = _LARGEST_FLOAT32 if nodata > 0 else -_LARGEST_FLOAT32
     means = _Means(source, axes, nodata)
     window = (1,) * len(axes)
     levels = []
