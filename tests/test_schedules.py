@@ -22,6 +22,8 @@ GEOMETRIES = {
     "channels in segments": ((3, 3, 9001), 2, 1, 0, 1),
     "rows merged before they are picked apart": ((9, 131, 3), (4, 4), 4, 1, 1),
     "passes of strided windows": ((37, 70, 2), (12, 16), (3, 4), 5, 1),
+    "long taps in a buffer": ((9, 11, 150), (9, 11), None, 0, 1),
+    "one widely dilated window": ((129, 129, 17), 3, 1, 0, 64),
     "one window in pieces": ((300, 251, 1), (300, 251), None, 0, 1),
 }
 
@@ -107,6 +109,7 @@ def test_positions_of_64_bits(backend):
             {"size": 112, "window": 3, "stride": 2, "padding": 1, "layout": "CHW"},
         ),
         ("avg_pool_grad", (1100, 1, 1), {"size": 64, "window": 64, "layout": "CHW"}),
+        ("avg_pool_grad", (4200, 1008), {"size": 1032, "window": 4, "stride": 1, "dilation": 8, "axes": 1}),
         ("max_pool", (260, 260, 64), {"window": 3, "stride": 1, "padding": 1, "layout": "HWC"}),
         ("depth_to_space", (12, 600, 608), {"block": 2, "layout": "CHW"}),
     ],

@@ -15,12 +15,12 @@ from poolkit._lang import INT64, Value, convert
 PREFETCH_BYTES = 4096
 
 
-def fresh_offsets(axis: Axis, *, source: bool) -> range:
+def fresh_offsets(axis: Axis, *, source: bool) -> Sequence[int]:
     """From a tile's first position, those that no earlier tile has used."""
     if not source:
         return range(axis.tile * axis.result_step)
-    first = max(axis.reach.stop - axis.source_step, axis.reach.start)
-    return range(first, axis.reach.stop + (axis.tile - 1) * axis.source_step)
+    read = {offset for result in range(axis.tile * axis.result_step) for _, offset in axis.cells(result)}
+    return sorted(offset for offset in read if offset >= axis.reach.stop - axis.source_step)
 
 
 def prefetch_tile(stencil: Stencil, tiles: Sequence[Value], first: Value, count: int) -> None:
@@ -31,7 +31,8 @@ def prefetch_tile(stencil: Stencil, tiles: Sequence[Value], first: Value, count:
         source = number < stencil.sources
         steps = [axis.source_step if source else axis.result_step for axis in stencil.axes]
         *outer, rows = (fresh_offsets(axis, source=source) for axis in stencil.axes[: len(tiles)])
-        together = len(rows) if operand.prefetch == "adjacent rows" else 1
+        adjacent = operand.prefetch == "adjacent rows" and rows[-1] - rows[0] < len(rows)
+        together = len(rows) if adjacent else 1
         size = steps[len(tiles)] * operand.type.size * together
         for offsets in itertools.product(*outer, rows[::together]):
             place = [

@@ -90,7 +90,8 @@ def parse_nodata(nodata: Any, dtype: str, result_dtype: str) -> Nodata:
             )
     if dtype in INTEGER_RANGES:
         return int(number)
-    return math.nan if number != number else float(number)
+    # The two zeros are equal as keys of cached plans, so both become +0.
+    return math.nan if number != number else float(number) + 0.0
 
 
 def _holds(dtype: str, number: float) -> bool:

@@ -53,7 +53,7 @@ class Pooled(NamedTuple):
         return ceil_divide(self.windows * min(self.window.size, self.extent), self.extent)
 
 
-def pooled_axes(pooling: Pooling, shape: Shape) -> dict[int, Pooled]:
+def windows_by_axis(pooling: Pooling, shape: Shape) -> dict[int, Pooled]:
     """By axis, for an unpooled array of this shape. Windows that mean the same are spelled the same."""
     axes = {}
     weight = index = 1

@@ -93,10 +93,10 @@ def _merged(digits: Sequence[Digit]) -> list[Digit]:
 
 def _copy(draft: Draft, digits: Sequence[Digit], space: Array, depth: Array, *, to_space: bool) -> None:
     is_gpu = draft.target.is_gpu
-    *outer, run = _merged(digits)
+    *outer, common = _merged(digits)
     offsets = [space.alignment, depth.alignment, *(stride for digit in outer for stride in digit[1:])]
-    size = math.gcd(8, run.extent, *(offsets if is_gpu else []))
-    axes = [*outer, Digit(run.extent // size, size, size)]
+    size = math.gcd(8, common.extent, *(offsets if is_gpu else []))
+    axes = [*outer, Digit(common.extent // size, size, size)]
     extents = [axis.extent for axis in axes]
     sides = [(depth, [axis.depth for axis in axes]), (space, [axis.space for axis in axes])]
     arrays, strides = zip(*(sides if to_space else reversed(sides)), strict=True)

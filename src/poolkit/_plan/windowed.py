@@ -9,12 +9,12 @@ from poolkit._kernels.reducers.division import SMALL_DIVISOR
 from poolkit._kernels.reducers.extremes import ArgExtreme, Extreme
 from poolkit._kernels.reducers.modes import MostFrequent
 from poolkit._kernels.reducers.norms import PlainNorm, ScaledNorm
-from poolkit._kernels.reducers.orders import HalfOrder, Order
 from poolkit._kernels.reducers.picks import ElementAtTap, IndexAtTap, WinnersGradient
+from poolkit._kernels.reducers.rankings import HalfRanking, Ranking
 from poolkit._kernels.reducers.totals import MeansGradient, Sum
 from poolkit._lang import FLOAT64, Type, signed, unsigned
 from poolkit._plan import indexed, passes, precision
-from poolkit._plan.dimensions import MERGED_LANES, Pooled, make_job, pooled_axes
+from poolkit._plan.dimensions import MERGED_LANES, Pooled, make_job, windows_by_axis
 from poolkit._plan.draft import Draft, Parameters, position_type
 from poolkit._problem import Extremum, Mode, Norm, Pick, SpreadPick, SpreadTotal, Total
 
@@ -26,7 +26,7 @@ _SCATTERED_OVERLAP = 64
 
 def plan(draft: Draft, operation: Extremum | Total | Norm | Mode | Pick | SpreadPick | SpreadTotal) -> None:
     spreads = isinstance(operation, (SpreadPick, SpreadTotal))
-    axes = pooled_axes(operation.pooling, draft.layouts[-1 if spreads else 0].shape)
+    axes = windows_by_axis(operation.pooling, draft.layouts[-1 if spreads else 0].shape)
     if isinstance(operation, Pick):
         return _pick(draft, axes)
     if isinstance(operation, SpreadPick):
@@ -72,15 +72,15 @@ def _extreme(draft: Draft, operation: Extremum) -> tuple[Reducer, Parameters]:
     stored = draft.array(0).type
     compared = precision.compared_type(stored, draft.target.dialect)
     skipping, parameters = precision.encoded_nodata(operation.nodata, stored, compared)
-    order = Order(stored, compared, operation.largest)
+    ranking = Ranking(stored, compared, operation.largest)
     if stored.is_half and compared != stored and skipping == "nothing":
-        order = HalfOrder(stored, signed(16), operation.largest)
+        ranking = HalfRanking(stored, signed(16), operation.largest)
     if operation.results == ("values",):
-        return Extreme(order, skipping), parameters
+        return Extreme(ranking, skipping), parameters
     results = tuple((name, draft.array(number).type) for number, name in enumerate(operation.results, 1))
     # A scan numbers the taps of two windows in a row.
-    tap = precision.counter_type(2 * operation.pooling.taps, order.compared)
-    return ArgExtreme(order, skipping, tap, results), parameters
+    tap = precision.counter_type(2 * operation.pooling.taps, ranking.compared)
+    return ArgExtreme(ranking, skipping, tap, results), parameters
 
 
 def _sum(operation: Total, axes: Axes, source: Type, result: Type) -> tuple[Reducer, Parameters]:

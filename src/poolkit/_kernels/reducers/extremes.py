@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from poolkit._kernels.reducers import Element, Fold, Reducer, Site, State, choose
 from poolkit._kernels.reducers.nodata import Skipping, is_data, nodata_value
-from poolkit._kernels.reducers.orders import Order
 from poolkit._kernels.reducers.picks import index_of
+from poolkit._kernels.reducers.rankings import Ranking
 from poolkit._lang import (
     Condition,
     Integer,
@@ -24,26 +24,26 @@ from poolkit._lang import (
 class Extreme(Reducer):
     """The value alone. With nodata, the state also says whether any element was seen."""
 
-    order: Order
+    ranking: Ranking
     skipping: Skipping
 
     @property
     def state(self) -> tuple[Type, ...]:
-        key = self.order.compared
+        key = self.ranking.compared
         return (key,) if self.skipping == "nothing" else (key, signed(key.bits))
 
     def fold(self) -> Fold:
-        identity = (self.order.worst(), *(constant(element, 0) for element in self.state[1:]))
+        identity = (self.ranking.worst(), *(constant(element, 0) for element in self.state[1:]))
 
         def lift(element: Element) -> State:
-            value = self.order.key(element.load(0))
+            value = self.ranking.key(element.load(0))
             if self.skipping == "nothing":
                 return (value,)
             return choose(is_data(value, self.skipping), (value, constant(self.state[1], -1)), identity)
 
         def merge(earlier: State, later: State) -> State:
             seen = [earlier[1] | later[1]] if len(earlier) > 1 else []
-            return (self.order.better(earlier[0], later[0]), *seen)
+            return (self.ranking.better(earlier[0], later[0]), *seen)
 
         return Fold(identity, lift, merge, idempotent=True)
 
@@ -53,7 +53,7 @@ class Extreme(Reducer):
     def narrowed(self, value: Value, empty: Condition) -> Value:
         if self.skipping != "nothing":
             value = select(empty, nodata_value(value.type), value)
-        return self.order.value(value)
+        return self.ranking.value(value)
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class ArgExtreme(Extreme):
 
     @property
     def state(self) -> tuple[Type, ...]:
-        return (self.order.compared, self.tap)
+        return (self.ranking.compared, self.tap)
 
     @property
     def needs_spans(self) -> bool:
@@ -74,14 +74,14 @@ class ArgExtreme(Extreme):
     def fold(self) -> Fold:
         # Only with nodata does the state mark "no element yet"; `finish` can tell that of padding.
         skips = self.skipping != "nothing"
-        identity = (self.order.worst(), constant(self.tap, -1 if skips else 0))
+        identity = (self.ranking.worst(), constant(self.tap, -1 if skips else 0))
 
         def lift(element: Element) -> State:
-            state = (self.order.key(element.load(0)), constant(self.tap, 0))
+            state = (self.ranking.key(element.load(0)), constant(self.tap, 0))
             return choose(is_data(state[0], self.skipping), state, identity) if skips else state
 
         def merge(earlier: State, later: State) -> State:
-            displaced = self.order.displaces(later[0], earlier[0])
+            displaced = self.ranking.displaces(later[0], earlier[0])
             return choose(displaced | (skips and earlier[1].equals(-1)), later, earlier)
 
         def merge_unordered(one: State, other: State) -> State:
@@ -106,7 +106,7 @@ class ArgExtreme(Extreme):
                 first = first + span.first * span.frame.number("weight")
                 if span.frame.hollow and isinstance(span.first, Value):
                     empty = span.first.equals(span.stop) | empty
-            tap = select(value.equals(self.order.worst()), as_type(first, self.tap), tap)
+            tap = select(value.equals(self.ranking.worst()), as_type(first, self.tap), tap)
 
         def result(name: str, element: Type) -> Value:
             if name == "values":

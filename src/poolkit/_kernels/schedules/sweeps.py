@@ -3,7 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from poolkit._geometry import ceil_divide
@@ -25,9 +25,9 @@ class Sweep(ABC):
     swept: ClassVar[int] = -2
 
     stencil: Stencil
-    segmented: bool
     pixels: int
     channels: int
+    segmented: bool = field(default=False, kw_only=True)
 
     def trace(self, begin: Value, end: Value) -> None:
         leading = len(self.stencil.axes) + self.swept

@@ -19,7 +19,7 @@ from poolkit._lang import (
 
 
 @dataclass(frozen=True)
-class Order:
+class Ranking:
     stored: Type
     compared: Type
     largest: bool
@@ -44,7 +44,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class HalfOrder(Order):
+class HalfRanking(Ranking):
     """16-bit floats as int16 keys, twice as many to a vector as float32 would be. A better key is larger.
 
     Flipping a negative number's magnitude sorts the bits, with NaNs at both ends. Subtracting the number of
