@@ -351,17 +351,17 @@ def test_memory_stays_flat_over_thousands_of_shapes():
 
 def many_kernels():
     x = np.zeros((256, 256), np.float32)
-    count = 1000
-    growth = growth_in_bytes(
-        lambda number: pk.max_pool(x, 2, dilation=(1 + number // 40, 1 + number % 40)), count
-    )
-    # Code is never unloaded, since a running call or a graph may hold it. Nothing else may pile up.
-    assert growth / count < 64 * 2**10, growth / count
+    dilations = itertools.product(range(1, 60), repeat=2)
+
+    count = 1500
+    growth = growth_in_bytes(lambda _: pk.max_pool(x, 2, dilation=next(dilations)), count)
+    # A kernel that stayed would take 48 KiB. llvmlite itself loses 1.5 KiB at each compilation.
+    assert growth / count < 4 * 2**10, growth / count
 
 
 @on_linux
 @pytest.mark.slow
-def test_thousands_of_kernels_cost_no_more_than_their_code():
+def test_memory_is_flat_over_thousands_of_kernels():
     run_alone(many_kernels, hang_seconds=1200)
 
 

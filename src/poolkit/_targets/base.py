@@ -10,6 +10,8 @@ from poolkit._targets import llvm
 
 BLOCK_THREADS = 256
 
+_MOST_CPU_KERNELS = 1024
+
 # Traces what one thread does between two barriers, given its block's number (int64) and its own (int32).
 Phase = Callable[[Value, Value], None]
 
@@ -29,6 +31,7 @@ class Compiled(NamedTuple):
     code: Any
     arrays: int
     parameters: tuple[Hashable, ...]
+    holder: object = None  # keeps the code loaded
 
 
 class Launch(NamedTuple):
@@ -40,7 +43,7 @@ class Launch(NamedTuple):
 
 
 class Target(ABC):
-    """A device, with the kernels compiled for it. They are never unloaded: a CUDA graph may hold one."""
+    """A device, with the kernels compiled for it. A GPU's are never unloaded: a CUDA graph may hold one."""
 
     is_gpu: bool
     dialect: Dialect
@@ -51,9 +54,12 @@ class Target(ABC):
     def compile(self, kernel: CpuKernel | GpuKernel) -> Compiled:
         """Kernels are frozen descriptions: equal ones share their code."""
         with llvm.LOCK:
-            if kernel not in self._compiled:
-                self._compiled[kernel] = self.build(kernel)
-            return self._compiled[kernel]
+            compiled = self._compiled.pop(kernel) if kernel in self._compiled else self.build(kernel)
+            self._compiled[kernel] = compiled
+            if len(self._compiled) > _MOST_CPU_KERNELS and not self.is_gpu:
+                # The one that was asked for longest ago. Its code goes once no plan holds it.
+                del self._compiled[next(iter(self._compiled))]
+            return compiled
 
     def alignment(self, address: int) -> int:
         """What a plan needs to know of an address."""

@@ -57,12 +57,12 @@ class CpuTarget(Target):
 
     def build(self, kernel: CpuKernel) -> Compiled:
         builder = self.trace(kernel)
-        return Compiled(
-            self.machine.load(host_module(builder), "kernel"), builder.arrays, tuple(builder.parameters)
-        )
+        linked = self.machine.link(host_module(builder), "kernel")
+        return Compiled(linked.address, builder.arrays, tuple(builder.parameters), linked)
 
     def run(self, launches: Sequence[Launch], addresses: Sequence[int], queue: int, owners: object) -> None:
         worker = threads.worker_for(self.machine, self.dialect)
         for launch in launches:
             arguments = [*[addresses[number] for number in launch.arrays], *launch.values]
-            threads.run(worker, launch.compiled.code, arguments, launch.work, launch.cost, queue, owners)
+            held = (owners, launch)  # An interrupted call's helpers still need the code.
+            threads.run(worker, launch.compiled.code, arguments, launch.work, launch.cost, queue, held)

@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -15,8 +16,12 @@ if hasattr(os, "register_at_fork"):
     # A child must not inherit a compilation that no thread of its own will finish.
     os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
-_libraries: list[Any] = []  # Dropping one would unload its code.
+_kept: list[object] = []
+_abandoned: list[tuple[Any, Any]] = []
 _library_numbers = itertools.count()
+
+# A linker keeps 10 KB for each library that it has ever had, until it goes itself.
+_LIBRARIES_PER_LINKER = 128
 
 
 @functools.cache
@@ -42,17 +47,40 @@ class Machine(NamedTuple):
         with _optimised(self, text) as module:
             return bytes(_target_machine(self).emit_object(module))
 
-    def load(self, text: str, function: str) -> int:
-        """Compile a module into this process for good, and give the function's address.
+    def link(self, text: str, function: str) -> "Linked":
+        """Compile a module into this process.
 
         The process's own symbols are not offered, so code that needs one is an exception, not a crash.
         """
         with LOCK:
-            builder = (
-                binding().JITLibraryBuilder().add_object_img(self.object_code(text)).export_symbol(function)
-            )
-            _libraries.append(builder.link(_linker(), f"poolkit{next(_library_numbers)}"))
-            return int(_libraries[-1][function])
+            while _abandoned:
+                library, its_linker = _abandoned.pop()
+                library.close()
+                del its_linker  # only now may it go
+            builder = binding().JITLibraryBuilder().add_object_img(self.object_code(text))
+            number = next(_library_numbers)
+            linker = _linker(number // _LIBRARIES_PER_LINKER)
+            return Linked(builder.export_symbol(function).link(linker, f"poolkit{number}"), linker, function)
+
+    def load(self, text: str, function: str) -> int:
+        """The address of a function that is linked for good."""
+        linked = self.link(text, function)
+        keep_loaded(linked)
+        return linked.address
+
+
+class Linked:
+    """A function whose code stays loaded for as long as this object lives."""
+
+    def __init__(self, library: Any, linker: Any, function: str) -> None:
+        self.address = int(library[function])
+        # A finaliser may run on any thread at any time, so it leaves the unloading to the lock's next holder.
+        weakref.finalize(self, _abandoned.append, (library, linker)).atexit = False
+
+
+def keep_loaded(holder: object) -> None:
+    """For code whose address is given to something that never gives it back."""
+    _kept.append(holder)
 
 
 @functools.cache
@@ -63,8 +91,8 @@ def _target_machine(machine: Machine) -> Any:
     )
 
 
-@functools.cache
-def _linker() -> Any:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
     binding().check_jit_execution()
     return binding().create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 

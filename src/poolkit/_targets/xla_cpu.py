@@ -9,7 +9,7 @@ import functools
 import sys
 from collections.abc import Sequence
 
-from poolkit._targets import threads, xla
+from poolkit._targets import llvm, threads, xla
 from poolkit._targets.base import Launch
 from poolkit._targets.cpu import host_processor
 from poolkit._targets.worker import ARGUMENTS, CHUNK, FINISHED, INLINE_ATOMICS, WORK
@@ -20,6 +20,7 @@ _COST_PER_THREAD = 256 << 10
 
 def cpu_handler(launches: Sequence[Launch]) -> int:
     """The address of a handler that runs the launches in order."""
+    llvm.keep_loaded(launches)
     threads.limit()  # settles the default, which the handler reads from memory
     lines = ["define internal ptr @execute(ptr %frame) {"]
     for number, launch in enumerate(launches):
