@@ -34,7 +34,7 @@ $(OTHER_BENCHMARKS): bench-%: .venv-bench/installed
 
 # The other files use no GPU, and import packages that a GPU machine need not have.
 GPU_TESTS = random_cases reported_faults rules arithmetic against_torch awkward_arrays bad_arguments \
-	absurd_arguments cuda_launch jax
+	absurd_arguments schedules cuda_launch jax
 
 test-gpu:
 	$(PYTHON) -m pytest --gpu $(GPU_TESTS:%=tests/test_%.py) $(ARGS)
