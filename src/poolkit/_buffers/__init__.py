@@ -45,10 +45,8 @@ class Library(ABC):
     def empty(self, like: Array, shape: Shape, dtype: str | None, order: Order) -> Array:
         """A new array on the device of `like`, and of its dtype if none is given."""
 
-    def allocator(
-        self, like: Array, shape: Shape, dtype: str | None, order: Order
-    ) -> Callable[[Array], Array]:
-        """`empty` with all but its first argument settled, for arrays on the same device as `like`."""
+    def allocator(self, shape: Shape, dtype: str | None, order: Order) -> Callable[[Array], Array]:
+        """`empty` with all but its first argument settled."""
         return lambda first: self.empty(first, shape, dtype, order)
 
     def shape(self, array: Array) -> Shape:

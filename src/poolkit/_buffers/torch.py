@@ -102,11 +102,9 @@ class Torch(Library):
             advise_huge_pages(array.data_ptr(), array.nbytes)
         return array
 
-    def allocator(
-        self, like: Array, shape: Shape, dtype: str | None, order: Order
-    ) -> Callable[[Array], Array]:
+    def allocator(self, shape: Shape, dtype: str | None, order: Order) -> Callable[[Array], Array]:
         if math.prod(shape) > _SMALL_ELEMENTS:
-            return super().allocator(like, shape, dtype, order)
+            return super().allocator(shape, dtype, order)
         strides = dense_strides(shape, order)
         if dtype is None:
             return lambda first: first.new_empty_strided(shape, strides)

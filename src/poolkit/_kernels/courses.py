@@ -75,7 +75,6 @@ class Unrolled(NamedTuple):
     base: Value
     offset: int
     sources: Value
-    inside: bool = False
 
     def fold(self, fold: Fold, visit: Visit, lanes: int) -> State:
         return merge_all(fold, [visit(self._cell(fold, *cell)) for cell in self.axis.cells(self.offset)])
@@ -84,15 +83,15 @@ class Unrolled(NamedTuple):
         axis, frame = self.axis, self.axis.frame
         place = position = self.base * axis.source_step + offset
         real: Condition = True
-        if offset < 0 and not self.inside:
+        if offset < 0:
             place, real = maximum(place, 0), position >= 0
-        if offset >= axis.tile * axis.source_step + axis.surplus and not self.inside:
+        if offset >= axis.tile * axis.source_step + axis.surplus:
             place, real = minimum(place, self.sources - 1), (position < self.sources) & real
-        window = (lambda: frame.span(position, inside=self.inside)) if frame else None
+        window = (lambda: frame.span(position)) if frame else None
         return Cell(place, tap, repeats_edge(axis, fold) or real, window)
 
     def span(self) -> Span:
-        return whole_span(self.axis, self.base + self.offset, inside=self.inside)
+        return whole_span(self.axis, self.base + self.offset)
 
 
 class Rolled(NamedTuple):

@@ -26,7 +26,7 @@ def first_base(stencil: Stencil, number: int, tile: Value) -> Value:
     return tile if size == 1 else minimum(tile * size, stencil.extent("bases", number) - size)
 
 
-def stops(stencil: Stencil, number: int, tile: Value, *, inside: bool = False) -> Iterator[Stop]:
+def stops(stencil: Stencil, number: int, tile: Value) -> Iterator[Stop]:
     axis, base = stencil.axes[number], first_base(stencil, number, tile)
     if axis.rolled:
         yield Stop(Covering(axis, base, base, base) if axis.spreads else Rolled(axis, base), base)
@@ -34,12 +34,12 @@ def stops(stencil: Stencil, number: int, tile: Value, *, inside: bool = False) -
     results = axis.tile * axis.result_step
     for offset in range(results):
         position = base * axis.result_step + offset
-        exists = inside or offset < results - axis.missing or position < stencil.extent("results", number)
-        yield Stop(Unrolled(axis, base, offset, stencil.extent("sources", number), inside), position, exists)
+        exists = offset < results - axis.missing or position < stencil.extent("results", number)
+        yield Stop(Unrolled(axis, base, offset, stencil.extent("sources", number)), position, exists)
 
 
-def trace_tile(stencil: Stencil, tiles: Sequence[Value], line: Line, *, inside: bool = False) -> None:
-    leading = [list(stops(stencil, number, tile, inside=inside)) for number, tile in enumerate(tiles)]
+def trace_tile(stencil: Stencil, tiles: Sequence[Value], line: Line) -> None:
+    leading = [list(stops(stencil, number, tile)) for number, tile in enumerate(tiles)]
     for place in itertools.product(*leading):
         sites = [Site(stencil, place, line, course) for course in line.courses()]
         results = [stencil.reducer.finish(site.fold(stencil.reducer.fold()), site) for site in sites]

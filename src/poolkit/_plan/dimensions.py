@@ -98,21 +98,33 @@ class Job(NamedTuple):
         return [dimension.folded for dimension in self.dimensions if dimension.folded]
 
     @property
+    def taps(self) -> int:
+        return math.prod(pooled.window.size for pooled in self.folded)
+
+    @property
+    def overlap(self) -> int:
+        return math.prod(pooled.overlap for pooled in self.folded)
+
+    @property
+    def result_count(self) -> int:
+        return math.prod(dimension.results for dimension in self.dimensions)
+
+    @property
     def effort(self) -> float:
         """Roughly, the time as a multiple of a copy's."""
         if not self.reducer.divisible:
-            return 4 * math.prod(pooled.overlap * pooled.window.size for pooled in self.folded)
-        return 1 + math.prod(pooled.overlap for pooled in self.folded) / 8
+            return 4 * self.overlap * self.taps
+        return 1 + self.overlap / 8
 
     def extent(self, dimension: Dimension, array: int) -> int:
         return dimension.sources if array < self.sources else dimension.results
 
-    def follows(self, outer: Dimension, inner: Dimension, arrays: Sequence[int] | None = None) -> bool:
-        """Whether the two axes could be one, in these arrays or in all."""
+    def follows(self, outer: Dimension, inner: Dimension) -> bool:
+        """Whether the two axes could be one in every array."""
         return all(
             outer.strides[array] == inner.strides[array] * self.extent(inner, array)
             or 1 in (self.extent(outer, array), self.extent(inner, array))
-            for array in (range(len(self.arrays)) if arrays is None else arrays)
+            for array in range(len(self.arrays))
         )
 
     def joined(self, outer: Dimension, inner: Dimension, pooled: Pooled | None = None) -> Dimension:

@@ -42,7 +42,7 @@ def _operand(job: Job, number: int, elements: int, *, along_row: bool) -> Operan
     """For a thread whose lines start at multiples of `elements`."""
     array = job.arrays[number]
     if not stencils.is_dense(job, number, along_row=along_row):
-        return Operand(array.type, False, 0 if stencils.is_uniform(job, number, along_row=along_row) else 1)
+        return stencils.strided_operand(job, number, along_row=along_row)
     inner = 2 if along_row else 1
     length = math.prod(job.extent(dimension, number) for dimension in job.dimensions[-inner:])
     strides = [each.strides[number] for each in job.dimensions[:-inner] if job.extent(each, number) > 1]
@@ -52,16 +52,12 @@ def _operand(job: Job, number: int, elements: int, *, along_row: bool) -> Operan
     )
 
 
-def _results(job: Job) -> int:
-    return math.prod(dimension.results for dimension in job.dimensions)
-
-
 def _across_channels(draft: Draft, job: Job) -> None:
     channels = job.dimensions[-1].results
     lanes = math.gcd(channels, min(_ACCESS_BYTES // _element_size(job), 16 if job.reducer.divisible else 2))
     operands = [_operand(job, number, lanes, along_row=False) for number in range(len(job.arrays))]
     rolled = stencils.rolled_axes(job, longest=_UNROLLED_ROWS)
-    position = stencils.job_position(job, _results(job) // lanes)
+    position = stencils.job_position(job, job.result_count // lanes)
     stencil, parameters = stencils.make_stencil(
         job, rolled, stencils.shared_rows(job, rolled, 2) if job.reducer.separable else {}, operands, position
     )
@@ -95,9 +91,8 @@ def _along_row(draft: Draft, job: Job, *, rolled: bool) -> None:
         and job.reducer.divisible
     ):
         # An odd width leaves a thread a narrow line. Several rows keep enough of its loads in flight.
-        taps = math.prod(pooled.window.size for pooled in job.folded)
-        tiles = {len(job.dimensions) - 3: min(4 if taps <= 9 else 2, stencils.bases(job, above))}
-    position = stencils.job_position(job, _results(job) // pixels)
+        tiles = {len(job.dimensions) - 3: min(4 if job.taps <= 9 else 2, stencils.bases(job, above))}
+    position = stencils.job_position(job, job.result_count // pixels)
     stencil, parameters = stencils.make_stencil(job, rolls, tiles, operands, position)
     grid = [*stencils.leading_grid(job, stencil, -2), bases // pixels]
     draft.launch(ThreadPerLine(stencil, pixels, channels), job.arrays, parameters, grid)
@@ -105,7 +100,7 @@ def _along_row(draft: Draft, job: Job, *, rolled: bool) -> None:
 
 def _in_teams(draft: Draft, job: Job, team: int) -> None:
     operands = [Operand(array.type, False, 1) for array in job.arrays]
-    position = stencils.job_position(job, _results(job))
+    position = stencils.job_position(job, job.result_count)
     stencil, parameters = stencils.make_stencil(
         job, stencils.rolled_axes(job, row=True), {}, operands, position
     )

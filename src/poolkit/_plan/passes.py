@@ -27,13 +27,13 @@ def run(draft: Draft, job: Job) -> None:
 
 def _steps(job: Job, is_gpu: bool) -> Iterator[Step]:
     """From the last pooled axis to the first, which keeps the order of ties."""
-    rolled = math.prod(pooled.window.size for pooled in job.folded) > job.reducer.unrolled_taps
+    rolled = job.taps > job.reducer.unrolled_taps
     direct = _DIRECT_ROLLED_OVERLAP if rolled else _DIRECT_OVERLAP
-    overlapping = math.prod(pooled.overlap for pooled in job.folded) > direct
+    overlapping = job.overlap > direct
     few_results, many_taps = (1 << 16, 1 << 10) if is_gpu else (1 << 8, 1 << 16)
     starved = (
         not job.spreads
-        and math.prod(dimension.results for dimension in job.dimensions) < few_results
+        and job.result_count < few_results
         and math.prod(min(pooled.window.size, pooled.extent) for pooled in job.folded) >= many_taps
     )
     if not (overlapping or starved or (rolled and not is_gpu and cpu.has_long_taps(job))):

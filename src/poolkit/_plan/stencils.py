@@ -1,6 +1,5 @@
 """From a job to a stencil: what its code is specialised on, and what it takes as parameters."""
 
-import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 
 from poolkit._geometry import Window, ceil_divide
@@ -60,6 +59,11 @@ def is_uniform(job: Job, array: int, *, along_row: bool) -> bool:
     """Whether a line reads one element over and over, as in the gradient of a sum."""
     axes = job.dimensions[-2 if along_row else -1 :]
     return array < job.sources and all(axis.strides[array] == 0 or axis.sources == 1 for axis in axes)
+
+
+def strided_operand(job: Job, array: int, *, along_row: bool) -> Operand:
+    """For an array that is not dense."""
+    return Operand(job.arrays[array].type, False, 0 if is_uniform(job, array, along_row=along_row) else 1)
 
 
 def job_position(job: Job, threads: int = 1) -> Type:
@@ -129,8 +133,7 @@ def shared_rows(job: Job, rolled: Collection[int], most: int) -> dict[int, int]:
     pooled = job.dimensions[number].folded
     if rolled or not pooled or pooled.window.stride > 1 or not job.reducer.divisible:
         return {}
-    taps = math.prod(each.window.size for each in job.folded)
-    return {number: min(most if taps <= 32 else 2, job.dimensions[number].results)}
+    return {number: min(most if job.taps <= 32 else 2, job.dimensions[number].results)}
 
 
 def leading_grid(job: Job, stencil: Stencil, axes: int) -> list[int]:

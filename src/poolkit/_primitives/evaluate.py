@@ -62,17 +62,16 @@ def prepare(library: Library, operation: Operation, inputs: Sequence[Array]) -> 
 def _bind(library: Library, target: Target, operation: Operation, inputs: Sequence[Array]) -> Call:
     first, address, queue = inputs[0], library.address, library.queue
     shape = result_shape(operation, [tuple(array.shape) for array in inputs])
-    allocators = [
-        library.allocator(first, shape, dtype, operation.order) for dtype in result_dtypes(operation)
-    ]
+    allocators = [library.allocator(shape, dtype, operation.order) for dtype in result_dtypes(operation)]
     results = [allocate(first) for allocate in allocators]
-    if any(map(_is_large, results)):
+    if not target.is_gpu and any(map(_is_large, results)):
+        # Whether a CPU streams such a result depends on its address.
         return lambda *arrays: _run(
             library, target, operation, arrays, [allocate(arrays[0]) for allocate in allocators]
         )
     # Every allocator aligns new arrays as well as the plan then needs, so these can stand for later ones.
     plan = _plan(library, target, operation, inputs, results)
-    scratch = [library.allocator(first, (size,), "uint8", (0,)) for size in plan.scratch]
+    scratch = [library.allocator((size,), "uint8", (0,)) for size in plan.scratch]
 
     def call(*arrays: Array) -> tuple[Array, ...]:
         results = tuple([allocate(arrays[0]) for allocate in allocators])

@@ -1,6 +1,5 @@
 """A CPU's lanes along the row, for few channels: a window each, or else the taps of one long window."""
 
-import math
 from collections.abc import Iterator
 
 from poolkit._geometry import ceil_divide
@@ -74,8 +73,7 @@ def _kernel(job: Job, stencil: Stencil, pixels: int) -> AlongRow | None:
 
 def _streaming_kernels(draft: Draft, job: Job, kernel: AlongRow) -> Iterator[AlongRow]:
     """A backward pass with little else to do gains from shorter vectors too, if they divide the row."""
-    overlap = math.prod(pooled.overlap for pooled in job.folded)
-    for share in (1,) if not job.spreads or overlap > 4 else (1, 2) if overlap > 1 else (1, 2, 4):
+    for share in (1,) if not job.spreads or job.overlap > 4 else (1, 2) if job.overlap > 1 else (1, 2, 4):
         pixels = kernel.pixels // share
         elements = pixels * kernel.channels * kernel.stencil.axes[-2].result_step
         stencil = sweeps.streamed(draft, job, kernel.stencil, elements, along_row=True) if pixels else None

@@ -45,7 +45,7 @@ def is_scattered(job: Job, *, along_row: bool) -> bool:
 def _operand(draft: Draft, job: Job, number: int, *, along_row: bool, rolled: bool) -> Operand:
     element = job.arrays[number].type
     if not stencils.is_dense(job, number, along_row=along_row):
-        return Operand(element, False, 0 if stencils.is_uniform(job, number, along_row=along_row) else 1)
+        return stencils.strided_operand(job, number, along_row=along_row)
     *_, above, swept = job.dimensions[: -1 if along_row else None]
     adjacent = above.strides[number] == job.extent(swept, number) * swept.strides[number] < _STREAM_BYTES
     chunk = max(draft.target.dialect.vector_bytes // element.size, 1)
