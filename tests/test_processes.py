@@ -271,6 +271,29 @@ def test_ctrl_c_frees_no_buffer_in_use_and_leaves_the_library_usable():
     run_alone(interruptions, MALLOC_MMAP_THRESHOLD_="65536")
 
 
+def frequent_signals():
+    files = set()
+
+    def note_stack(_, frame):
+        while frame:
+            files.add(frame.f_code.co_filename)
+            frame = frame.f_back
+
+    image()
+    signal.signal(signal.SIGALRM, note_stack)
+    signal.setitimer(signal.ITIMER_REAL, 1e-3, 1e-3)
+    for window in (2, 3, 4):
+        check_max(window)
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    assert any("poolkit" in file for file in files)
+    assert not [file for file in files if "llvmlite" in file]
+
+
+def test_no_signal_handler_runs_inside_llvmlite():
+    # An exception there can make it free an object twice.
+    run_alone(frequent_signals)
+
+
 @on_linux
 def test_the_default_thread_count_follows_the_affinity():
     program = """if True:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from poolkit._targets import llvm
 from poolkit._targets.base import Target
 from poolkit._targets.cpu import CpuTarget, host_processor
 from poolkit._targets.cuda import CudaTarget
@@ -20,8 +19,7 @@ def for_device(device: int | None) -> Target:
 
 @functools.cache
 def _target(device: int | None) -> Target:
-    with llvm.LOCK:  # so that no fork comes while llvmlite is half loaded
-        return CpuTarget(*host_processor()) if device is None else CudaTarget(device)
+    return CpuTarget(*host_processor()) if device is None else CudaTarget(device)
 
 
 @contextmanager

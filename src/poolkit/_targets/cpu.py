@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from poolkit._lang import INT64, Builder, Dialect, Value
 from poolkit._targets import llvm, threads
 from poolkit._targets.base import Compiled, CpuKernel, Launch, Target
+from poolkit._targets.exclusive import exclusive
 from poolkit._targets.llvm import Machine
 
 # no-builtins keeps loops from becoming calls to memset; the widths let AVX-512 use whole registers.
@@ -14,6 +15,7 @@ _ATTRIBUTES = (
 )
 
 
+@exclusive
 def host_processor() -> tuple[Machine, Dialect]:
     binding = llvm.binding()
     triple = binding.get_process_triple()

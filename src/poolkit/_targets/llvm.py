@@ -2,19 +2,12 @@
 
 import functools
 import itertools
-import os
-import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-# llvmlite locks single calls, not sequences of them.
-LOCK = threading.RLock()
-
-if hasattr(os, "register_at_fork"):
-    # A child must not inherit a compilation that no thread of its own will finish.
-    os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+from poolkit._targets.exclusive import exclusive
 
 _kept: list[object] = []
 _abandoned: list[tuple[Any, Any]] = []
@@ -25,6 +18,7 @@ _LIBRARIES_PER_LINKER = 128
 
 
 @functools.cache
+@exclusive
 def binding() -> Any:
     """llvmlite's binding, loaded on first use because it maps a very large library."""
     from llvmlite import binding
@@ -39,28 +33,30 @@ class Machine(NamedTuple):
     processor: str
     features: str = ""
 
+    @exclusive
     def assembly(self, text: str) -> str:
         with _optimised(self, text) as module:
             return str(_target_machine(self).emit_assembly(module))
 
+    @exclusive
     def object_code(self, text: str) -> bytes:
         with _optimised(self, text) as module:
             return bytes(_target_machine(self).emit_object(module))
 
+    @exclusive
     def link(self, text: str, function: str) -> "Linked":
         """Compile a module into this process.
 
         The process's own symbols are not offered, so code that needs one is an exception, not a crash.
         """
-        with LOCK:
-            while _abandoned:
-                library, its_linker = _abandoned.pop()
-                library.close()
-                del its_linker  # only now may it go
-            builder = binding().JITLibraryBuilder().add_object_img(self.object_code(text))
-            number = next(_library_numbers)
-            linker = _linker(number // _LIBRARIES_PER_LINKER)
-            return Linked(builder.export_symbol(function).link(linker, f"poolkit{number}"), linker, function)
+        while _abandoned:
+            library, its_linker = _abandoned.pop()
+            library.close()
+            del its_linker  # only now may it go
+        builder = binding().JITLibraryBuilder().add_object_img(self.object_code(text))
+        number = next(_library_numbers)
+        linker = _linker(number // _LIBRARIES_PER_LINKER)
+        return Linked(builder.export_symbol(function).link(linker, f"poolkit{number}"), linker, function)
 
     def load(self, text: str, function: str) -> int:
         """The address of a function that is linked for good."""
@@ -100,7 +96,7 @@ def _linker(generation: int) -> Any:
 @contextmanager
 def _optimised(machine: Machine, text: str) -> Iterator[Any]:
     llvm = binding()
-    with LOCK, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         target_machine = _target_machine(machine)
         module.triple = machine.triple
         module.data_layout = str(target_machine.target_data)

@@ -1,0 +1,73 @@
+"""Keeps other threads, forks and signal handlers out of llvmlite while poolkit is in it.
+
+llvmlite locks single calls, not sequences of them. And if an exception such as Ctrl-C's is raised between
+its freeing an object and its noting so, it frees the object again, which aborts the process.
+"""
+
+import _thread
+import functools
+import os
+import threading
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+# Whoever wants both takes them in this order. An interrupted caller gives up the first, and leaves the
+# second with the thread that finishes its work.
+COMPILING, _IN_LLVM = threading.RLock(), threading.RLock()
+
+if hasattr(os, "register_at_fork"):
+    # A child must not inherit a compilation that no thread of its own will finish.
+    for _lock in (_IN_LLVM, COMPILING):  # A fork takes them in reverse.
+        os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+_holder = threading.local()
+
+
+def exclusive(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    @functools.wraps(function)
+    def guarded(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        def locked() -> Result:
+            with _IN_LLVM:
+                was_inside, _holder.is_inside = getattr(_holder, "is_inside", False), True
+                try:
+                    return function(*arguments, **options)
+                finally:
+                    _holder.is_inside = was_inside
+
+        # Python runs signal handlers on the main thread alone.
+        is_exposed = threading.get_ident() == threading.main_thread().ident
+        return (
+            _on_another_thread(locked)
+            if is_exposed and not getattr(_holder, "is_inside", False)
+            else locked()
+        )
+
+    return guarded
+
+
+def _on_another_thread(call: Callable[[], Result]) -> Result:
+    """Without `threading.Thread`, whose own locks an interruption can leave held."""
+    results: list[Result] = []
+    errors: list[BaseException] = []
+    running = threading.Lock()
+
+    def run() -> None:
+        try:
+            results.append(call())
+        except BaseException as error:
+            errors.append(error)
+        finally:
+            running.release()
+
+    running.acquire()
+    try:
+        _thread.start_new_thread(run, ())
+    except RuntimeError:  # At shutdown, or at a limit on threads.
+        run()
+    running.acquire()
+    if errors:
+        raise errors.pop()
+    return results.pop()
