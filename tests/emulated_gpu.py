@@ -6,6 +6,7 @@ by turns, shared memory starts poisoned, and an access that a GPU would find mis
 
 import array
 import ctypes
+import functools
 import itertools
 
 from poolkit._lang import INT32, INT64, Builder, Value, constant, convert, loop, select, shared, unsigned
@@ -93,6 +94,9 @@ class EmulatedGpu(Target):
         )
         code = Kernel(self.machine.load(text + RUNTIME, "kernel"))
         return Compiled(code, builder.arrays, tuple(builder.parameters))
+
+    def bind(self, launches):
+        return functools.partial(self.run, launches)
 
     def run(self, launches, addresses, queue, owners):
         turn = next(self.turns)

@@ -20,11 +20,12 @@ from poolkit._lang import Dialect
 from poolkit._targets.base import Compiled
 from poolkit._targets.cpu import CpuTarget, host_module
 from poolkit._targets.llvm import Machine
-from poolkit._targets.worker import KERNEL, worker_module
+from poolkit._targets.worker import KERNEL, SHARE_WORDS, worker_module
 from strategies import BLOCKS, UNWINDOWED, WINDOWED, block_case
 
 pytestmark = pytest.mark.slow
 
+SHARES = 2
 PAGE = 4096
 MAPPED_AT = 2**36
 START = f"""
@@ -43,7 +44,8 @@ _start:
     mov x5, 0
     mov x8, 222
     svc 0
-    mov x2, x0
+    add x2, x0, {8 * SHARES * SHARE_WORDS}
+    mov x0, 0
     ldr x3, =kernel
     str x3, [x2, {8 * KERNEL}]
     bl worker
@@ -70,9 +72,12 @@ class QemuTarget(CpuTarget):
         self.tool("aarch64-linux-gnu-ld", "-o", program, "start.o", "worker.o", "kernel.o")
         return Compiled(program, builder.arrays, tuple(builder.parameters))
 
-    def run(self, launches, addresses, queue, owners):
-        for launch in launches:
-            self.launch(launch, [owners[number] for number in launch.arrays])
+    def bind(self, launches):
+        def run(addresses, queue, owners):
+            for launch in launches:
+                self.launch(launch, [owners[number] for number in launch.arrays])
+
+        return run
 
     def launch(self, launch, arrays):
         copies, addresses, size = [], [], PAGE
@@ -84,7 +89,16 @@ class QemuTarget(CpuTarget):
             size += PAGE * ((stop - start) // PAGE + 2)
 
         memory = np.memmap(self.directory / "memory", np.uint8, "w+", shape=size)
-        job = [0, 0, launch.work, -(-launch.work // 3), 0, *addresses, *launch.values]
+        job = [
+            *[0] * SHARES * SHARE_WORDS,
+            0,
+            launch.work,
+            SHARES,
+            -(-launch.work // 3),
+            0,
+            *addresses,
+            *launch.values,
+        ]
         memory[:PAGE].view(np.int64)[: len(job)] = job
         for original, place in copies:
             memory[place] = original

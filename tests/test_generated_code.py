@@ -130,8 +130,8 @@ class Recorder(Target):
         self.generated[kernel], builder = self.generate(kernel)
         return Compiled(0, builder.arrays, tuple(builder.parameters))
 
-    def run(self, launches, addresses, queue, owners):
-        pass
+    def bind(self, launches):
+        return lambda *_: None
 
     def record(self, call):
         with _targets.override_host(self):

@@ -45,8 +45,10 @@ class Library(ABC):
     def empty(self, like: Array, shape: Shape, dtype: str | None, order: Order) -> Array:
         """A new array on the device of `like`, and of its dtype if none is given."""
 
-    def allocator(self, shape: Shape, dtype: str | None, order: Order) -> Callable[[Array], Array]:
-        """`empty` with all but its first argument settled."""
+    def allocator(
+        self, like: Array, shape: Shape, dtype: str | None, order: Order
+    ) -> Callable[[Array], Array]:
+        """`empty`, for first arguments of the same dtype and device as `like`."""
         return lambda first: self.empty(first, shape, dtype, order)
 
     def shape(self, array: Array) -> Shape:

@@ -80,8 +80,7 @@ class Torch(Library):
         itemsize = array.element_size()
         return tuple([stride * itemsize for stride in array.stride()])
 
-    def address(self, array: Array) -> int:
-        return int(array.data_ptr())
+    address = staticmethod(torch.Tensor.data_ptr)  # type: ignore[assignment]
 
     def device(self, array: Array) -> int | None:
         return int(array.device.index) if array.is_cuda else None
@@ -93,23 +92,26 @@ class Torch(Library):
         return _parallel_for()
 
     def empty(self, like: Array, shape: Shape, dtype: str | None, order: Order) -> Array:
-        element = DTYPES[dtype] if dtype else like.dtype
-        is_large_on_host = like.is_cpu and math.prod(shape) > _SMALL_ELEMENTS
-        if is_large_on_host:
-            check_capacity(shape, element.itemsize)
-        array = like.new_empty_strided(shape, dense_strides(shape, order), dtype=element)
-        if is_large_on_host:
-            advise_huge_pages(array.data_ptr(), array.nbytes)
-        return array
+        return self.allocator(like, shape, dtype, order)(like)
 
-    def allocator(self, shape: Shape, dtype: str | None, order: Order) -> Callable[[Array], Array]:
-        if math.prod(shape) > _SMALL_ELEMENTS:
-            return super().allocator(shape, dtype, order)
-        strides = dense_strides(shape, order)
-        if dtype is None:
-            return lambda first: first.new_empty_strided(shape, strides)
-        element = DTYPES[dtype]
-        return lambda first: first.new_empty_strided(shape, strides, dtype=element)
+    def allocator(
+        self, like: Array, shape: Shape, dtype: str | None, order: Order
+    ) -> Callable[[Array], Array]:
+        element, strides = DTYPES[dtype] if dtype else like.dtype, dense_strides(shape, order)
+
+        def allocate(first: Array) -> Array:
+            return first.new_empty_strided(shape, strides, dtype=element)
+
+        if not like.is_cpu or math.prod(shape) <= _SMALL_ELEMENTS:
+            return allocate
+        check_capacity(shape, element.itemsize)
+
+        def allocate_large(first: Array) -> Array:
+            array = allocate(first)
+            advise_huge_pages(array.data_ptr(), array.nbytes)
+            return array
+
+        return allocate_large
 
     def is_writable(self, array: Array) -> bool:
         return not array.is_inference() or torch.is_inference_mode_enabled()

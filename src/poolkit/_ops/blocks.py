@@ -5,6 +5,7 @@ from typing import Any
 from poolkit._buffers import Array
 from poolkit._ops.arrays import any_array
 from poolkit._ops.axes import PACKED_LAYOUT, Integers, layout_letters, pooled_axes
+from poolkit._ops.calls import Described, call
 from poolkit._problem import PACKED_CHANNELS, Move
 
 _LARGEST_ITEM = 16
@@ -22,7 +23,7 @@ def depth_to_space(
     With block B and C output channels, output (c, y*B + i, x*B + j) reads channel (i*B + j)*C + c in order
     "DCR" (TensorFlow's), and c*B*B + i*B + j in order "CRD" (PyTorch's pixel_shuffle).
     """
-    return _move(x, block, layout, order, out, to_space=True)
+    return call(_move, x, out, block, layout, order, True)
 
 
 def space_to_depth(
@@ -33,10 +34,10 @@ def space_to_depth(
     >>> space_to_depth(np.arange(4).reshape(2, 2, 1), 2, layout="HWC")
     array([[[0, 1, 2, 3]]])
     """
-    return _move(x, block, layout, order, out, to_space=False)
+    return call(_move, x, out, block, layout, order, False)
 
 
-def _move(x: Any, block: Any, layout: Any, order: Any, out: Any, *, to_space: bool) -> Array:
+def _move(x: Any, block: Any, layout: Any, order: Any, to_space: bool) -> Described:
     source = any_array("x", x)
     shape = source.shape
     itemsize = source.array.itemsize
@@ -70,4 +71,4 @@ def _move(x: Any, block: Any, layout: Any, order: Any, out: Any, *, to_space: bo
     move = Move(
         to_space, channel_axis, spatial.axes, tuple(blocks), order.upper() == "DCR", packed, source.order
     )
-    return source.apply(move, out=out)
+    return source, move

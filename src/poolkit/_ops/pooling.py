@@ -1,17 +1,15 @@
 """Reductions over windows."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from poolkit._buffers import Array
-from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
-from poolkit._geometry import Pooling, Shape, adaptive_window
-from poolkit._ops.arrays import Argument, float_array, real_array
-from poolkit._ops.axes import Integers, PooledAxes, pooled_axes
-from poolkit._ops.scalars import flag, integer, is_sequence, parse_divisor, parse_nodata, real
+from poolkit._geometry import Shape
+from poolkit._ops import reductions
+from poolkit._ops.axes import Integers, pooled_axes
+from poolkit._ops.calls import call
+from poolkit._ops.scalars import integer, is_sequence
 from poolkit._ops.windows import Padding, parse_pooling
-from poolkit._problem import Divisor, Extremum, Mode, Norm, Total
 
 
 def max_pool(
@@ -38,10 +36,8 @@ def max_pool(
     pairs, "valid", "same" and "same_lower". Padding and elements equal to `nodata` are skipped. The first
     of equal elements wins, and NaN beats everything.
     """
-    source = real_array("x", x)
-    pooled = pooled_axes(source.shape, layout, axes)
-    pooling = parse_pooling(source.shape, pooled, window, stride, padding, dilation, ceil_mode)
-    return _extremum(source, pooled, pooling, True, nodata, return_indices, out)
+    windows = (window, stride, padding, dilation, ceil_mode, layout, axes)
+    return call(reductions.extremum, x, out, True, nodata, return_indices, *windows)
 
 
 def min_pool(
@@ -63,10 +59,8 @@ def min_pool(
     >>> min_pool(np.array([1, 5, 2, 0, 3, 4]), 3)
     array([1, 0])
     """
-    source = real_array("x", x)
-    pooled = pooled_axes(source.shape, layout, axes)
-    pooling = parse_pooling(source.shape, pooled, window, stride, padding, dilation, ceil_mode)
-    return _extremum(source, pooled, pooling, False, nodata, return_indices, out)
+    windows = (window, stride, padding, dilation, ceil_mode, layout, axes)
+    return call(reductions.extremum, x, out, False, nodata, return_indices, *windows)
 
 
 def avg_pool(
@@ -93,11 +87,8 @@ def avg_pool(
     The sum is divided by the number of real elements; `count_include_pad` adds declared padding, and
     `divisor` overrides both. Integer means round half to even.
     """
-    source = real_array("x", x)
-    pooled = pooled_axes(source.shape, layout, axes)
-    pooling = parse_pooling(source.shape, pooled, window, stride, padding, dilation, ceil_mode)
-    result_dtype = _result_dtype(source, dtype, source.dtype)
-    return _total(source, pooling, parse_divisor(count_include_pad, divisor), nodata, result_dtype, out)
+    windows = (window, stride, padding, dilation, ceil_mode, layout, axes)
+    return call(reductions.mean, x, out, nodata, count_include_pad, divisor, dtype, *windows)
 
 
 def sum_pool(
@@ -121,11 +112,8 @@ def sum_pool(
 
     Integers and bool sum to int64 (uint64 to uint64) unless `dtype` says otherwise, and saturate.
     """
-    source = real_array("x", x)
-    pooled = pooled_axes(source.shape, layout, axes)
-    pooling = parse_pooling(source.shape, pooled, window, stride, padding, dilation, ceil_mode)
-    default = source.dtype if source.dtype in FLOAT_BITS or source.dtype == "uint64" else "int64"
-    return _total(source, pooling, 1, nodata, _result_dtype(source, dtype, default), out)
+    windows = (window, stride, padding, dilation, ceil_mode, layout, axes)
+    return call(reductions.total, x, out, nodata, dtype, *windows)
 
 
 def lp_pool(
@@ -146,13 +134,8 @@ def lp_pool(
     >>> lp_pool(np.array([3.0, -4.0, 0.0, 0.0]), 2)
     array([5., 0.])
     """
-    source = float_array("x", x)
-    pooled = pooled_axes(source.shape, layout, axes)
-    pooling = parse_pooling(source.shape, pooled, window, stride, padding, dilation, ceil_mode)
-    power = real("p", p)
-    if not power > 0:
-        raise ValueError(f"p is {p!r}; use a number above 0, or infinity")
-    return source.apply(Norm(pooling, math.inf if power > 1e300 else float(power), source.order), out=out)
+    windows = (window, stride, padding, dilation, ceil_mode, layout, axes)
+    return call(reductions.norm, x, out, p, *windows)
 
 
 def mode_pool(
@@ -173,14 +156,8 @@ def mode_pool(
     >>> mode_pool(np.array([7, 3, 7, 2, 9, 5]), 3)
     array([7, 2])
     """
-    source = real_array("x", x)
-    if source.dtype in FLOAT_BITS:
-        raise TypeError(f"x has dtype {source.dtype}; a mode needs labels, so convert it to an integer dtype")
-    pooled = pooled_axes(source.shape, layout, axes)
-    pooling = parse_pooling(source.shape, pooled, window, stride, padding, dilation, ceil_mode)
-    return source.apply(
-        Mode(pooling, parse_nodata(nodata, source.dtype, source.dtype), source.order), out=out
-    )
+    windows = (window, stride, padding, dilation, ceil_mode, layout, axes)
+    return call(reductions.mode, x, out, nodata, *windows)
 
 
 def adaptive_max_pool(
@@ -197,9 +174,7 @@ def adaptive_max_pool(
     >>> adaptive_max_pool(np.array([1, 2, 9, 4, 5]), 2)
     array([9, 9])
     """
-    source = real_array("x", x)
-    pooled = pooled_axes(source.shape, layout, axes)
-    return _extremum(source, pooled, _adaptive(source, pooled, size), True, None, return_indices, out)
+    return call(reductions.adaptive_maximum, x, out, size, layout, axes, return_indices)
 
 
 def adaptive_avg_pool(
@@ -216,9 +191,7 @@ def adaptive_avg_pool(
     >>> adaptive_avg_pool(np.array([[1.0, 2.0], [3.0, 6.0]]), 1)
     array([[3.]])
     """
-    source = real_array("x", x)
-    pooling = _adaptive(source, pooled_axes(source.shape, layout, axes), size)
-    return _total(source, pooling, "real", None, _result_dtype(source, dtype, source.dtype), out)
+    return call(reductions.adaptive_mean, x, out, size, layout, axes, dtype)
 
 
 def output_shape(
@@ -242,51 +215,3 @@ def output_shape(
     )
     pooled = pooled_axes(extents, layout, axes)
     return parse_pooling(extents, pooled, window, stride, padding, dilation, ceil_mode).output_shape(extents)
-
-
-def _adaptive(source: Argument, pooled: PooledAxes, size: Any) -> Pooling:
-    bins = pooled.size(size, "x", source.shape)
-    windows = []
-    for rank, axis in enumerate(pooled.ascending):
-        if source.shape[axis] < 1:
-            raise ValueError(
-                f"axis {axis} of x has length 0, so no window fits; pool only axes with elements"
-            )
-        windows.append(adaptive_window(source.shape[axis], bins[rank]))
-    return Pooling(pooled.ascending, tuple(windows))
-
-
-def _extremum(
-    source: Argument,
-    pooled: PooledAxes,
-    pooling: Pooling,
-    largest: bool,
-    nodata: object,
-    return_indices: object,
-    out: Any,
-) -> Any:
-    skipped = parse_nodata(nodata, source.dtype, source.dtype)
-    if not flag("return_indices", return_indices):
-        return source.apply(Extremum(pooling, largest, skipped, ("values",), source.order), out=out)
-    pooled.check_indexable()
-    return source.apply_for_pair(
-        Extremum(pooling, largest, skipped, ("values", "indices"), source.order), out
-    )
-
-
-def _total(
-    source: Argument, pooling: Pooling, divisor: Divisor, nodata: object, dtype: str, out: Any
-) -> Array:
-    skipped = parse_nodata(nodata, source.dtype, dtype)
-    return source.apply(Total(pooling, divisor, skipped, dtype, source.order), out=out)
-
-
-def _result_dtype(source: Argument, dtype: object, default: str) -> str:
-    name = default if dtype is None else source.library.dtype_name(dtype)
-    if name == "bool":
-        raise TypeError(f"dtype is {dtype}, but a sum or mean is not a bool; give a dtype such as float32")
-    if name is None or (name not in FLOAT_BITS and name not in INTEGER_RANGES):
-        raise TypeError(f"dtype is {dtype!r}; use a float of 16 to 64 bits or an integer dtype")
-    if name in INTEGER_RANGES and source.dtype in FLOAT_BITS:
-        raise TypeError(f"dtype is {name}, but x has dtype {source.dtype}; use a float dtype, then round")
-    return name

@@ -7,6 +7,7 @@ from poolkit import _targets
 from poolkit._buffers import Array, Library
 from poolkit._buffers.overlap import overlap, overlaps_itself
 from poolkit._geometry import Shape
+from poolkit._lang import CACHE_LINE
 from poolkit._plan import Plan, plan_for
 from poolkit._primitives.rules import result_dtypes, result_shape
 from poolkit._problem import LARGE_RESULT_BYTES, Gather, Layout, Operation, Problem, Scatter
@@ -14,9 +15,20 @@ from poolkit._targets.base import Target
 
 Call = Callable[..., tuple[Array, ...]]
 
-# Calls by everything that their plans depend on. Emptied when full, which costs no compilation.
-_calls: dict[object, Call] = {}
 _MOST_CALLS = 1024
+
+
+class Calls(dict[object, Call]):
+    """Calls by everything that they depend on. Emptied when full, which costs no compilation."""
+
+    def keep(self, key: object, call: Call) -> Call:
+        if len(self) >= _MOST_CALLS:
+            self.clear()
+        self[key] = call
+        return call
+
+
+_calls = Calls()
 
 
 def evaluate(
@@ -42,11 +54,7 @@ def evaluate(
         operation,
         *[_describe(library, target, array) for array in inputs],
     )
-    if (call := _calls.get(key)) is not None:
-        return call(*inputs)
-    if len(_calls) >= _MOST_CALLS:
-        _calls.clear()
-    call = _calls[key] = _bind(library, target, operation, inputs)
+    call = _calls.get(key) or _calls.keep(key, _bind(library, target, operation, inputs))
     return call(*inputs)
 
 
@@ -60,26 +68,29 @@ def prepare(library: Library, operation: Operation, inputs: Sequence[Array]) -> 
 
 
 def _bind(library: Library, target: Target, operation: Operation, inputs: Sequence[Array]) -> Call:
-    first, address, queue = inputs[0], library.address, library.queue
+    address, queue = library.address, library.queue
     shape = result_shape(operation, [tuple(array.shape) for array in inputs])
-    allocators = [library.allocator(shape, dtype, operation.order) for dtype in result_dtypes(operation)]
-    results = [allocate(first) for allocate in allocators]
-    if not target.is_gpu and any(map(_is_large, results)):
-        # Whether a CPU streams such a result depends on its address.
-        return lambda *arrays: _run(
-            library, target, operation, arrays, [allocate(arrays[0]) for allocate in allocators]
-        )
-    # Every allocator aligns new arrays as well as the plan then needs, so these can stand for later ones.
-    plan = _plan(library, target, operation, inputs, results)
-    scratch = [library.allocator((size,), "uint8", (0,)) for size in plan.scratch]
+    allocators = [
+        library.allocator(inputs[0], shape, dtype, operation.order) for dtype in result_dtypes(operation)
+    ]
+    # Every allocator aligns new arrays alike, as far as a plan asks, so these can stand for later ones.
+    samples = [allocate(inputs[0]) for allocate in allocators]
+    plan = _plan(library, target, operation, inputs, samples)
+    run, results = target.bind(plan.launches), slice(len(inputs), len(inputs) + len(samples))
+    allocators += [library.allocator(inputs[0], (size,), "uint8", (0,)) for size in plan.scratch]
+    # But a streaming store to an address that is less aligned would be a crash.
+    streamed = [number for number, array in enumerate(samples, len(inputs)) if _is_large(array)]
 
     def call(*arrays: Array) -> tuple[Array, ...]:
-        results = tuple([allocate(arrays[0]) for allocate in allocators])
-        arrays += results
-        for allocate in scratch:
-            arrays += (allocate(arrays[0]),)
-        target.run(plan.launches, [*map(address, arrays)], queue(arrays[0]), arrays)
-        return results
+        first = arrays[0]
+        for allocate in allocators:
+            arrays += (allocate(first),)
+        addresses = [*map(address, arrays)]
+        for number in streamed:
+            if addresses[number] % CACHE_LINE:
+                return _run(library, target, operation, arrays[: results.start], arrays[results])
+        run(addresses, queue(first), arrays)
+        return arrays[results]
 
     return call
 
@@ -89,7 +100,7 @@ def _run(
 ) -> tuple[Array, ...]:
     plan = _plan(library, target, operation, inputs, out)
     arrays = [*inputs, *out, *(library.empty(inputs[0], (size,), "uint8", (0,)) for size in plan.scratch)]
-    target.run(plan.launches, [*map(library.address, arrays)], library.queue(inputs[0]), arrays)
+    target.bind(plan.launches)([*map(library.address, arrays)], library.queue(inputs[0]), arrays)
     return tuple(out)
 
 

@@ -10,6 +10,7 @@ from poolkit._targets.cpu import CpuTarget, host_processor
 from poolkit._targets.cuda import CudaTarget
 
 _host_override: ContextVar[Target | None] = ContextVar("host_override", default=None)
+host_override = _host_override.get
 
 
 def for_device(device: int | None) -> Target:

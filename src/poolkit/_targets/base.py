@@ -15,6 +15,9 @@ _MOST_CPU_KERNELS = 1024
 # Traces what one thread does between two barriers, given its block's number (int64) and its own (int32).
 Phase = Callable[[Value, Value], None]
 
+# Takes the arrays' addresses, the queue, and whatever keeps the memory at those addresses alive.
+Run = Callable[[Sequence[int], int, object], None]
+
 
 class CpuKernel(Protocol):
     def trace(self, begin: Value, end: Value) -> None:
@@ -69,5 +72,5 @@ class Target(ABC):
     def build(self, kernel: Any) -> Compiled: ...
 
     @abstractmethod
-    def run(self, launches: Sequence[Launch], addresses: Sequence[int], queue: int, owners: object) -> None:
-        """Run the launches in order. `owners` keeps the memory at `addresses` alive."""
+    def bind(self, launches: Sequence[Launch]) -> Run:
+        """What runs the launches in order."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from poolkit._lang import INT64, Builder, Dialect, Value
 from poolkit._targets import llvm, threads
-from poolkit._targets.base import Compiled, CpuKernel, Launch, Target
+from poolkit._targets.base import Compiled, CpuKernel, Launch, Run, Target
 from poolkit._targets.exclusive import exclusive
 from poolkit._targets.llvm import Machine
 
@@ -62,9 +62,11 @@ class CpuTarget(Target):
         linked = self.machine.link(host_module(builder), "kernel")
         return Compiled(linked.address, builder.arrays, tuple(builder.parameters), linked)
 
-    def run(self, launches: Sequence[Launch], addresses: Sequence[int], queue: int, owners: object) -> None:
-        worker = threads.worker_for(self.machine, self.dialect)
-        for launch in launches:
-            arguments = [*[addresses[number] for number in launch.arrays], *launch.values]
-            held = (owners, launch)  # An interrupted call's helpers still need the code.
-            threads.run(worker, launch.compiled.code, arguments, launch.work, launch.cost, queue, held)
+    def bind(self, launches: Sequence[Launch]) -> Run:
+        jobs = [threads.Job(threads.worker_for(self.machine, self.dialect), launch) for launch in launches]
+
+        def run(addresses: Sequence[int], queue: int, owners: object) -> None:
+            for job in jobs:
+                job.run(addresses, queue, owners)
+
+        return jobs[0].run if len(jobs) == 1 else run

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from poolkit._targets import ptx
-from poolkit._targets.base import BLOCK_THREADS, Compiled, GpuKernel, Launch, Target
+from poolkit._targets.base import BLOCK_THREADS, Compiled, GpuKernel, Launch, Run, Target
 
 LARGEST_GRID = 2**31 - 1
 
@@ -88,6 +88,9 @@ class CudaTarget(Target):
             finally:
                 _call("cuThreadExchangeStreamCaptureMode", mode)
         return Compiled(function, builder.arrays, tuple(builder.parameters))
+
+    def bind(self, launches: Sequence[Launch]) -> Run:
+        return functools.partial(self.run, launches)
 
     def run(self, launches: Sequence[Launch], addresses: Sequence[int], queue: int, owners: object) -> None:
         # The libraries' allocators reuse memory in stream order, so `owners` may go once the work is queued.

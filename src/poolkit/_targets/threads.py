@@ -9,12 +9,13 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from poolkit._geometry import ceil_divide
 from poolkit._lang import Dialect
+from poolkit._targets.base import Launch
 from poolkit._targets.llvm import Machine
-from poolkit._targets.worker import FINISHED, worker_module
+from poolkit._targets.worker import ARGUMENTS, FINISHED, SHARE_WORDS, WORK, worker_module
 
 # What a thread must have to do before it repays being woken. A library's threads spin between calls;
 # ours sleep, and need the interpreter lock to get going.
@@ -23,6 +24,7 @@ _COST_PER_PRIVATE_THREAD = 1 << 20
 
 # Enough chunks to even out a thread that starts late, and few enough that each streams a long run of memory.
 CHUNKS_PER_THREAD = 16
+_COST_PER_CHUNK = 128 << 10
 
 _Body = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 _ParallelFor = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_void_p)
@@ -65,52 +67,74 @@ def worker_for(machine: Machine, dialect: Dialect) -> Worker:
     return Worker(address, _Body(address))
 
 
-_parallel_for: Callable[[int], Any] = functools.cache(_ParallelFor)
+class Job:
+    """A launch that is ready for its arrays' addresses."""
+
+    def __init__(self, worker: Worker, launch: Launch) -> None:
+        self._worker, self._launch = worker, launch
+        self._forms: dict[tuple[int, int], _Form] = {}
+
+    def run(self, addresses: Sequence[int], parallel_for: int, owners: object) -> None:
+        """Return once the kernel has done all its work."""
+        # A library's OpenMP threads do not survive fork, and a child that calls on them waits for ever.
+        setting = (1 if parallel_for and _is_forked else LIMIT.value or limit(), parallel_for)
+        threads, words, places, call = self._forms.get(setting) or self._form(*setting)
+        words = words[:]
+        for place, number in places:
+            words[place] = addresses[number]
+        job = words.buffer_info()[0] + 8 * SHARE_WORDS * threads
+        if threads == 1:
+            self._worker.call(0, 0, job)
+        elif call:
+            if call(0, threads, 1, self._worker.address, job) != 0:
+                raise RuntimeError("the array library's thread pool failed to run a poolkit kernel")
+        else:
+            # An interrupted call's helpers still need the code too.
+            task = _Task(self._worker, words, threads, [owners, self._launch])
+            _pool.offer(task, threads - 1)
+            task.help(0)
+            task.wait()
+
+    def _form(self, most: int, parallel_for: int) -> "_Form":
+        compiled, arrays, values, work, cost = self._launch
+        worthwhile = cost // (_COST_PER_LIBRARY_THREAD if parallel_for else _COST_PER_PRIVATE_THREAD)
+        threads = max(min(most, work, worthwhile), 1)
+        chunks = threads * min(ceil_divide(cost, threads * _COST_PER_CHUNK), CHUNKS_PER_THREAD)
+        chunk = ceil_divide(work, chunks) if threads > 1 else work
+        start = SHARE_WORDS * threads
+        words = array.array("q", [*[0] * start, 0, work, threads, chunk, compiled.code, *arrays, *values])
+        places = tuple(enumerate(arrays, start + ARGUMENTS))
+        form = _Form(threads, words, places, _ParallelFor(parallel_for) if parallel_for else None)
+        self._forms[most, parallel_for] = form
+        return form
 
 
-def run(
-    worker: Worker,
-    kernel: int,
-    arguments: Sequence[int],
-    work: int,
-    cost: int,
-    parallel_for: int,
-    owners: object,
-) -> None:
-    """Return once the kernel has done all `work` units."""
-    worthwhile = cost // (_COST_PER_LIBRARY_THREAD if parallel_for else _COST_PER_PRIVATE_THREAD)
-    # A library's OpenMP threads do not survive fork, and a child that calls on them waits for ever.
-    threads = 1 if parallel_for and _is_forked else min(limit(), work, worthwhile)
-    chunk = ceil_divide(work, threads * CHUNKS_PER_THREAD) if threads > 1 else work
-    job = array.array("q", [0, 0, work, chunk, kernel, *arguments])
-    address = job.buffer_info()[0]
-    if threads <= 1:
-        worker.call(0, 0, address)
-    elif parallel_for:
-        if _parallel_for(parallel_for)(0, threads, 1, worker.address, address) != 0:
-            raise RuntimeError("the array library's thread pool failed to run a poolkit kernel")
-    else:
-        task = _Task(worker, job, [owners])
-        _pool.offer(task, threads - 1)
-        task.help()
-        task.wait(work)
+class _Form(NamedTuple):
+    """A job's words for some number of threads, and the place in them of each array's address."""
+
+    threads: int
+    words: "array.array[int]"
+    places: tuple[tuple[int, int], ...]
+    parallel_for: Callable[..., int] | None
 
 
 class _Task(NamedTuple):
     """A job, with the arrays that must outlive it even if the caller is interrupted."""
 
     worker: Worker
-    job: "array.array[int]"
+    words: "array.array[int]"
+    threads: int
     owners: list[object]
 
-    def help(self) -> None:
-        self.worker.call(0, 0, self.job.buffer_info()[0])
+    def help(self, share: int) -> None:
+        self.worker.call(share, 0, self.words.buffer_info()[0] + 8 * SHARE_WORDS * self.threads)
 
-    def wait(self, work: int) -> None:
+    def wait(self) -> None:
         """Wait for chunks that are under way. A helper that has not started yet will find nothing to do."""
-        while self.job[FINISHED] < work:
+        job = SHARE_WORDS * self.threads
+        while self.words[job + FINISHED] < self.words[job + WORK]:
             _yield_processor()
-        self.help()  # for its acquiring load
+        self.help(0)  # for its acquiring load
         self.owners.clear()
 
 
@@ -122,7 +146,7 @@ class _Pool:
         self.reset()
 
     def reset(self) -> None:
-        self._tasks: queue.SimpleQueue[_Task] = queue.SimpleQueue()
+        self._tasks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._growing = threading.Lock()
         self._helpers = 0
 
@@ -134,12 +158,12 @@ class _Pool:
                 except RuntimeError:  # At shutdown or at a thread limit, the caller does more itself.
                     break
                 self._helpers += 1
-        for _ in range(min(helpers, self._helpers)):
-            self._tasks.put(task)
+        for helper in range(min(helpers, self._helpers)):
+            self._tasks.put(functools.partial(task.help, helper + 1))
 
     def _serve(self) -> None:
         while True:
-            self._tasks.get().help()
+            self._tasks.get()()
 
 
 _pool = _Pool()

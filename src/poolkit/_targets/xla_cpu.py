@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from poolkit._targets import llvm, threads, xla
 from poolkit._targets.base import Launch
 from poolkit._targets.cpu import host_processor
-from poolkit._targets.worker import ARGUMENTS, CHUNK, FINISHED, INLINE_ATOMICS, WORK
+from poolkit._targets.worker import ARGUMENTS, CHUNK, FINISHED, INLINE_ATOMICS, SHARE_WORDS, WORK
 
 # XLA's threads spin briefly between tasks and then sleep.
 _COST_PER_THREAD = 256 << 10
@@ -25,8 +25,10 @@ def cpu_handler(launches: Sequence[Launch]) -> int:
     lines = ["define internal ptr @execute(ptr %frame) {"]
     for number, launch in enumerate(launches):
         job = f"%job{number}"
-        lines += xla.words(job, [0, 0, launch.work, launch.work, launch.compiled.code], launch)
-        length = ARGUMENTS + len(launch.arrays) + len(launch.values)
+        # One share, since XLA does not say which thread runs a task.
+        fields = [*[0] * SHARE_WORDS, 0, launch.work, 1, launch.work, launch.compiled.code]
+        lines += xla.words(job, fields, launch)
+        length = SHARE_WORDS + ARGUMENTS + len(launch.arrays) + len(launch.values)
         worthwhile = min(launch.work, launch.cost // _COST_PER_THREAD)
         lines.append(
             f"call void {xla.pointer(_runner())}(ptr %frame, ptr {job}, i64 {length}, i64 {worthwhile})"
@@ -50,7 +52,7 @@ def _runner() -> int:
     {xla.PRELUDE}
     declare i64 @llvm.smin.i64(i64, i64)
 
-    ; A shared job is a count of its holders, followed by the job.
+    ; A shared job is a count of its holders, followed by its share's line and the job.
     define internal void @leave(ptr %shared) {attributes} {{
         %holders = atomicrmw sub ptr %shared, i64 1 acq_rel
         %is_last = icmp eq i64 %holders, 1
@@ -63,7 +65,7 @@ def _runner() -> int:
     }}
 
     define internal void @help(ptr %shared) {attributes} {{
-        %job = getelementptr i64, ptr %shared, i64 1
+        %job = getelementptr i64, ptr %shared, i64 {1 + SHARE_WORDS}
         call void {worker}(i64 0, i64 0, ptr %job)
         call void @leave(ptr %shared)
         ret void
@@ -104,13 +106,14 @@ def _runner() -> int:
         %words = add i64 %length, 1
         %bytes = mul i64 %words, 8
         %shared = call ptr {allocate}(i64 %bytes)
-        %job = getelementptr i64, ptr %shared, i64 1
+        %words.at = getelementptr i64, ptr %shared, i64 1
+        %job = getelementptr i64, ptr %words.at, i64 {SHARE_WORDS}
         %has_memory = icmp ne ptr %shared, null
         br i1 %has_memory, label %copy, label %alone
     copy:
         %place = phi i64 [0, %allocate], [%next_place, %copy]
         %from = getelementptr i64, ptr %original, i64 %place
-        %to = getelementptr i64, ptr %job, i64 %place
+        %to = getelementptr i64, ptr %words.at, i64 %place
         %word = load i64, ptr %from
         store i64 %word, ptr %to
         %next_place = add i64 %place, 1
@@ -153,7 +156,8 @@ def _runner() -> int:
         call void @leave(ptr %shared)
         ret void
     alone:
-        call void {worker}(i64 0, i64 0, ptr %original)
+        %own_job = getelementptr i64, ptr %original, i64 {SHARE_WORDS}
+        call void {worker}(i64 0, i64 0, ptr %own_job)
         ret void
     }}
     """

@@ -4,15 +4,18 @@ Plain tensors go straight to the kernels. Everything that PyTorch must see (trac
 forward-mode gradients, modes and subclasses) goes through a registered operator.
 """
 
+import functools
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from poolkit._buffers.torch import TORCH
+from poolkit._frameworks.repeats import KINDS, Kind
 from poolkit._frameworks.torch.autograd import differentiated, needs_gradient
 from poolkit._frameworks.torch.operators import call_operator
-from poolkit._frameworks.torch.plain import is_plain
+from poolkit._frameworks.torch.plain import PLAIN_TYPES, is_plain
+from poolkit._frameworks.torch.prepared import prepare_for_tensors, traits_of
 from poolkit._primitives.evaluate import evaluate
 from poolkit._problem import Operation
 
@@ -27,6 +30,11 @@ def apply_to_tensors(
     if needs_gradient(inputs[0]):
         return differentiated(operation, inputs, _evaluate, apply_to_tensors)
     return evaluate(TORCH, operation, inputs)
+
+
+KINDS.update(
+    dict.fromkeys(PLAIN_TYPES, Kind(traits_of, functools.partial(prepare_for_tensors, apply_to_tensors)))
+)
 
 
 def _evaluate(operation: Operation, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:

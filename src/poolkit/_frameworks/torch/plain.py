@@ -20,13 +20,13 @@ _SPECIAL_KEYS = _all_keys_but(
     "CPU", "CUDA", "AutogradCPU", "AutocastCPU", "AutocastCUDA", "ADInplaceOrView", "BackendSelect"
 )
 
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def is_plain(*tensors: Tensor) -> bool:
     if is_dynamo_compiling() or forward_ad._current_level >= 0 or _is_torch_function_mode_enabled():
         return False
     for tensor in tensors:
-        if type(tensor) not in _PLAIN_TYPES or _dispatch_keys(tensor).raw_repr() & _SPECIAL_KEYS:
+        if type(tensor) not in PLAIN_TYPES or _dispatch_keys(tensor).raw_repr() & _SPECIAL_KEYS:
             return False
     return not _dispatch_tls_local_include_set().raw_repr() & _SPECIAL_KEYS

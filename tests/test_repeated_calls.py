@@ -1,0 +1,55 @@
+"""A call that repeats an earlier one skips its checks, so whatever differs must be noticed."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+import poolkit as pk
+
+X = np.random.default_rng(0).standard_normal((4, 6, 6), np.float32)
+both_libraries = pytest.mark.parametrize("array", [np.asarray, torch.from_numpy])
+
+
+@both_libraries
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [
+        ({"window": 2}, {"window": 2.0}),
+        ({"window": 1}, {"window": True}),
+        ({"window": (2, 2)}, {"window": (2, 2.0)}),
+        ({"window": 2, "padding": [(0, 1), (1, 1)]}, {"window": 2, "padding": [(0, 1), (1, True)]}),
+        ({"window": 2, "ceil_mode": 1}, {"window": 2, "ceil_mode": 1.0}),
+    ],
+)
+def test_an_equal_argument_of_a_wrong_type_is_still_refused(array, good, bad):
+    assert good == bad
+    pk.max_pool(array(X), layout="CHW", **good)
+    with pytest.raises(TypeError):
+        pk.max_pool(array(X), layout="CHW", **bad)
+
+
+@both_libraries
+def test_a_list_that_changes_between_calls(array):
+    window = [2, 2]
+    assert pk.max_pool(array(X), window, layout="CHW").shape == (4, 3, 3)
+    window[1] = 3
+    assert pk.max_pool(array(X), window, layout="CHW").shape == (4, 3, 2)
+
+
+def test_arrays_that_differ_in_one_trait():
+    expected = X.reshape(4, 3, 2, 3, 2).max((2, 4))
+    for x in (X, X.astype(">f4"), np.asfortranarray(X), X.astype(np.float64)) * 2:
+        np.testing.assert_array_equal(pk.max_pool(x, 2, layout="CHW"), expected)
+    with pytest.raises(TypeError, match="masked"):
+        pk.max_pool(np.ma.masked_less(X, 0), 2, layout="CHW")
+
+
+def test_training_after_inference_and_gradients_of_any_layout():
+    x = torch.from_numpy(X).requires_grad_()
+    with torch.no_grad():
+        assert not pk.max_pool(x, 2, layout="CHW").requires_grad
+    dense = torch.randn(4, 3, 3)
+    for gradient in (dense, dense.transpose(1, 2), dense[:1].expand(4, 3, 3), dense._neg_view()) * 2:
+        (actual,) = torch.autograd.grad(pk.max_pool(x, 2, layout="CHW"), x, gradient)
+        assert torch.equal(actual, torch.autograd.grad(functional.max_pool2d(x, 2), x, gradient)[0])
