@@ -21,7 +21,7 @@ Nodata = int | float | None
 PACKED_CHANNELS = 4
 
 # From this size on, a CPU's plan depends on whether a result starts at a cache line.
-LARGE_RESULT_BYTES = 16 << 20
+LARGE_RESULT_BYTES = 4 << 20
 
 
 class Extremum(NamedTuple):

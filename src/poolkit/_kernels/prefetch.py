@@ -11,7 +11,7 @@ from poolkit._kernels.stencil import Axis, Stencil
 from poolkit._kernels.tiles import first_base
 from poolkit._lang import INT64, Value, convert
 
-# How far ahead. From 2 to 8 KiB, it hardly matters.
+# How far ahead, or twice that for an array that is read as a single stream.
 PREFETCH_BYTES = 4096
 
 
@@ -34,10 +34,11 @@ def prefetch_tile(stencil: Stencil, tiles: Sequence[Value], first: Value, count:
         adjacent = operand.prefetch == "adjacent rows" and rows[-1] - rows[0] < len(rows)
         together = len(rows) if adjacent else 1
         size = steps[len(tiles)] * operand.type.size * together
-        for offsets in itertools.product(*outer, rows[::together]):
+        streams = list(itertools.product(*outer, rows[::together]))
+        for offsets in streams:
             place = [
                 first_base(stencil, axis, tile) * steps[axis] + offset
                 for axis, (tile, offset) in enumerate(zip(tiles, offsets, strict=True))
             ]
-            ahead = convert(first, INT64) * size + PREFETCH_BYTES
+            ahead = convert(first, INT64) * size + PREFETCH_BYTES * (2 if len(streams) == 1 else 1)
             stencil.pointer(number, place).advance(ahead).prefetch(size * count)

@@ -39,6 +39,13 @@ class Pointer(NamedTuple):
         spelled = offset if isinstance(offset, Value) else f"i64 {offset}"
         return Pointer(current().pure(f"getelementptr i8, {self}, {spelled}"), self.space)
 
+    def aligned(self, size: int) -> "Pointer":
+        """Rounded down to a multiple of a power of two."""
+        return self.advance(-(self.number() & (size - 1)))
+
+    def number(self) -> Value:
+        return instruction(INT64, 1, f"ptrtoint {self} to i64")
+
     def load(self, element: Type, lanes: int = 1) -> Value:
         """From memory that nothing writes while the kernel runs."""
         return instruction(element, lanes, f"{self._load(element, lanes)}, !invariant.load !0")

@@ -1,17 +1,35 @@
 """When a CPU writes a result past its caches. Backward passes that do took under half the time."""
 
+import functools
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 from poolkit._lang import CACHE_LINE
 from poolkit._plan.draft import Array, Draft
-from poolkit._problem import LARGE_RESULT_BYTES
+
+# Of a last-level cache, what one call can count on.
+_CACHE_BYTES = 32 << 20
+
+
+@functools.cache
+def _cache_bytes() -> int:
+    try:
+        kibibytes = Path("/sys/devices/system/cpu/cpu0/cache/index3/size").read_text().removesuffix("K\n")
+        return max(int(kibibytes) << 10, _CACHE_BYTES)
+    except (OSError, ValueError):
+        return _CACHE_BYTES
+
+
+def outgrows_cache(arrays: Sequence[Array]) -> bool:
+    return sum(array.size for array in arrays) > _cache_bytes()
 
 
 def is_worth_streaming(draft: Draft, sources: Sequence[Array], result: Array) -> bool:
-    """Only for a result too large to stay cached, and one that is much of the traffic."""
-    least = max(LARGE_RESULT_BYTES, sum(source.size for source in sources) // 2)
-    return draft.target.dialect.family == "x86" and result.size >= least and result.alignment >= CACHE_LINE
+    """Only for a result that would not stay cached: a huge one, or one that its sources would push out."""
+    is_huge = 2 * result.size >= max(_CACHE_BYTES, sum(source.size for source in sources))
+    is_evicted = is_huge or outgrows_cache([*sources, result])
+    return draft.target.dialect.family == "x86" and is_evicted and result.alignment >= CACHE_LINE
 
 
 def streamed_bytes(*offsets: int) -> int:
