@@ -1,7 +1,10 @@
 """Cases aimed at the schedules that only large or unusual arrays reach, and so random cases seldom do."""
 
+import math
+
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 from cases import Case, Input, check
 from memory import Memory, poisoned
@@ -70,6 +73,24 @@ def test_every_half_is_ordered_against_its_neighbours(backend, function, dtype):
     np.testing.assert_array_equal(indices[:, 0], later)
     for result in (values, backend.call(function, pairs, 2, axes=1)):
         np.testing.assert_array_equal(result[:, 0].astype(np.float32), np.where(later, second, first))
+
+
+@pytest.mark.backends("native", "baseline", "vector256", "vector512")
+@pytest.mark.parametrize("shape", [(22, 45, 1), (11, 14, 20)])
+@pytest.mark.parametrize("window", [3, 5, 13])
+def test_a_lone_nan_is_noticed_wherever_it_lies(backend, shape, window):
+    """Overlapping windows are first merged as if there were none. Each image has it in another place."""
+    count = math.prod(shape[:2])
+    x = np.random.default_rng(0).standard_normal((count, count, shape[2]), np.float32)
+    x[range(count), range(count), np.arange(count) % shape[2]] = np.nan
+    x = x.reshape(count, *shape)
+    options = {"window": window, "stride": 1, "padding": window // 2, "layout": "NHWC"}
+    padded = np.pad(x, [(0, 0), *[(window // 2,) * 2] * 2, (0, 0)], constant_values=-np.inf)
+    expected = sliding_window_view(padded, (window, window), (1, 2)).max((-2, -1))
+    values, indices = backend.call("max_pool", x, **options, return_indices=True)
+    at_indices = np.take_along_axis(x.reshape(count, count, -1), indices.reshape(count, count, -1), 1)
+    for result in (backend.call("max_pool", x, **options), values, at_indices.reshape(x.shape)):
+        np.testing.assert_array_equal(result, expected)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """What one result, or one vector of results, folds along one axis."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
@@ -32,8 +33,23 @@ def merge_all(fold: Fold, states: Sequence[State]) -> State:
     """A balanced tree, which keeps the chain of dependent instructions short."""
     if len(states) <= 1:
         return states[0] if states else fold.identity
+    if fold.chains:
+        return functools.reduce(fold.merge, states)
     middle = 1 << ((len(states) - 1).bit_length() - 1)
     return fold.merge(merge_all(fold, states[:middle]), merge_all(fold, states[middle:]))
+
+
+def merge_in_pairs(fold: Fold, states: Sequence[State], first: int) -> State:
+    """Pairs, pairs of pairs and so on at fixed places, which overlapping windows therefore have in common.
+
+    `first` is the place of the first state. Pairs start at odd places, so that windows 0 and 1 share most.
+    """
+    if len(states) <= 2:
+        return merge_all(fold, states)
+    lead = 1 - first % 2
+    pairs = [fold.merge(*states[place : place + 2]) for place in range(lead, len(states) - 1, 2)]
+    core = merge_in_pairs(fold, pairs, (first + lead) // 2 + 1)
+    return merge_all(fold, [*states[:lead], core, *states[lead + 2 * len(pairs) :]])
 
 
 class Running:
@@ -77,7 +93,16 @@ class Unrolled(NamedTuple):
     sources: Value
 
     def fold(self, fold: Fold, visit: Visit, lanes: int) -> State:
-        return merge_all(fold, [visit(self._cell(fold, *cell)) for cell in self.axis.cells(self.offset)])
+        axis, cells = self.axis, self.axis.cells(self.offset)
+        # A shifted tile computes some results again, so sums must not be grouped by their place in it.
+        if not (axis.frame and axis.tile > 1 and axis.window.stride == 1 and fold.is_exact):
+            return merge_all(fold, [visit(self._cell(fold, *cell)) for cell in cells])
+        # To share merges, windows count their taps from the tile's first.
+        shift = self.offset // axis.window.dilation
+        state = merge_in_pairs(
+            fold, [visit(self._cell(fold, tap + shift, offset)) for tap, offset in cells], shift
+        )
+        return fold.label(state, -shift * axis.frame.number("weight")) if fold.label else state
 
     def _cell(self, fold: Fold, tap: int, offset: int) -> Cell:
         axis, frame = self.axis, self.axis.frame

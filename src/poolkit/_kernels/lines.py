@@ -9,11 +9,11 @@ from poolkit._kernels.frames import Span
 from poolkit._kernels.reducers import Fold, State
 from poolkit._kernels.stencil import Axis, Stencil
 from poolkit._kernels.strips import Strip
-from poolkit._lang import Pointer, Value, lane_numbers, loop, minimum, shuffle, splat, when
+from poolkit._lang import Pointer, Value, array, lane_numbers, loop, minimum, shuffle, splat, when
 
 
 class Line(ABC):
-    """`pixels` by `channels` lanes. Pointers given to it are at the start of the axes that it takes."""
+    """`pixels` by `channels` lanes."""
 
     def __init__(self, stencil: Stencil, pixels: int, channels: int) -> None:
         self.stencil, self.pixels, self.channels = stencil, pixels, channels
@@ -29,6 +29,10 @@ class Line(ABC):
 
     @abstractmethod
     def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None: ...
+
+    def pointer(self, operand: int, positions: Sequence[Value]) -> Pointer:
+        """What the other methods take, for these positions along the leading axes."""
+        return self.stencil.pointer(operand, positions)
 
     def anchor(self, operand: int, pointer: Pointer) -> tuple[Pointer, Value]:
         raise TypeError(f"a {type(self).__name__} always folds its row")
@@ -58,8 +62,10 @@ class ChannelLine(Line):
     def courses(self) -> Sequence[Course | None]:
         return [None]
 
-    def strip(self, operand: int, pointer: Pointer) -> Strip:
-        return super().strip(operand, pointer).moved_across(self.channel)
+    def pointer(self, operand: int, positions: Sequence[Value]) -> Pointer:
+        """From the channel on, or LLVM would keep every tap's pixel in a stack slot of its own."""
+        start = self.strip(operand, array(operand)).moved_across(self.channel).pointer
+        return self.stencil.pointer(operand, positions, start)
 
     def load(self, operand: int, pointer: Pointer, place: Place) -> Value:
         return self.strip(operand, pointer).read([0], range(1), 0)

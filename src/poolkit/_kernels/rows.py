@@ -112,13 +112,15 @@ class ExactRow(RowLine):
         """
         row, step = self.row, self.row.source_step
         clipped = max(-row.reach.start, 0) + row.reach.stop - step - row.surplus
+        if step == 1:
+            pays = fold.idempotent and max(clipped, 3) < len(row.reach) <= self.pixels // 2 + 1
+        else:
+            pays = len(row.reach) == row.window.size >= step and clipped <= self.pixels * (step - 1)
         return (
-            self.stencil.reducer.separable
+            pays
+            and self.stencil.reducer.separable
             and not fold.label
             and any(axis.frame for axis in self.stencil.axes[:-2])
-            and step > 1
-            and len(row.reach) == row.window.size >= step
-            and clipped <= self.pixels * (step - 1)
             and len(self.readable) >= self.pixels
         )
 

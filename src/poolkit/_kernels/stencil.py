@@ -76,9 +76,9 @@ class Stencil(NamedTuple):
     def stride(self, operand: int, axis: int) -> Value:
         return parameter(("stride", operand, axis % len(self.axes)), INT64)
 
-    def pointer(self, operand: int, positions: Sequence[Integer]) -> Pointer:
+    def pointer(self, operand: int, positions: Sequence[Integer], start: Pointer | None = None) -> Pointer:
         """The element at these positions along the leading axes."""
-        pointer = array(operand)
+        pointer = start or array(operand)
         for axis, position in enumerate(positions):
             pointer = pointer.advance(position, self.stride(operand, axis))
         return pointer

@@ -9,7 +9,7 @@ from poolkit._kernels.frames import Span
 from poolkit._kernels.lines import Line
 from poolkit._kernels.reducers import Fold, State
 from poolkit._kernels.stencil import Stencil
-from poolkit._lang import Condition, Integer, Pointer, Value, minimum, remember, when
+from poolkit._lang import Condition, Integer, Pointer, Value, loop, minimum, remember, when
 
 
 class Stop(NamedTuple):
@@ -24,6 +24,18 @@ def first_base(stencil: Stencil, number: int, tile: Value) -> Value:
     """The last tile is shifted inward, and so computes some results a second time."""
     size = stencil.axes[number].tile
     return tile if size == 1 else minimum(tile * size, stencil.extent("bases", number) - size)
+
+
+def bases_of(stencil: Stencil, tiles: Sequence[Value]) -> Iterator[list[Value]]:
+    """Loops over the bases in a tile."""
+    if not tiles:
+        yield []
+        return
+    number = len(tiles) - 1
+    first, size = first_base(stencil, number, tiles[number]), stencil.axes[number].tile
+    for outer in bases_of(stencil, tiles[:number]):
+        for base in loop(first, first + size) if size > 1 else [first]:
+            yield [*outer, base]
 
 
 def stops(stencil: Stencil, number: int, tile: Value) -> Iterator[Stop]:
@@ -53,7 +65,7 @@ def store(stencil: Stencil, place: Sequence[Stop], line: Line, results: Sequence
         exists = stop.exists & exists
     for _ in when(exists):
         for operand, vectors in enumerate(zip(*results, strict=True), stencil.sources):
-            line.store(operand, stencil.pointer(operand, [stop.position for stop in place]), vectors)
+            line.store(operand, line.pointer(operand, [stop.position for stop in place]), vectors)
 
 
 class Site:
@@ -94,9 +106,7 @@ class Site:
         ]
 
     def anchor(self, operand: int) -> tuple[Pointer, Value]:
-        return self.line.anchor(
-            operand, self.stencil.pointer(operand, [stop.position for stop in self.place])
-        )
+        return self.line.anchor(operand, self.line.pointer(operand, [stop.position for stop in self.place]))
 
 
 class _Element(NamedTuple):
@@ -113,7 +123,7 @@ class _Element(NamedTuple):
         along_row = self.cells[len(positions)].place if len(positions) in self.cells else 0
 
         def trace() -> Value:
-            return line.load(operand, site.stencil.pointer(operand, positions), along_row)
+            return line.load(operand, line.pointer(operand, positions), along_row)
 
         return remember((line, operand, *map(str, positions), str(along_row)), trace)
 

@@ -14,7 +14,7 @@ from poolkit._lang.arithmetic import (
     square_root,
 )
 from poolkit._lang.builder import Builder, Dialect, dialect, remember
-from poolkit._lang.control import Variable, loop, repeat_while, unless, when
+from poolkit._lang.control import Variable, loop, pin, repeat_while, unless, when
 from poolkit._lang.conversions import as_type, convert, narrow_exactly
 from poolkit._lang.memory import CACHE_LINE, Pointer, array, local, parameter, shared
 from poolkit._lang.types import (
@@ -34,7 +34,7 @@ from poolkit._lang.types import (
     unsigned,
 )
 from poolkit._lang.values import Condition, Integer, Value, as_value, bitcast, constant, splat
-from poolkit._lang.vectors import Lane, arrange, lane_numbers, shuffle
+from poolkit._lang.vectors import Lane, any_lane, arrange, lane_numbers, shuffle
 
 __all__ = [
     "BFLOAT16",
@@ -58,6 +58,7 @@ __all__ = [
     "Value",
     "Variable",
     "absolute",
+    "any_lane",
     "arrange",
     "array",
     "as_type",
@@ -75,6 +76,7 @@ __all__ = [
     "minimum",
     "narrow_exactly",
     "parameter",
+    "pin",
     "remember",
     "repeat_while",
     "round_to_integer",

@@ -28,6 +28,11 @@ class Dialect(NamedTuple):
         """Whether float16 and bfloat16 are best compared as they are. Elsewhere they are only bits."""
         return self.family == "nvptx"
 
+    @property
+    def masks_arithmetic(self) -> bool:
+        """Whether an instruction can leave out some lanes at no cost, as AVX-512's can."""
+        return self.family == "x86" and self.vector_bytes == 64
+
     def spell(self, element: Type, lanes: int = 1) -> str:
         if not element.is_float or (element.is_half and not self.packs_half):
             name = f"i{element.bits}"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from poolkit._lang.builder import current
 from poolkit._lang.values import Condition, Integer, Number, Value, as_value, splat, unify
+from poolkit._lang.vectors import shuffle
 
 
 class Variable:
@@ -19,6 +20,11 @@ class Variable:
     def set(self, value: Number) -> None:
         stored = splat(as_value(value, self._initial.type), self._initial.lanes)
         current().statement(f"store {stored}, ptr {self._slot}")
+
+
+def pin(value: Value) -> None:
+    """Makes x86 compute these floats here. LLVM may else put that off, and spill the operands meanwhile."""
+    current().statement(f'call void asm sideeffect "", "v"({shuffle(value, [0])})')
 
 
 def when(condition: Condition) -> Iterator[None]:

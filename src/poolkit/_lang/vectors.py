@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from poolkit._lang.builder import dialect, padded
-from poolkit._lang.types import Type
+from poolkit._lang.builder import current, dialect, padded
+from poolkit._lang.types import MASK, Type
 from poolkit._lang.values import Value, constant, instruction
 
 # A vector and one of its lanes.
@@ -35,6 +35,14 @@ def shuffle(first: Value, picks: Sequence[int | None], second: Value | None = No
         len(picks),
         f"shufflevector {_as_vector(first)}, {other}, <{padded(len(picks))} x i32> <{mask}>",
     )
+
+
+def any_lane(mask: Value) -> Value:
+    lanes = padded(mask.lanes)
+    if lanes == 1:
+        return mask
+    whole = shuffle(mask, [min(lane, mask.lanes - 1) for lane in range(lanes)])
+    return instruction(MASK, 1, f"icmp ne i{lanes} {current().pure(f'bitcast {whole} to i{lanes}')}, 0")
 
 
 def _as_vector(value: Value) -> str:

@@ -10,7 +10,7 @@ from poolkit._kernels.reducers.extremes import ArgExtreme, Extreme
 from poolkit._kernels.reducers.modes import MostFrequent
 from poolkit._kernels.reducers.norms import PlainNorm, ScaledNorm
 from poolkit._kernels.reducers.picks import ElementAtTap, IndexAtTap, WinnersGradient
-from poolkit._kernels.reducers.rankings import HalfRanking, Ranking
+from poolkit._kernels.reducers.rankings import HalfRanking, NumberRanking, Ranking
 from poolkit._kernels.reducers.totals import MeansGradient, Sum
 from poolkit._lang import FLOAT64, Type, signed, unsigned
 from poolkit._plan import indexed, passes, precision
@@ -75,6 +75,8 @@ def _extreme(draft: Draft, operation: Extremum) -> tuple[Reducer, Parameters]:
     ranking = Ranking(stored, compared, operation.largest)
     if stored.is_half and compared != stored and skipping == "nothing":
         ranking = HalfRanking(stored, signed(16), operation.largest)
+    elif skipping == "nan" and draft.target.dialect.family == "x86":
+        ranking = NumberRanking(stored, compared, operation.largest)
     if operation.results == ("values",):
         return Extreme(ranking, skipping), parameters
     results = tuple((name, draft.array(number).type) for number, name in enumerate(operation.results, 1))

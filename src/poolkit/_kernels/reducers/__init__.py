@@ -48,10 +48,19 @@ class Fold(NamedTuple):
     masks: bool = False
     # For a merge that needs its operands in order: one that does not.
     merge_unordered: Callable[[State, State], State] | None = None
+    # A quicker merge, for states whose first field is no NaN.
+    merge_numbers: Callable[[State, State], State] | None = None
+    # Whether states are best merged one after another, and not as a tree.
+    chains: bool = False
     # Adds to the tap numbers in a state.
     label: Callable[[State, Integer], State] | None = None
     # Scales a state by where the window that it came from lies along one axis.
     weigh: Callable[[State, Span], State] | None = None
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether every grouping of the merges gives the same bits."""
+        return self.idempotent or self.label is not None
 
     def masked(self, wanted: Condition, state: State) -> State:
         return state if wanted is True or self.masks else choose(wanted, state, self.identity)
@@ -84,6 +93,11 @@ class Reducer(ABC):
         return False
 
     @property
+    def minds_nan(self) -> bool:
+        """Whether the fold has a `merge_numbers`."""
+        return False
+
+    @property
     def unrolled_taps(self) -> int:
         """The most taps whose code is worth writing out."""
         return 64
@@ -104,6 +118,10 @@ class Stage(Reducer):
     @property
     def needs_spans(self) -> bool:
         return self.finishes and self.reducer.needs_spans
+
+    @property
+    def minds_nan(self) -> bool:
+        return self.reducer.minds_nan
 
     def fold(self) -> Fold:
         fold = self.reducer.fold()

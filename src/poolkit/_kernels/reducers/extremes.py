@@ -1,12 +1,12 @@
 """The largest or smallest element of a window, and where it is."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from poolkit._kernels.reducers import Element, Fold, Reducer, Site, State, choose
 from poolkit._kernels.reducers.nodata import Skipping, is_data, nodata_value
 from poolkit._kernels.reducers.picks import index_of
-from poolkit._kernels.reducers.rankings import Ranking
+from poolkit._kernels.reducers.rankings import NumberRanking, Ranking
 from poolkit._lang import (
     Condition,
     Integer,
@@ -32,7 +32,18 @@ class Extreme(Reducer):
         key = self.ranking.compared
         return (key,) if self.skipping == "nothing" else (key, signed(key.bits))
 
+    @property
+    def minds_nan(self) -> bool:
+        return self.ranking.compared.is_float and not isinstance(self.ranking, NumberRanking)
+
     def fold(self) -> Fold:
+        fold, ranking = self._fold(), self.ranking
+        if not self.minds_nan:
+            return fold
+        of_numbers = replace(self, ranking=NumberRanking(ranking.stored, ranking.compared, ranking.largest))
+        return fold._replace(merge_numbers=of_numbers.fold().merge)
+
+    def _fold(self) -> Fold:
         identity = (self.ranking.worst(), *(constant(element, 0) for element in self.state[1:]))
 
         def lift(element: Element) -> State:
@@ -71,7 +82,7 @@ class ArgExtreme(Extreme):
     def needs_spans(self) -> bool:
         return True
 
-    def fold(self) -> Fold:
+    def _fold(self) -> Fold:
         # Only with nodata does the state mark "no element yet"; `finish` can tell that of padding.
         skips = self.skipping != "nothing"
         identity = (self.ranking.worst(), constant(self.tap, -1 if skips else 0))

@@ -16,6 +16,7 @@ from poolkit._lang import (
     bitcast,
     constant,
     convert,
+    dialect,
     parameter,
     select,
     signed,
@@ -136,6 +137,8 @@ class WinnersGradient(Reducer):
 
     def fold(self) -> Fold:
         (held,) = self.state
+        # Adding -0 changes no number, so choosing and adding can be one masked instruction.
+        nothing = -0.0 if self._adds_under_mask else 0
 
         def lift(element: Element) -> State:
             gradient, taps = element.load(0), element.load(1)
@@ -143,12 +146,17 @@ class WinnersGradient(Reducer):
             wide = signed(max(held.bits, taps.type.bits))
             # Masking the taps serves every result that reads them.
             won = convert(select(element.is_real(), taps, -1), wide).equals(as_type(element.tap(), wide))
-            return (select(won, convert(gradient, held) if self.total else bitcast(gradient, held), 0),)
+            return (select(won, convert(gradient, held) if self.total else bitcast(gradient, held), nothing),)
 
         def merge(earlier: State, later: State) -> State:
             return (earlier[0] + later[0] if self.total else earlier[0] | later[0],)
 
-        return Fold((constant(held, 0),), lift, merge, masks=True)
+        return Fold((constant(held, 0),), lift, merge, masks=True, chains=dialect().family != "nvptx")
 
     def finish(self, state: State, site: Site) -> Sequence[Value]:
-        return [convert(state[0], self.stored) if self.total else bitcast(state[0], self.stored)]
+        total = state[0] + 0.0 if self._adds_under_mask else state[0]
+        return [convert(total, self.stored) if self.total else bitcast(total, self.stored)]
+
+    @property
+    def _adds_under_mask(self) -> bool:
+        return self.total is not None and dialect().masks_arithmetic

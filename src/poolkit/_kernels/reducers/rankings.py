@@ -44,6 +44,17 @@ class Ranking:
 
 
 @dataclass(frozen=True)
+class NumberRanking(Ranking):
+    """For floats that are known to be no NaN, which x86 compares in a third of the instructions."""
+
+    def better(self, one: Value, other: Value) -> Value:
+        return select(self.displaces(one, other), one, other)
+
+    def displaces(self, later: Value, earlier: Value) -> Value:
+        return later > earlier if self.largest else later < earlier
+
+
+@dataclass(frozen=True)
 class HalfRanking(Ranking):
     """16-bit floats as int16 keys, twice as many to a vector as float32 would be. A better key is larger.
 

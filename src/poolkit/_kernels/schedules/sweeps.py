@@ -3,7 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from poolkit._geometry import ceil_divide
@@ -12,11 +12,12 @@ from poolkit._kernels.courses import At, Cell
 from poolkit._kernels.lines import ChannelLine, CoverLine, Line, TapLine
 from poolkit._kernels.prefetch import prefetch_tile
 from poolkit._kernels.reducers import Fold, State
+from poolkit._kernels.reducers.hasty import Hasty, Watch
 from poolkit._kernels.rows import ExactRow
 from poolkit._kernels.scans import scan_block, scan_run
 from poolkit._kernels.schedules.grids import walk
 from poolkit._kernels.stencil import Stencil
-from poolkit._kernels.tiles import Site, Stop, stops, store, trace_tile
+from poolkit._kernels.tiles import Site, Stop, bases_of, stops, store, trace_tile
 from poolkit._lang import Condition, Integer, Value, constant, loop, maximum, minimum, parameter, when
 
 
@@ -28,6 +29,7 @@ class Sweep(ABC):
     pixels: int
     channels: int
     segmented: bool = field(default=False, kw_only=True)
+    hasty: bool = field(default=False, kw_only=True)
 
     def trace(self, begin: Value, end: Value) -> None:
         leading = len(self.stencil.axes) + self.swept
@@ -37,7 +39,21 @@ class Sweep(ABC):
                 length = parameter("segment", self.stencil.position)
                 start = tiles[-1] * length
                 stop = minimum(start + length, stop)
-            self.sweep(tiles[:leading], start, stop)
+            (self._sweep_hastily if self.hasty else self.sweep)(tiles[:leading], start, stop)
+
+    def _sweep_hastily(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
+        """As if there were no NaN. If there was one, again, and without tiles to keep the code short."""
+        stencil = self.stencil
+        watch = Watch(stencil.reducer.state[0], self.pixels * self.channels)
+        replace(self, stencil=stencil._replace(reducer=Hasty(stencil.reducer, watch))).sweep(
+            tiles, start, stop
+        )
+        careful = replace(
+            self, stencil=stencil._replace(axes=tuple(axis._replace(tile=1) for axis in stencil.axes))
+        )
+        for _ in when(watch.suspects_nan()):
+            for bases in bases_of(stencil, tiles):
+                careful.sweep(bases, start, stop)
 
     @abstractmethod
     def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None: ...

@@ -3,6 +3,7 @@
 from poolkit._kernels.prefetch import PREFETCH_BYTES
 from poolkit._kernels.schedules.sweeps import AcrossChannels, ChannelsInBuffer
 from poolkit._kernels.strips import power_of_two_within
+from poolkit._lang import CACHE_LINE
 from poolkit._plan import stencils
 from poolkit._plan.cpu import sweeps
 from poolkit._plan.cpu.scans import block_scan_lanes
@@ -31,5 +32,8 @@ def across_channels(draft: Draft, job: Job, lanes: int) -> None:
     if sweeps.is_scattered(job, along_row=False):
         lanes = min(lanes, sweeps.SCATTERED_LANES)
     if not scan_lanes:
-        stencil = sweeps.streamed(draft, job, stencil, lanes, along_row=False) or stencil
+        # Part of a cache line is slow to stream if other lines are written before the rest of it.
+        whole = max(lanes, CACHE_LINE // job.arrays[job.sources].type.size)
+        if streaming := sweeps.streamed(draft, job, stencil, whole, along_row=False):
+            stencil, lanes = streaming, whole
     sweeps.launch(draft, job, AcrossChannels(stencil, 1, lanes), parameters, lanes)

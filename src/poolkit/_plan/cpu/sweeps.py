@@ -54,6 +54,28 @@ def _operand(draft: Draft, job: Job, number: int, *, along_row: bool, rolled: bo
     )
 
 
+def _tiles(job: Job, rolled: set[int], *, along_row: bool, dense: bool) -> dict[int, int]:
+    """Neighbouring windows that overlap share their loads and merges."""
+    one_vector = dense and (job.dimensions[-1].results == 1 or not along_row)
+    tiles = stencils.shared_rows(job, rolled, 4 if one_vector else 2)
+    above, row = len(job.dimensions) - 3, job.dimensions[-2]
+    if not one_vector or rolled or not job.reducer.divisible:
+        return tiles
+    if along_row and not (tiles or job.spreads) and (pooled := job.dimensions[above].folded):
+        return {above: min(2, pooled.windows)} if pooled.window.size > pooled.window.stride else {}
+    if not along_row and row.folded and row.folded.window[1:3] == (1, 1):
+        tiles[above + 1] = min(4 if job.taps <= 32 else 2, row.results)
+    return tiles
+
+
+def _is_haste_worthwhile(draft: Draft, job: Job) -> bool:
+    """Only x86 is slow to keep a NaN. Without masks, choosing a tap costs so much that it hardly matters."""
+    dialect = draft.target.dialect
+    if dialect.family != "x86" or not job.reducer.minds_nan:
+        return False
+    return job.overlap > 4 if len(job.reducer.state) == 1 else job.overlap > 1 and dialect.masks_arithmetic
+
+
 def make_stencil(
     draft: Draft, job: Job, rolled: set[int], *, along_row: bool, scans: bool = False
 ) -> tuple[Stencil, Parameters]:
@@ -61,8 +83,7 @@ def make_stencil(
         rolled = {number for number, dimension in enumerate(job.dimensions) if dimension.folded}
     numbers = range(len(job.arrays))
     operands = [_operand(draft, job, number, along_row=along_row, rolled=bool(rolled)) for number in numbers]
-    one_vector = (job.dimensions[-1].results == 1 or not along_row) and all(each.dense for each in operands)
-    tiles = stencils.shared_rows(job, rolled, 4 if one_vector else 2)
+    tiles = _tiles(job, rolled, along_row=along_row, dense=all(each.dense for each in operands))
     stencil, parameters = stencils.make_stencil(job, rolled, tiles, operands, stencils.job_position(job))
     goes_down = not (along_row and len(job.dimensions) - 2 in rolled)
     for number, array in enumerate(job.arrays):
@@ -102,4 +123,10 @@ def launch(
         length = ceil_divide(extent, min(segments, _MOST_SEGMENTS) * step) * step
         kernel, parameters = replace(kernel, segmented=True), {**parameters, "segment": length}
         grid.append(ceil_divide(extent, length))
-    draft.launch(kernel, job.arrays, parameters, grid, effort=job.effort)
+    draft.launch(
+        replace(kernel, hasty=_is_haste_worthwhile(draft, job)),
+        job.arrays,
+        parameters,
+        grid,
+        effort=job.effort,
+    )
