@@ -20,7 +20,7 @@ import poolkit as pk
 from benchmarks.cases import LAYOUTS, load_rows
 from benchmarks.libraries.on_poolkit import public_function
 from poolkit import _targets
-from poolkit._lang import Dialect
+from poolkit._lang import INT64, Dialect, array, local, loop
 from poolkit._targets import ptx
 from poolkit._targets.base import Compiled, Target
 from poolkit._targets.cpu import CpuTarget, host_module
@@ -205,6 +205,21 @@ def test_kernels_need_no_outside_symbol(processor, family):
 @pytest.mark.parametrize("processor", PROCESSORS)
 def test_kernels_need_no_outside_symbol_in_any_setting(processor, family):
     assert_self_contained(processor, family, every_pair(family))
+
+
+class LargeFrame:
+    def trace(self, begin, end):
+        for unit in loop(begin, end):
+            buffer = local(64 << 10)
+            buffer.advance(unit).store(unit)
+            array(0).store(buffer.advance(end).reload(INT64))
+
+
+def test_a_large_stack_frame_is_set_up_before_any_branch():
+    """Anywhere else, LLVM's probes of it can overwrite a register that is in use."""
+    machine, dialect = Machine("x86_64-unknown-linux-gnu", "x86-64"), Dialect("x86", 16, converts_half=False)
+    assembly = machine.assembly(host_module(CpuTarget(machine, dialect).trace(LargeFrame())))
+    assert "%rsp" in re.split(r"\n\s+j\w+\s", assembly)[0]
 
 
 @functools.cache

@@ -36,7 +36,9 @@ def host_module(builder: Builder, prologue: Sequence[str] = ()) -> str:
     """A traced body as `kernel(begin, end, arguments)`, where the arguments are an array of int64."""
     loads = [(f"%array{number}", "ptr") for number in range(builder.arrays)]
     loads += [(name, "i64") for name in builder.parameters.values()]
-    lines = list(prologue)
+    # Using the stack at once keeps its set-up at the entry. Moved further in, LLVM's probes of a large frame
+    # overwrite a register that may be in use.
+    lines = ["%anchor = alloca i8", "store volatile i8 0, ptr %anchor", *prologue]
     for place, (name, spelled) in enumerate(loads):
         lines.append(f"{name}.at = getelementptr i64, ptr %arguments, i64 {place}")
         lines.append(f"{name} = load {spelled}, ptr {name}.at")
