@@ -1,5 +1,6 @@
 """Timing on the host's clock, and leaving the cores free for whoever is timed next."""
 
+import resource
 import statistics
 import time
 from collections.abc import Callable
@@ -19,9 +20,20 @@ def time_on_host(call: Callable[[], object], budget: float) -> list[float]:
     return times
 
 
+def settle_heap(call: Callable[[], object]) -> None:
+    """Even an allocator that reuses memory takes several calls to stop growing, and those are far slower."""
+    deadline, quiet = time.perf_counter() + 1, 0
+    for _ in range(20):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        call()
+        quiet = quiet + 1 if resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 8 else 0
+        if quiet == 3 or time.perf_counter() > deadline:
+            return
+
+
 def median_seconds(call: Callable[[], object], budget: float = 0.15) -> float:
     """For calls that share a process with other libraries, whose threads may still be spinning."""
-    call()
+    settle_heap(call)
     wait_until_idle()
     return statistics.median(time_on_host(call, budget))
 

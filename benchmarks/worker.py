@@ -11,7 +11,7 @@ import numpy as np
 from .cases import Case
 from .libraries import COPY, Library
 from .libraries.adapter import Adapter, Array, Step
-from .timing import wait_until_idle
+from .timing import settle_heap, wait_until_idle
 
 # For sums, as a share of the largest expected value: room for any order of addition, in the dtype itself.
 TOLERANCE = {"float32": 1e-5, "float16": 1e-2}
@@ -46,6 +46,8 @@ class Worker:
             if self._library != COPY:
                 for name, result in zip(("y", "dx") if case.training else ("y",), step.call(), strict=True):
                     self._check(case, name, self._adapter.unload(case, result), samples[name])
+        for step in self._steps:
+            settle_heap(step.call)
         return self._steps[0].saved_bytes_per_output
 
     def time(self, budget: float) -> list[float]:
