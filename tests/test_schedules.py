@@ -93,6 +93,39 @@ def test_a_lone_nan_is_noticed_wherever_it_lies(backend, shape, window):
         np.testing.assert_array_equal(result, expected)
 
 
+@pytest.mark.backends("native", "vector128")
+@pytest.mark.parametrize("channels", [1, 3, 17])
+@pytest.mark.parametrize(
+    ("window", "stride", "padding", "dilation"),
+    [(7, 1, 3, 1), (13, 2, (0, 5), 1), (6, 1, (11, 2), 2), (19, 3, (25, 30), 1)],
+)
+def test_gradients_scattered_in_bands(monkeypatch, backend, channels, window, stride, padding, dilation):
+    monkeypatch.setattr(indexed, "_BAND_BYTES", 1)
+    monkeypatch.setattr(indexed, "_BAND_WINDOWS", 1)
+    shape = (71, 23, channels)
+    options = {
+        "window": window,
+        "stride": stride,
+        "padding": [padding] * 2,
+        "dilation": dilation,
+        "layout": "HWC",
+    }
+    inputs = [Input(shape, "float32"), Input(output_shape(shape, **options), "float32")]
+    check(backend, Case("max_pool_grad", inputs, options))
+
+
+@pytest.mark.backends("native", "baseline", "vector256")
+@pytest.mark.parametrize("shape", [(4, 7, 7), (11, 3, 4), (2, 9, 10, 10)])
+def test_small_planes_pooled_together(backend, shape):
+    options = {"window": shape[-2:], "axes": (-2, -1)}
+    check(backend, Case("avg_pool", [Input(shape, "bfloat16")], options))
+    check(backend, Case("avg_pool", [Input(shape, "uint8")], {**options, "nodata": 7}))
+    check(
+        backend,
+        Case("max_pool", [Input(shape, "float32", "not_finite")], {**options, "return_indices": True}),
+    )
+
+
 @pytest.fixture
 def wide_positions(monkeypatch):
     """What arrays past 2**29 elements get, on small ones."""

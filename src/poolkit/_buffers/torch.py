@@ -117,6 +117,9 @@ class Torch(Library):
         return not array.is_inference() or torch.is_inference_mode_enabled()
 
     def extremes(self, array: Array) -> tuple[int, int]:
+        if array.dtype.is_signed:
+            lowest, highest = array.aminmax()
+            return int(lowest), int(highest)
         # PyTorch has no min or max for its wider unsigned integers.
         return super().extremes(array.numpy())
 

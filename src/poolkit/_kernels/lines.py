@@ -9,7 +9,19 @@ from poolkit._kernels.frames import Span
 from poolkit._kernels.reducers import Fold, State
 from poolkit._kernels.stencil import Axis, Stencil
 from poolkit._kernels.strips import Strip
-from poolkit._lang import Pointer, Value, array, lane_numbers, loop, minimum, shuffle, splat, when
+from poolkit._lang import (
+    Pointer,
+    Value,
+    arrange,
+    array,
+    constant,
+    lane_numbers,
+    loop,
+    minimum,
+    shuffle,
+    splat,
+    when,
+)
 
 
 class Line(ABC):
@@ -105,15 +117,48 @@ class TapLine(RunLine):
     def collect(self, fold: Fold, state: State) -> State:
         merge, lanes = fold.merge_unordered or fold.merge, self.lanes
         while lanes > self.channels:
+            state = merge(*(tuple(shuffle(value, half) for value in state) for half in self.halves(lanes)))
             lanes //= 2
-            low, high = (
-                tuple(shuffle(value, range(start, start + lanes)) for value in state) for start in (0, lanes)
-            )
-            state = merge(low, high)
         return state
+
+    def halves(self, lanes: int) -> Iterator[Sequence[int]]:
+        """Of the lanes that are left, those of each window's first half, and then those of its second."""
+        return (range(start, start + lanes // 2) for start in (0, lanes // 2))
 
     def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None:
         self.strip(operand, pointer).moved(self.position).write_vector(splat(vectors[0], self.channels))
+
+
+class PlanesLine(TapLine):
+    """The same in several planes, which stand in for channels and so share the work of joining lanes.
+
+    The source's rows are consecutive in memory, and so are a plane's lanes.
+    """
+
+    def __init__(self, stencil: Stencil, position: Value, plane: Value, pixels: int, planes: int) -> None:
+        super().__init__(stencil, position, pixels, planes)
+        self.plane = plane
+
+    def along(self, first: Value) -> Value:
+        return first + constant(first.type, [*range(self.pixels)] * self.channels)
+
+    def load(self, operand: int, pointer: Pointer, place: Place) -> Value:
+        assert isinstance(place, Value)
+        stride, pixels = self.stencil.stride(operand, -1), range(self.pixels)
+        first = Strip(self.stencil, operand, pointer, 1).moved(place).pointer.advance(self.plane, stride)
+        strips = [
+            Strip(self.stencil, operand, first.advance(plane, stride), 1) for plane in range(self.channels)
+        ]
+        runs = [strip.read(pixels, pixels, 0) for strip in strips]
+        return arrange([(run, lane) for run in runs for lane in pixels])
+
+    def halves(self, lanes: int) -> Iterator[Sequence[int]]:
+        half = lanes // self.channels // 2
+        return ([lane for lane in range(lanes) if lane // half % 2 == side] for side in (0, 1))
+
+    def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None:
+        row = pointer.advance(self.position, self.stencil.stride(operand, -2))
+        self.strip(operand, row).moved_across(self.plane).write_vector(splat(vectors[0], self.channels))
 
 
 class _AcrossTaps(NamedTuple):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from poolkit._kernels.stencil import Axis, Stencil
 from poolkit._kernels.tiles import first_base
-from poolkit._lang import INT64, Value, convert
+from poolkit._lang import INT64, Value, constant, convert, maximum
 
 # How far ahead, or twice that for an array that is read as a single stream.
 PREFETCH_BYTES = 4096
@@ -35,10 +35,24 @@ def prefetch_tile(stencil: Stencil, tiles: Sequence[Value], first: Value, count:
         together = len(rows) if adjacent else 1
         size = steps[len(tiles)] * operand.type.size * together
         streams = list(itertools.product(*outer, rows[::together]))
+        distance = PREFETCH_BYTES * (2 if len(streams) == 1 else 1)
         for offsets in streams:
             place = [
                 first_base(stencil, axis, tile) * steps[axis] + offset
                 for axis, (tile, offset) in enumerate(zip(tiles, offsets, strict=True))
             ]
-            ahead = convert(first, INT64) * size + PREFETCH_BYTES * (2 if len(streams) == 1 else 1)
-            stencil.pointer(number, place).advance(ahead).prefetch(size * count)
+            here = stencil.pointer(number, place).advance(first, size)
+            axis = len(tiles) - 1 - adjacent
+            if axis >= 0 and (skipped := stencil.axes[axis].tile * steps[axis] - 1):
+                # After its row, a stream goes on past the rows of the others.
+                start, stride = stencil.pointer(number, place[: axis + 1]), stencil.stride(number, axis)
+                here = here.advance(
+                    _rows_ended(here.number() - start.number(), distance, stride) * skipped, stride
+                )
+            here.advance(distance).prefetch(size * count)
+
+
+def _rows_ended(offset: Value, distance: int, stride: Value) -> Value:
+    """On the way from an offset within a row. The divisions are the same for every offset."""
+    length, way = maximum(stride, 1), constant(INT64, distance)
+    return way // length + convert(offset + way % length >= length, INT64)

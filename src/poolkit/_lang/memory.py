@@ -39,9 +39,10 @@ class Pointer(NamedTuple):
         spelled = offset if isinstance(offset, Value) else f"i64 {offset}"
         return Pointer(current().pure(f"getelementptr i8, {self}, {spelled}"), self.space)
 
-    def aligned(self, size: int) -> "Pointer":
-        """Rounded down to a multiple of a power of two."""
-        return self.advance(-(self.number() & (size - 1)))
+    def where(self, condition: Value, otherwise: "Pointer") -> "Pointer":
+        return Pointer(
+            current().pure(f"select {condition}, {self}, {otherwise}, !unpredictable !0"), self.space
+        )
 
     def number(self) -> Value:
         return instruction(INT64, 1, f"ptrtoint {self} to i64")

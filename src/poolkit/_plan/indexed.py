@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
-from poolkit._geometry import ceil_divide, with_extents
+from poolkit._geometry import Window, ceil_divide, with_extents
 from poolkit._kernels.reducers.picks import Convert, ElementAtIndex, Fill
-from poolkit._kernels.schedules.scatter import CollectSources, LinkSources, ScatterInOrder
+from poolkit._kernels.schedules.scatter import CollectSources, LinkSources, ScatterInBands
 from poolkit._lang import CACHE_LINE, unsigned
 from poolkit._plan import passes, precision
 from poolkit._plan.dimensions import make_job
 from poolkit._plan.draft import Array, Draft, Parameters, position_type
 from poolkit._problem import Gather, Scatter
 
-# Additions to one element wait for each other, so a CPU thread takes turns between a few planes.
-_INTERLEAVED_PLANES = 4
+# A band should stay in the second-level cache, and be so much wider than a window that few sources miss it.
+_BAND_BYTES, _BAND_WINDOWS = 256 << 10, 4
 
 
 def anchored(array: Array, axes: Sequence[int], like: Array) -> Array:
@@ -38,8 +39,16 @@ def plan_scatter(draft: Draft, operation: Scatter) -> None:
 
 
 def scatter(
-    draft: Draft, values: Array, indices: Array, result: Array, axes: Sequence[int], *, adds: bool
+    draft: Draft,
+    values: Array,
+    indices: Array,
+    result: Array,
+    axes: Sequence[int],
+    *,
+    adds: bool,
+    window: Window | None = None,
 ) -> None:
+    """With the `window` of the first of the axes, each index lies in its own window, and order is free."""
     if 0 in values.shape:
         _fill(draft, result, 0)
     elif draft.target.is_gpu:
@@ -48,12 +57,12 @@ def scatter(
         totals = draft.temporary(
             precision.float_total(result.type, result.type, 1), result.shape, result.order
         )
-        _scatter_in_order(draft, values, indices, totals, axes, adds=adds)
+        _scatter_in_bands(draft, (values, indices, totals), axes, window, adds=adds)
         passes.run(
             draft, make_job(Convert(totals.type, result.type), [totals], [result], {}, {}, folds=False)
         )
     else:
-        _scatter_in_order(draft, values, indices, result, axes, adds=adds)
+        _scatter_in_bands(draft, (values, indices, result), axes, window, adds=adds)
 
 
 def _fill(draft: Draft, array: Array, number: int) -> None:
@@ -102,21 +111,56 @@ def _planes(result: Array, axes: Sequence[int]) -> list[int]:
     return [axis for axis in result.order if axis not in axes and result.shape[axis] > 1]
 
 
-def _scatter_in_order(
-    draft: Draft, values: Array, indices: Array, result: Array, axes: Sequence[int], *, adds: bool
+def _scatter_in_bands(
+    draft: Draft, arrays: Sequence[Array], axes: Sequence[int], window: Window | None, *, adds: bool
 ) -> None:
-    _fill(draft, result, 0)
-    arrays, planes = (values, indices, result), _planes(result, axes)
+    values, indices, result = arrays
+    planes, size = _planes(result, axes), result.type.size
     ranks, parameters = _describe(arrays, axes, planes)
     *outer, last = [result.shape[axis] for axis in planes] or [1]
-    bundle = _INTERLEAVED_PLANES
-    if planes and abs(result.strides[planes[-1]]) == result.type.size:
-        # Threads should not share cache lines.
-        line = CACHE_LINE // result.type.size
-        bundle = ceil_divide(last, line * ceil_divide(8, math.prod(outer))) * line
-    parameters |= {"bundle": bundle, "last extent": last}
-    kernel = ScatterInOrder(values.type, indices.type, result.type if adds else None, ranks, len(outer) + 1)
-    draft.launch(kernel, arrays, parameters, [*outer, ceil_divide(last, bundle)], effort=4)
+    across = [bool(planes) and array.strides[planes[-1]] == array.type.size for array in arrays]
+    along = [
+        ranks[number] == 1 and parameters["indexed stride", number, 0] == array.type.size
+        for number, array in enumerate(arrays)
+    ]
+    consecutive: Literal["positions", "planes"] | None = (
+        "planes" if across[2] else "positions" if along[2] else None
+    )
+    dense = all(across if across[2] else along)
+    bands, banding = _bands(values, result, axes, window, size * (last if consecutive == "planes" else 1))
+    # Threads should not share cache lines.
+    line = CACHE_LINE // size
+    bundle = (
+        ceil_divide(last, line * ceil_divide(8, math.prod(outer) * bands)) * line
+        if consecutive == "planes"
+        else 1
+    )
+    parameters |= banding | {"bundle": bundle, "last extent": last}
+    total = result.type if adds else None
+    kernel = ScatterInBands(
+        values.type, indices.type, total, ranks, len(outer) + 1, consecutive, dense, bands > 1, window is None
+    )
+    draft.launch(kernel, arrays, parameters, [*outer, bands, ceil_divide(last, bundle)], effort=4)
+
+
+def _bands(
+    values: Array, result: Array, axes: Sequence[int], window: Window | None, position_bytes: int
+) -> tuple[int, Parameters]:
+    """How many a plane has. A sum's order depends on that, so it must not depend on the threads."""
+    rows, sources = result.shape[axes[0]], _positions(values, axes)
+    row, source_row = _positions(result, axes[1:]), _positions(values, axes[1:])
+    least = max(_BAND_WINDOWS * window.span, _BAND_BYTES // (row * position_bytes)) if window else rows
+    if not window or window.bins or rows < 2 * least:
+        return 1, {"band": rows * row, "band of sources": 0, "sources before": 0, "sources tried": sources}
+    windows = ceil_divide(rows, rows // least * window.stride)
+    before = (window.span - 1 - window.before) // window.stride
+    tried = before + windows + ceil_divide(window.before, window.stride)
+    return ceil_divide(rows, windows * window.stride), {
+        "band": windows * window.stride * row,
+        "band of sources": windows * source_row,
+        "sources before": before * source_row,
+        "sources tried": tried * source_row,
+    }
 
 
 def _scatter_by_lists(

@@ -15,13 +15,13 @@ from poolkit._kernels.reducers.totals import MeansGradient, Sum
 from poolkit._lang import FLOAT64, Type, signed, unsigned
 from poolkit._plan import indexed, passes, precision
 from poolkit._plan.dimensions import MERGED_LANES, Pooled, make_job, windows_by_axis
-from poolkit._plan.draft import Draft, Parameters, position_type
+from poolkit._plan.draft import Array, Draft, Parameters, position_type
 from poolkit._problem import Extremum, Mode, Norm, Pick, SpreadPick, SpreadTotal, Total
 
 Axes = Mapping[int, Pooled]
 
 # A CPU sends each gradient to its winner for about the price of asking this many windows who won.
-_SCATTERED_OVERLAP = 64
+_SCATTERED_TAPS = 25
 
 
 def plan(draft: Draft, operation: Extremum | Total | Norm | Mode | Pick | SpreadPick | SpreadTotal) -> None:
@@ -138,16 +138,25 @@ def _pick(draft: Draft, axes: Axes) -> None:
     )
 
 
+def _is_scatter_cheaper(draft: Draft, axes: Axes, result: Array) -> bool:
+    """Asking is cheapest across channels and with masks, and sending along a row."""
+    if next((axis in axes for axis in reversed(result.order) if result.shape[axis] > 1), False):
+        return _terms(axes) >= _SCATTERED_TAPS and _overlap(axes) > 8
+    return _overlap(axes) >= _SCATTERED_TAPS + draft.target.dialect.masks_arithmetic
+
+
 def _spread_pick(draft: Draft, axes: Axes) -> None:
     gradient, taps, result = map(draft.array, range(3))
-    if _overlap(axes) > _SCATTERED_OVERLAP and not draft.target.is_gpu:
+    if not draft.target.is_gpu and _is_scatter_cheaper(draft, axes, result):
         index = position_type(math.prod(pooled.extent for pooled in axes.values()))
         indices = draft.temporary(index, taps.shape, taps.order)
         passes.run(
             draft,
             make_job(IndexAtTap(taps.type, index), [taps], [indices], axes, {}, indexes=True, folds=False),
         )
-        return indexed.scatter(draft, gradient, indices, result, sorted(axes), adds=True)
+        return indexed.scatter(
+            draft, gradient, indices, result, sorted(axes), adds=True, window=axes[min(axes)].window
+        )
     apart = all(not each.window.bins and each.window.span <= each.window.stride for each in axes.values())
     total = None if apart else precision.float_total(result.type, result.type, 1)
     job = make_job(WinnersGradient(result.type, total), [gradient, taps], [result], axes, {}, spreads=True)

@@ -1,10 +1,11 @@
-"""Sends values to the caller's indices. Those that meet are taken in the order they came in, on any device.
+"""Sends values to the caller's indices. Those that meet are taken in a fixed order, on any device.
 
 The pooled axes count as one flat axis, and a *plane* is one position along all the others.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from poolkit._kernels.reducers.picks import is_index, offset_of
 from poolkit._kernels.schedules.grids import own_unit, walk
@@ -18,18 +19,23 @@ from poolkit._lang import (
     array,
     constant,
     convert,
+    dialect,
+    local,
     loop,
     maximum,
     minimum,
     parameter,
     repeat_while,
     select,
+    splat,
     unless,
     when,
 )
 from poolkit._targets.base import Phase
 
 VALUES, INDICES, RESULT, HEADS, LINKS = range(5)
+
+Band = tuple[Value, Value]
 
 
 @dataclass(frozen=True)
@@ -48,22 +54,87 @@ class _Scatter:
 
 
 @dataclass(frozen=True)
-class ScatterInOrder(_Scatter):
-    """For CPUs, into zeros. A thread owns a bundle of planes that are neighbours along the last axis."""
+class ScatterInBands(_Scatter):
+    """For CPUs. A unit owns a band of positions in a bundle of planes, neighbours along the last axis.
+
+    It clears them, which brings them into the cache, and then tries every source that could be sent there.
+    """
+
+    consecutive: Literal["positions", "planes"] | None  # in the result; only planes come in bundles
+    dense: bool  # the same is consecutive in the values and the indices
+    banded: bool  # so that many sources miss
+    in_order: bool  # or else from a few places by turns, since additions to one element wait for each other
 
     def trace(self, begin: Value, end: Value) -> None:
-        for *outer, bundle in walk(begin, end, self.planes, INT64):
-            first = bundle * parameter("bundle")
-            stop = minimum(first + parameter("bundle"), parameter("last extent"))
-            for source in loop(0, parameter("sources")):
-                for last in loop(first, stop):
-                    self._send([*outer, last], source)
+        for *outer, band, bundle in walk(begin, end, self.planes + 1, INT64):
+            low = band * parameter("band")
+            owned = low, minimum(parameter("band"), parameter("positions") - low)
+            start = band * parameter("band of sources") - parameter("sources before")
+            sources = maximum(start, 0), minimum(start + parameter("sources tried"), parameter("sources"))
+            if self.consecutive == "planes":
+                first = bundle * parameter("bundle")
+                self._fill_bundle(
+                    outer,
+                    first,
+                    minimum(first + parameter("bundle"), parameter("last extent")),
+                    owned,
+                    sources,
+                )
+            else:
+                self._fill_plane([*outer, bundle], owned, sources)
 
-    def _send(self, plane: Sequence[Value], source: Value) -> None:
-        index = self.at(INDICES, plane, source).load(self.index)
-        for _ in when(is_index(index)):
+    def at(self, operand: int, plane: Sequence[Value], position: Value) -> Pointer:
+        if not self.dense:
+            return super().at(operand, plane, position)
+        size, zero = (self.value, self.index, self.total or self.value)[operand].size, constant(INT64, 0)
+        if self.consecutive == "planes":
+            return super().at(operand, plane[:-1], position).advance(plane[-1], size)
+        return super().at(operand, plane, zero).advance(position, size)
+
+    def _fill_bundle(
+        self, outer: Sequence[Value], first: Value, stop: Value, owned: Band, sources: Band
+    ) -> None:
+        for position in loop(owned[0], owned[0] + owned[1]):
+            self._clear(self.at(RESULT, [*outer, first], position), stop - first)
+        for source in loop(*sources):
+            for last in _in_fours(first, stop, apart=False):
+                self._send([*outer, last], source, owned)
+
+    def _fill_plane(self, plane: Sequence[Value], owned: Band, sources: Band) -> None:
+        if self.consecutive:
+            self._clear(self.at(RESULT, plane, owned[0]), owned[1])
+        else:
+            for position in loop(owned[0], owned[0] + owned[1]):
+                self.at(RESULT, plane, position).store(constant(self.total or self.value, 0))
+        for source in _in_fours(*sources, apart=not self.in_order):
+            self._send(plane, source, owned)
+
+    def _clear(self, start: Pointer, count: Value) -> None:
+        element = self.total or self.value
+        lanes = max(dialect().vector_bytes // element.size, 1)
+        whole = count - count % lanes
+        for first, stop, step in ((0, whole, lanes), (whole, count, 1)):
+            for place in loop(first, stop, step):
+                start.advance(place, element.size).store(splat(constant(element, 0), step))
+
+    def _send(self, plane: Sequence[Value], source: Value, owned: Band) -> None:
+        index = convert(self.at(INDICES, plane, source).load(self.index), INT64)
+        is_owned = convert(index - owned[0], UINT64) < convert(owned[1], UINT64)
+        for _ in when(self.banded or is_owned):
             value, result = self.at(VALUES, plane, source).load(self.value), self.at(RESULT, plane, index)
+            if self.banded:
+                # A branch would often be mispredicted.
+                result = result.where(is_owned, local(8))
             result.store(result.reload(self.total) + convert(value, self.total) if self.total else value)
+
+
+def _in_fours(start: Value, stop: Value, *, apart: bool) -> Iterator[Value]:
+    """A loop whose body is written out four times, for neighbours or else for one from each quarter."""
+    quarter = maximum(stop - start, 0) >> 2
+    for step in loop(0, quarter):
+        for part in range(4):
+            yield start + (quarter * part + step if apart else step * 4 + part)
+    yield from loop(start + quarter * 4, stop)
 
 
 @dataclass(frozen=True)

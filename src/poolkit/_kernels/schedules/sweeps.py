@@ -9,7 +9,7 @@ from typing import ClassVar
 from poolkit._geometry import ceil_divide
 from poolkit._kernels.buffers import Buffer, capacity
 from poolkit._kernels.courses import At, Cell
-from poolkit._kernels.lines import ChannelLine, CoverLine, Line, TapLine
+from poolkit._kernels.lines import ChannelLine, CoverLine, Line, PlanesLine, TapLine
 from poolkit._kernels.prefetch import prefetch_tile
 from poolkit._kernels.reducers import Fold, State
 from poolkit._kernels.reducers.hasty import Hasty, Watch
@@ -121,6 +121,17 @@ class AcrossTaps(Sweep):
     def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
         for position in loop(start, stop):
             self.trace_line(tiles, TapLine(self.stencil, position, self.pixels, self.channels))
+
+
+@dataclass(frozen=True)
+class AcrossPlanes(Sweep):
+    swept: ClassVar[int] = -1
+
+    def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
+        for plane in self.steps(start, stop, self.channels):
+            self.trace_line(
+                tiles[:-1], PlanesLine(self.stencil, tiles[-1], plane, self.pixels, self.channels)
+            )
 
 
 @dataclass(frozen=True)

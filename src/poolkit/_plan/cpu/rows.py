@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from poolkit._geometry import ceil_divide
+from poolkit._kernels.prefetch import PREFETCH_BYTES
 from poolkit._kernels.reducers import Stage
 from poolkit._kernels.reducers.totals import MeansGradient
-from poolkit._kernels.schedules.sweeps import AcrossCovered, AcrossTaps, AlongRow
+from poolkit._kernels.schedules.sweeps import AcrossCovered, AcrossPlanes, AcrossTaps, AlongRow
 from poolkit._kernels.stencil import Axis, Stencil
 from poolkit._kernels.strips import power_of_two_within
 from poolkit._plan import stencils
@@ -19,6 +20,9 @@ _EDGE_VECTORS = 4
 
 # The most vectors that one row of a window may shuffle together.
 _ROW_VECTORS = 32
+
+# With more small planes at once, memory is read too far out of order.
+_PLANES = 4
 
 # Above this effort a kernel is bound by arithmetic, and takes half vectors if they cut its lanes to this.
 _BUSY_EFFORT, _WORTHWHILE_SHARE = 2, 0.85
@@ -115,4 +119,27 @@ def across_window(draft: Draft, job: Job, lanes: int) -> bool:
         sweeps.launch(draft, job, AcrossCovered(stencil, pixels, channels), parameters, pixels)
     else:
         sweeps.launch(draft, job, AcrossTaps(stencil, pixels, channels), parameters, 1)
+    return True
+
+
+def across_planes(draft: Draft, job: Job, lanes: int) -> bool:
+    """Global pooling of small planes, where joining one window's lanes would take longer than reading it."""
+    *leading, above, row, last = job.dimensions
+    is_small = 2 <= row.sources <= sweeps.LINE_BYTES // job.arrays[0].type.size
+    is_global = row.folded and row.folded.window.dilation == 1 and row.results == last.results == 1
+    if not (is_small and is_global and above.passes and above.results >= _PLANES and job.reducer.divisible):
+        return False
+    if job.spreads or sweeps.is_scattered(job, along_row=True):
+        return False
+    turned = job._replace(dimensions=(last, *leading, row, above))
+    stencil, parameters = sweeps.make_stencil(
+        draft, turned, stencils.rolled_axes(turned, row=True), along_row=False
+    )
+    sources = [
+        sweeps.operand_of(draft, job, number, along_row=True, rolled=True) for number in range(job.sources)
+    ]
+    stencil = stencil._replace(operands=(*sources, *stencil.operands[job.sources :]))
+    parameters |= {("ahead", number): 2 * PREFETCH_BYTES for number in range(len(job.arrays))}
+    kernel = AcrossPlanes(stencil, power_of_two_within(min(lanes, row.sources)), _PLANES)
+    sweeps.launch(draft, turned, kernel, parameters, _PLANES)
     return True

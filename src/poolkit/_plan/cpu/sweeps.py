@@ -42,7 +42,7 @@ def is_scattered(job: Job, *, along_row: bool) -> bool:
     )
 
 
-def _operand(draft: Draft, job: Job, number: int, *, along_row: bool, rolled: bool) -> Operand:
+def operand_of(draft: Draft, job: Job, number: int, *, along_row: bool, rolled: bool) -> Operand:
     element = job.arrays[number].type
     if not stencils.is_dense(job, number, along_row=along_row):
         return stencils.strided_operand(job, number, along_row=along_row)
@@ -82,7 +82,9 @@ def make_stencil(
     if scans:
         rolled = {number for number, dimension in enumerate(job.dimensions) if dimension.folded}
     numbers = range(len(job.arrays))
-    operands = [_operand(draft, job, number, along_row=along_row, rolled=bool(rolled)) for number in numbers]
+    operands = [
+        operand_of(draft, job, number, along_row=along_row, rolled=bool(rolled)) for number in numbers
+    ]
     tiles = _tiles(job, rolled, along_row=along_row, dense=all(each.dense for each in operands))
     stencil, parameters = stencils.make_stencil(job, rolled, tiles, operands, stencils.job_position(job))
     goes_down = not (along_row and len(job.dimensions) - 2 in rolled)
@@ -90,7 +92,7 @@ def make_stencil(
         # A loop that goes down long rows comes back for the next part of each, and not for the next page.
         swept = math.prod(job.extent(each, number) for each in job.dimensions[-2 if along_row else -1 :])
         returns = goes_down and swept * array.type.size > 2 * LINE_BYTES
-        parameters["ahead", number] = LINE_BYTES if returns else PREFETCH_BYTES
+        parameters["ahead", number] = LINE_BYTES if returns else PREFETCH_BYTES * (1 if goes_down else 2)
     axes = tuple(axis._replace(scanned=scans and axis.rolled) for axis in stencil.axes)
     return stencil._replace(axes=axes), parameters
 
