@@ -11,6 +11,7 @@ from memory import Memory, poisoned
 from poolkit import output_shape
 from poolkit._lang import INT64
 from poolkit._plan import indexed, moves, plan_for, stencils, windowed
+from poolkit._plan.cpu import channels
 from poolkit._problem import LARGE_RESULT_BYTES
 
 distinct_schedules = pytest.mark.backends("native", "vector128", "emulated_gpu", "torch_cuda", "cupy")
@@ -31,6 +32,12 @@ GEOMETRIES = {
 }
 
 
+@pytest.fixture
+def uncached(monkeypatch):
+    """What arrays too large for the cache get, on small ones."""
+    monkeypatch.setattr(channels, "_CACHED_BYTES", 0)
+
+
 def options_of(name):
     shape, window, stride, padding, dilation = GEOMETRIES[name]
     return shape, {
@@ -44,6 +51,7 @@ def options_of(name):
 
 @distinct_schedules
 @pytest.mark.parametrize("name", GEOMETRIES)
+@pytest.mark.usefixtures("uncached")
 def test_extremes(backend, name):
     shape, options = options_of(name)
     check(backend, Case("max_pool", [Input(shape, "float32", "masked")], {**options, "return_indices": True}))
@@ -52,6 +60,7 @@ def test_extremes(backend, name):
 
 @distinct_schedules
 @pytest.mark.parametrize("name", GEOMETRIES)
+@pytest.mark.usefixtures("uncached")
 def test_means(backend, name):
     shape, options = options_of(name)
     check(backend, Case("avg_pool", [Input(shape, "uint8")], {**options, "nodata": 7}))
@@ -94,15 +103,15 @@ def test_a_lone_nan_is_noticed_wherever_it_lies(backend, shape, window):
 
 
 @pytest.mark.backends("native", "vector128")
-@pytest.mark.parametrize("channels", [1, 3, 17])
+@pytest.mark.parametrize("depth", [1, 3, 17])
 @pytest.mark.parametrize(
     ("window", "stride", "padding", "dilation"),
     [(7, 1, 3, 1), (13, 2, (0, 5), 1), (6, 1, (11, 2), 2), (19, 3, (25, 30), 1)],
 )
-def test_gradients_scattered_in_bands(monkeypatch, backend, channels, window, stride, padding, dilation):
+def test_gradients_scattered_in_bands(monkeypatch, backend, depth, window, stride, padding, dilation):
     monkeypatch.setattr(indexed, "_BAND_BYTES", 1)
     monkeypatch.setattr(indexed, "_BAND_WINDOWS", 1)
-    shape = (71, 23, channels)
+    shape = (71, 23, depth)
     options = {
         "window": window,
         "stride": stride,

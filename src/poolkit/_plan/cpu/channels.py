@@ -10,6 +10,9 @@ from poolkit._plan.cpu.scans import block_scan_lanes
 from poolkit._plan.dimensions import Job
 from poolkit._plan.draft import Draft
 
+# Up to this size a source is likely to be cached, and the order in which it is read hardly matters.
+_CACHED_BYTES = 16 << 20
+
 
 def has_long_taps(job: Job) -> bool:
     """Whether a tap's channels are too many to hold in registers while a loop goes over the taps."""
@@ -21,7 +24,13 @@ def has_long_taps(job: Job) -> bool:
 def across_channels(draft: Draft, job: Job, lanes: int) -> None:
     rolled, scan_lanes = stencils.rolled_axes(job), block_scan_lanes(job, lanes, -1)
     stencil, parameters = sweeps.make_stencil(draft, job, rolled, along_row=False, scans=scan_lanes > 0)
-    if rolled and len(job.folded) == 1 and not scan_lanes and has_long_taps(job):
+    if (
+        rolled
+        and len(job.folded) == 1
+        and not scan_lanes
+        and has_long_taps(job)
+        and job.arrays[0].size > _CACHED_BYTES
+    ):
         parameters |= {("ahead", number): PREFETCH_BYTES for number in range(len(job.arrays))}
         sweeps.launch(draft, job, ChannelsInBuffer(stencil, 1, lanes), parameters, sweeps.LINE_BYTES)
         return
