@@ -174,6 +174,8 @@ def test_positions_of_64_bits(backend):
         ("avg_pool_grad", (1100, 1, 1), {"size": 64, "window": 64, "layout": "CHW"}),
         ("avg_pool_grad", (4200, 1008), {"size": 1032, "window": 4, "stride": 1, "dilation": 8, "axes": 1}),
         ("max_pool", (260, 260, 64), {"window": 3, "stride": 1, "padding": 1, "layout": "HWC"}),
+        ("max_pool", (40, 512, 512), {"window": 2, "layout": "CHW"}),
+        ("avg_pool", (515, 515, 32), {"window": 3, "stride": 2, "layout": "HWC"}),
         ("depth_to_space", (12, 600, 608), {"block": 2, "layout": "CHW"}),
     ],
 )

@@ -11,8 +11,8 @@ from poolkit._kernels.stencil import Axis, Stencil
 from poolkit._kernels.tiles import first_base
 from poolkit._lang import INT64, Value, constant, convert, maximum
 
-# How far ahead, or twice that for an array that is read as a single stream.
-PREFETCH_BYTES = 4096
+# How far ahead of each of several streams, and of a lone one.
+PREFETCH_BYTES, LONE_PREFETCH_BYTES = 4096, 8192
 
 
 def fresh_offsets(axis: Axis, *, source: bool) -> Sequence[int]:
@@ -35,7 +35,7 @@ def prefetch_tile(stencil: Stencil, tiles: Sequence[Value], first: Value, count:
         together = len(rows) if adjacent else 1
         size = steps[len(tiles)] * operand.type.size * together
         streams = list(itertools.product(*outer, rows[::together]))
-        distance = PREFETCH_BYTES * (2 if len(streams) == 1 else 1)
+        distance = LONE_PREFETCH_BYTES if len(streams) == 1 else PREFETCH_BYTES
         for offsets in streams:
             place = [
                 first_base(stencil, axis, tile) * steps[axis] + offset

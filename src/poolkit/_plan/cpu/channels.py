@@ -1,6 +1,6 @@
 """A CPU's lanes across the channels. This takes any job."""
 
-from poolkit._kernels.prefetch import PREFETCH_BYTES
+from poolkit._kernels.prefetch import LONE_PREFETCH_BYTES
 from poolkit._kernels.schedules.sweeps import AcrossChannels, ChannelsInBuffer
 from poolkit._kernels.strips import power_of_two_within
 from poolkit._lang import CACHE_LINE
@@ -31,7 +31,7 @@ def across_channels(draft: Draft, job: Job, lanes: int) -> None:
         and has_long_taps(job)
         and job.arrays[0].size > _CACHED_BYTES
     ):
-        parameters |= {("ahead", number): PREFETCH_BYTES for number in range(len(job.arrays))}
+        parameters |= {("ahead", number): LONE_PREFETCH_BYTES for number in range(len(job.arrays))}
         sweeps.launch(draft, job, ChannelsInBuffer(stencil, 1, lanes), parameters, sweeps.LINE_BYTES)
         return
     if len(job.dimensions) - 2 in rolled and job.reducer.divisible:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from poolkit._geometry import ceil_divide
-from poolkit._kernels.prefetch import PREFETCH_BYTES
+from poolkit._kernels.prefetch import LONE_PREFETCH_BYTES
 from poolkit._kernels.reducers import Stage
 from poolkit._kernels.reducers.totals import MeansGradient
 from poolkit._kernels.schedules.sweeps import AcrossCovered, AcrossPlanes, AcrossTaps, AlongRow
@@ -139,7 +139,7 @@ def across_planes(draft: Draft, job: Job, lanes: int) -> bool:
         sweeps.operand_of(draft, job, number, along_row=True, rolled=True) for number in range(job.sources)
     ]
     stencil = stencil._replace(operands=(*sources, *stencil.operands[job.sources :]))
-    parameters |= {("ahead", number): 2 * PREFETCH_BYTES for number in range(len(job.arrays))}
+    parameters |= {("ahead", number): LONE_PREFETCH_BYTES for number in range(len(job.arrays))}
     kernel = AcrossPlanes(stencil, power_of_two_within(min(lanes, row.sources)), _PLANES)
     sweeps.launch(draft, turned, kernel, parameters, _PLANES)
     return True

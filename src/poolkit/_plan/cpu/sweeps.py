@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 from poolkit._geometry import ceil_divide
-from poolkit._kernels.prefetch import PREFETCH_BYTES
+from poolkit._kernels.prefetch import LONE_PREFETCH_BYTES, PREFETCH_BYTES
 from poolkit._kernels.schedules.sweeps import Sweep
 from poolkit._kernels.stencil import Operand, Stencil
 from poolkit._kernels.strips import power_of_two_within
@@ -92,7 +92,9 @@ def make_stencil(
         # A loop that goes down long rows comes back for the next part of each, and not for the next page.
         swept = math.prod(job.extent(each, number) for each in job.dimensions[-2 if along_row else -1 :])
         returns = goes_down and swept * array.type.size > 2 * LINE_BYTES
-        parameters["ahead", number] = LINE_BYTES if returns else PREFETCH_BYTES * (1 if goes_down else 2)
+        parameters["ahead", number] = (
+            LINE_BYTES if returns else PREFETCH_BYTES if goes_down else LONE_PREFETCH_BYTES
+        )
     axes = tuple(axis._replace(scanned=scans and axis.rolled) for axis in stencil.axes)
     return stencil._replace(axes=axes), parameters
 
