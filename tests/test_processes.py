@@ -237,6 +237,39 @@ def test_a_first_call_from_an_exit_handler():
     assert run_alone(call_at_exit).stdout == "None\n"
 
 
+class PoolsWhenCollected:
+    def __init__(self, window):
+        self.cycle, self.call = self, functools.partial(pk.max_pool, np.ones(99, np.float32), window)
+        self.write = functools.partial(os.write, 1)
+
+    def __del__(self):
+        self.write(b"%d " % len(self.call()))
+
+
+def finalisers():
+    import gc
+
+    from poolkit._targets import llvm
+
+    def collecting(*arguments, optimised=llvm._optimised):
+        gc.collect()
+        return optimised(*arguments)
+
+    check_max()
+    gc.disable()
+    PoolsWhenCollected(3)
+    llvm._optimised, original = collecting, llvm._optimised
+    check_max(4)
+    llvm._optimised = original
+    gc.enable()
+    gc.collect()
+    PoolsWhenCollected(9)
+
+
+def test_finalisers_may_pool_amid_a_compilation_and_at_shutdown():
+    assert run_alone(finalisers, hang_seconds=60).stdout == "33 11 "
+
+
 def interruptions():
     pk.set_num_threads(3)
     check_max()

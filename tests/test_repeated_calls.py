@@ -53,3 +53,10 @@ def test_training_after_inference_and_gradients_of_any_layout():
     for gradient in (dense, dense.transpose(1, 2), dense[:1].expand(4, 3, 3), dense._neg_view()) * 2:
         (actual,) = torch.autograd.grad(pk.max_pool(x, 2, layout="CHW"), x, gradient)
         assert torch.equal(actual, torch.autograd.grad(functional.max_pool2d(x, 2), x, gradient)[0])
+
+
+def test_inference_mode_outranks_enable_grad():
+    x = torch.from_numpy(X).requires_grad_()
+    assert pk.max_pool(x, 2, layout="CHW").requires_grad
+    with torch.inference_mode(), torch.enable_grad():
+        assert not pk.max_pool(x, 2, layout="CHW").requires_grad

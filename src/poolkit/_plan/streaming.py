@@ -1,4 +1,4 @@
-"""When a CPU writes a result past its caches. Backward passes that do took under half the time."""
+"""When a CPU writes a result past its caches."""
 
 import functools
 import math
@@ -8,7 +8,7 @@ from pathlib import Path
 from poolkit._lang import CACHE_LINE
 from poolkit._plan.draft import Array, Draft
 
-# Of a last-level cache, what one call can count on.
+# The least that a last-level cache is taken to hold.
 _CACHE_BYTES = 32 << 20
 
 
@@ -21,14 +21,10 @@ def _cache_bytes() -> int:
         return _CACHE_BYTES
 
 
-def outgrows_cache(arrays: Sequence[Array]) -> bool:
-    return sum(array.size for array in arrays) > _cache_bytes()
-
-
 def is_worth_streaming(draft: Draft, sources: Sequence[Array], result: Array) -> bool:
     """Only for a result that would not stay cached: a huge one, or one that its sources would push out."""
-    is_huge = 2 * result.size >= max(_CACHE_BYTES, sum(source.size for source in sources))
-    is_evicted = is_huge or outgrows_cache([*sources, result])
+    read = sum(source.size for source in sources)
+    is_evicted = 2 * result.size >= max(_CACHE_BYTES, read) or result.size + read > _cache_bytes()
     return draft.target.dialect.family == "x86" and is_evicted and result.alignment >= CACHE_LINE
 
 

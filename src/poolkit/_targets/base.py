@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from poolkit._lang import CACHE_LINE, Dialect, Value
-from poolkit._targets.exclusive import COMPILING
+from poolkit._targets.exclusive import compiling
 
 BLOCK_THREADS = 256
 
@@ -56,7 +56,7 @@ class Target(ABC):
 
     def compile(self, kernel: CpuKernel | GpuKernel) -> Compiled:
         """Kernels are frozen descriptions: equal ones share their code."""
-        with COMPILING:
+        with compiling():
             compiled = self._compiled.pop(kernel) if kernel in self._compiled else self.build(kernel)
             self._compiled[kernel] = compiled
             if len(self._compiled) > _MOST_CPU_KERNELS and not self.is_gpu:

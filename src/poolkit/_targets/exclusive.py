@@ -7,8 +7,10 @@ its freeing an object and its noting so, it frees the object again, which aborts
 import _thread
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import ParamSpec, TypeVar
 
 Arguments = ParamSpec("Arguments")
@@ -16,14 +18,24 @@ Result = TypeVar("Result")
 
 # Whoever wants both takes them in this order. An interrupted caller gives up the first, and leaves the
 # second with the thread that finishes its work.
-COMPILING, _IN_LLVM = threading.RLock(), threading.RLock()
+_COMPILING, _IN_LLVM = threading.RLock(), threading.RLock()
 
 if hasattr(os, "register_at_fork"):
     # A child must not inherit a compilation that no thread of its own will finish.
-    for _lock in (_IN_LLVM, COMPILING):  # A fork takes them in reverse.
+    for _lock in (_IN_LLVM, _COMPILING):  # A fork takes them in reverse.
         os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
-_holder = threading.local()
+
+class _ThisThread(threading.local):
+    is_in_llvm = False
+
+
+_this_thread = _ThisThread()
+
+
+def compiling() -> AbstractContextManager[object]:
+    """A lock for a cache of kernels. A finaliser amid LLVM's work must not wait for its own caller."""
+    return nullcontext() if _this_thread.is_in_llvm else _COMPILING
 
 
 def exclusive(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -31,19 +43,17 @@ def exclusive(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
     def guarded(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         def locked() -> Result:
             with _IN_LLVM:
-                was_inside, _holder.is_inside = getattr(_holder, "is_inside", False), True
+                _this_thread.is_in_llvm = True
                 try:
                     return function(*arguments, **options)
                 finally:
-                    _holder.is_inside = was_inside
+                    _this_thread.is_in_llvm = False
 
-        # Python runs signal handlers on the main thread alone.
-        is_exposed = threading.get_ident() == threading.main_thread().ident
-        return (
-            _on_another_thread(locked)
-            if is_exposed and not getattr(_holder, "is_inside", False)
-            else locked()
-        )
+        if _this_thread.is_in_llvm:
+            return function(*arguments, **options)
+        # Python runs signal handlers on the main thread alone, and at its very end runs no other.
+        is_exposed = threading.get_ident() == threading.main_thread().ident and not sys.is_finalizing()
+        return _on_another_thread(locked) if is_exposed else locked()
 
     return guarded
 

@@ -16,7 +16,10 @@ from poolkit._problem import Extremum, Operation
 
 
 def needs_gradient(tensor: Tensor) -> bool:
-    return tensor.requires_grad and torch.is_grad_enabled()
+    if not (tensor.requires_grad and torch.is_grad_enabled()):
+        return False
+    # `enable_grad` does not leave inference mode, which torch.compile cannot be asked about.
+    return torch.compiler.is_dynamo_compiling() or not torch.is_inference_mode_enabled()
 
 
 def differentiated(

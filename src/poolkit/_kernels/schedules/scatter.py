@@ -5,7 +5,7 @@ The pooled axes count as one flat axis, and a *plane* is one position along all 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from poolkit._kernels.reducers.picks import is_index, offset_of
 from poolkit._kernels.schedules.grids import own_unit, walk
@@ -35,7 +35,14 @@ from poolkit._targets.base import Phase
 
 VALUES, INDICES, RESULT, HEADS, LINKS = range(5)
 
-Band = tuple[Value, Value]
+
+class _Range(NamedTuple):
+    start: Value
+    stop: Value
+
+    @property
+    def length(self) -> Value:
+        return self.stop - self.start
 
 
 @dataclass(frozen=True)
@@ -68,20 +75,17 @@ class ScatterInBands(_Scatter):
     def trace(self, begin: Value, end: Value) -> None:
         for *outer, band, bundle in walk(begin, end, self.planes + 1, INT64):
             low = band * parameter("band")
-            owned = low, minimum(parameter("band"), parameter("positions") - low)
+            owned = _Range(low, minimum(low + parameter("band"), parameter("positions")))
             start = band * parameter("band of sources") - parameter("sources before")
-            sources = maximum(start, 0), minimum(start + parameter("sources tried"), parameter("sources"))
+            tried = _Range(
+                maximum(start, 0), minimum(start + parameter("sources tried"), parameter("sources"))
+            )
             if self.consecutive == "planes":
                 first = bundle * parameter("bundle")
-                self._fill_bundle(
-                    outer,
-                    first,
-                    minimum(first + parameter("bundle"), parameter("last extent")),
-                    owned,
-                    sources,
-                )
+                planes = _Range(first, minimum(first + parameter("bundle"), parameter("last extent")))
+                self._fill_bundle(outer, planes, owned, tried)
             else:
-                self._fill_plane([*outer, bundle], owned, sources)
+                self._fill_plane([*outer, bundle], owned, tried)
 
     def at(self, operand: int, plane: Sequence[Value], position: Value) -> Pointer:
         if not self.dense:
@@ -91,22 +95,20 @@ class ScatterInBands(_Scatter):
             return super().at(operand, plane[:-1], position).advance(plane[-1], size)
         return super().at(operand, plane, zero).advance(position, size)
 
-    def _fill_bundle(
-        self, outer: Sequence[Value], first: Value, stop: Value, owned: Band, sources: Band
-    ) -> None:
-        for position in loop(owned[0], owned[0] + owned[1]):
-            self._clear(self.at(RESULT, [*outer, first], position), stop - first)
-        for source in loop(*sources):
-            for last in _in_fours(first, stop, apart=False):
+    def _fill_bundle(self, outer: Sequence[Value], planes: _Range, owned: _Range, tried: _Range) -> None:
+        for position in loop(*owned):
+            self._clear(self.at(RESULT, [*outer, planes.start], position), planes.length)
+        for source in loop(*tried):
+            for last in _in_fours(*planes, apart=False):
                 self._send([*outer, last], source, owned)
 
-    def _fill_plane(self, plane: Sequence[Value], owned: Band, sources: Band) -> None:
+    def _fill_plane(self, plane: Sequence[Value], owned: _Range, tried: _Range) -> None:
         if self.consecutive:
-            self._clear(self.at(RESULT, plane, owned[0]), owned[1])
+            self._clear(self.at(RESULT, plane, owned.start), owned.length)
         else:
-            for position in loop(owned[0], owned[0] + owned[1]):
+            for position in loop(*owned):
                 self.at(RESULT, plane, position).store(constant(self.total or self.value, 0))
-        for source in _in_fours(*sources, apart=not self.in_order):
+        for source in _in_fours(*tried, apart=not self.in_order):
             self._send(plane, source, owned)
 
     def _clear(self, start: Pointer, count: Value) -> None:
@@ -117,9 +119,9 @@ class ScatterInBands(_Scatter):
             for place in loop(first, stop, step):
                 start.advance(place, element.size).store(splat(constant(element, 0), step))
 
-    def _send(self, plane: Sequence[Value], source: Value, owned: Band) -> None:
+    def _send(self, plane: Sequence[Value], source: Value, owned: _Range) -> None:
         index = convert(self.at(INDICES, plane, source).load(self.index), INT64)
-        is_owned = convert(index - owned[0], UINT64) < convert(owned[1], UINT64)
+        is_owned = convert(index - owned.start, UINT64) < convert(owned.length, UINT64)
         for _ in when(self.banded or is_owned):
             value, result = self.at(VALUES, plane, source).load(self.value), self.at(RESULT, plane, index)
             if self.banded:

@@ -45,15 +45,12 @@ class Sweep(ABC):
         """As if there were no NaN. If there was one, again, and without tiles to keep the code short."""
         stencil = self.stencil
         watch = Watch(stencil.reducer.state[0], self.pixels * self.channels)
-        replace(self, stencil=stencil._replace(reducer=Hasty(stencil.reducer, watch))).sweep(
-            tiles, start, stop
-        )
-        careful = replace(
-            self, stencil=stencil._replace(axes=tuple(axis._replace(tile=1) for axis in stencil.axes))
-        )
+        hasty = stencil._replace(reducer=Hasty(stencil.reducer, watch))
+        replace(self, stencil=hasty).sweep(tiles, start, stop)
+        careful = stencil._replace(axes=tuple(axis._replace(tile=1) for axis in stencil.axes))
         for _ in when(watch.suspects_nan()):
             for bases in bases_of(stencil, tiles):
-                careful.sweep(bases, start, stop)
+                replace(self, stencil=careful).sweep(bases, start, stop)
 
     @abstractmethod
     def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None: ...

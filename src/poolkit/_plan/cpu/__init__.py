@@ -14,7 +14,6 @@ def schedule(draft: Draft, job: Job) -> None:
     lanes = max(draft.target.dialect.vector_bytes // max(element.size for element in job.reducer.state), 1)
     channels = job.dimensions[-1].results
     narrow = channels < lanes and (lanes % channels == 0 or 2 * channels < lanes or channels == 3)
-    if not (
-        narrow and any(way(draft, job, lanes) for way in (scan_row, along_row, across_planes, across_window))
-    ):
+    ways = (scan_row, along_row, across_planes, across_window) if narrow else ()
+    if not any(way(draft, job, lanes) for way in ways):
         across_channels(draft, job, lanes)

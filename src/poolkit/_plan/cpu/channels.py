@@ -24,13 +24,8 @@ def has_long_taps(job: Job) -> bool:
 def across_channels(draft: Draft, job: Job, lanes: int) -> None:
     rolled, scan_lanes = stencils.rolled_axes(job), block_scan_lanes(job, lanes, -1)
     stencil, parameters = sweeps.make_stencil(draft, job, rolled, along_row=False, scans=scan_lanes > 0)
-    if (
-        rolled
-        and len(job.folded) == 1
-        and not scan_lanes
-        and has_long_taps(job)
-        and job.arrays[0].size > _CACHED_BYTES
-    ):
+    is_uncached = job.arrays[0].size > _CACHED_BYTES
+    if rolled and len(job.folded) == 1 and not scan_lanes and has_long_taps(job) and is_uncached:
         parameters |= {("ahead", number): LONE_PREFETCH_BYTES for number in range(len(job.arrays))}
         sweeps.launch(draft, job, ChannelsInBuffer(stencil, 1, lanes), parameters, sweeps.LINE_BYTES)
         return
@@ -42,7 +37,7 @@ def across_channels(draft: Draft, job: Job, lanes: int) -> None:
         lanes = min(lanes, sweeps.SCATTERED_LANES)
     if not scan_lanes:
         # Part of a cache line is slow to stream if other lines are written before the rest of it.
-        whole = max(lanes, CACHE_LINE // job.arrays[job.sources].type.size)
+        whole = max(lanes, min(CACHE_LINE // job.arrays[job.sources].type.size, 4 * lanes))
         if streaming := sweeps.streamed(draft, job, stencil, whole, along_row=False):
             stencil, lanes = streaming, whole
     sweeps.launch(draft, job, AcrossChannels(stencil, 1, lanes), parameters, lanes)

@@ -127,10 +127,5 @@ def launch(
         length = ceil_divide(extent, min(segments, _MOST_SEGMENTS) * step) * step
         kernel, parameters = replace(kernel, segmented=True), {**parameters, "segment": length}
         grid.append(ceil_divide(extent, length))
-    draft.launch(
-        replace(kernel, hasty=_is_haste_worthwhile(draft, job)),
-        job.arrays,
-        parameters,
-        grid,
-        effort=job.effort,
-    )
+    kernel = replace(kernel, hasty=_is_haste_worthwhile(draft, job))
+    draft.launch(kernel, job.arrays, parameters, grid, effort=job.effort)
