@@ -12,8 +12,9 @@ from .results import Result, Run
 from .targets import Figure, headline_figures
 
 METHOD = {
-    "cpu": "Every library may use all cores. A time is the median of repeated calls after the heap has settled, over "
-    "rounds in which the libraries take turns. A peer with a slow call that is far behind gets one round.",
+    "cpu": "Every library may use all cores. A time is the median of repeated calls after the heap has "
+    "settled, over rounds in which the libraries take turns. A peer with a slow call that is far behind gets "
+    "one round.",
     "cuda": "A time is the median between two CUDA events, after a 1 GiB pass that empties the L2 cache and "
     "lets the host queue the call: it is device time, without Python's. JAX's stream takes no events, so its "
     "time is what the calls add to a queue of the same passes, on the host's clock.",
