@@ -5,30 +5,35 @@ import statistics
 import time
 from collections.abc import Callable
 
-# Beyond this a call is too costly to make without timing it; the one that was checked is its warm-up.
+# Beyond this a call is too costly to throw its time away, so the last warm-up counts.
 SLOW_CALL_SECONDS = 0.05
 
 
 def time_on_host(call: Callable[[], object], budget: float) -> list[float]:
     """Seconds per call, for about `budget` seconds. Each result is freed inside its own timing."""
-    # The first call finds its threads asleep and another process's data in the caches.
-    first = elapsed(call)
-    times = [first if first > SLOW_CALL_SECONDS else elapsed(call)]
+    # The first call finds its threads asleep and another process's data in the caches. It may also grow the
+    # heap again, since whatever ran in between has split the blocks that it last freed.
+    last = settle_heap(call, quiet_calls=1, most_calls=3)
+    times = [last if last > SLOW_CALL_SECONDS else elapsed(call)]
     deadline = time.perf_counter() + budget - times[0]
     while time.perf_counter() < deadline:
         times.append(elapsed(call))
     return times
 
 
-def settle_heap(call: Callable[[], object]) -> None:
-    """Even an allocator that reuses memory takes several calls to stop growing, and those are far slower."""
+def settle_heap(call: Callable[[], object], quiet_calls: int = 3, most_calls: int = 20) -> float:
+    """Call until there are no page faults, and return the last call's time.
+
+    Even an allocator that reuses memory takes several calls to stop growing, and those are far slower.
+    """
     deadline, quiet = time.perf_counter() + 1, 0
-    for _ in range(20):
+    for _ in range(most_calls):
         before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        call()
+        seconds = elapsed(call)
         quiet = quiet + 1 if resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 8 else 0
-        if quiet == 3 or time.perf_counter() > deadline:
-            return
+        if quiet == quiet_calls or time.perf_counter() > deadline:
+            break
+    return seconds
 
 
 def median_seconds(call: Callable[[], object], budget: float = 0.15) -> float:

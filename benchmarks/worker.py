@@ -3,6 +3,7 @@
 import gc
 import sys
 import traceback
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -47,7 +48,7 @@ class Worker:
                 for name, result in zip(("y", "dx") if case.training else ("y",), step.call(), strict=True):
                     self._check(case, name, self._adapter.unload(case, result), samples[name])
         for step in self._steps:
-            settle_heap(step.call)
+            settle_heap(partial(self._adapter.complete, step))
         return self._steps[0].saved_bytes_per_output
 
     def time(self, budget: float) -> list[float]:

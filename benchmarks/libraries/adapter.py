@@ -50,6 +50,10 @@ class Adapter(ABC):
         """A result of `Step.call`, in the form that `load` gives."""
         return np.asarray(result)
 
+    def complete(self, step: Step) -> None:
+        """Make the call, and leave none of its work running on the host's cores."""
+        step.call()
+
     def time(self, step: Step, budget: float) -> list[float]:
         return time_on_host(step.call, budget)
 

@@ -43,9 +43,12 @@ class Jax(Adapter):
     def unload(self, case: Case, result: jax.Array) -> jax.Array:
         return result
 
+    def complete(self, step: Step) -> None:
+        jax.block_until_ready(step.call())
+
     def time(self, step: Step, budget: float) -> list[float]:
         if self.device == "cpu":
-            return time_on_host(lambda: jax.block_until_ready(step.call()), budget)
+            return time_on_host(partial(self.complete, step), budget)
         # JAX does not expose its stream, so no event can be recorded on it. What the calls add to a queue
         # of flushes is the same quantity: device time, from a cold cache, with the host's work hidden.
         self._run_queue(step.call)
