@@ -124,6 +124,26 @@ def test_gradients_scattered_in_bands(monkeypatch, backend, depth, window, strid
 
 
 @pytest.mark.backends("native", "baseline", "vector256")
+@pytest.mark.parametrize(
+    ("shape", "dtype", "kind", "options"),
+    [
+        ((13, 20, 19), "float32", "ties", {"window": 5, "padding": 2, "layout": "CHW"}),
+        ((9, 11, 37), "float32", "not_finite", {"window": 5, "padding": [(4, 0), (1, 3)], "layout": "HWC"}),
+        ((11, 3, 2), "bfloat16", "ties", {"window": 3, "padding": 1, "layout": "CHW"}),
+        ((17, 19, 3), "float16", "masked", {"window": (14, 4), "padding": "same", "layout": "HWC"}),
+        ((3, 9, 4), "float64", "ties", {"window": 4, "padding": "same", "dilation": 3, "layout": "CHW"}),
+        ((2, 7, 9, 20), "float32", "ties", {"window": 3, "padding": 1, "layout": "CDHW"}),
+        ((5, 4, 5, 6), "float32", "ties", {"window": 7, "padding": 3, "axes": (0, 2, 3)}),
+    ],
+)
+@pytest.mark.parametrize("order", ["C", "reversed"])
+def test_gradients_spread_over_flat_arrays(backend, shape, dtype, kind, options, order):
+    memory = Memory(tuple(range(len(shape)))[:: 1 if order == "C" else -1])
+    inputs = [Input(shape, dtype, kind, memory), Input(shape, dtype, memory=memory)]
+    check(backend, Case("max_pool_grad", inputs, {**options, "stride": 1}))
+
+
+@pytest.mark.backends("native", "baseline", "vector256")
 @pytest.mark.parametrize("shape", [(4, 7, 7), (11, 3, 4), (2, 9, 10, 10)])
 def test_small_planes_pooled_together(backend, shape):
     options = {"window": shape[-2:], "axes": (-2, -1)}
@@ -173,6 +193,7 @@ def test_positions_of_64_bits(backend):
         ),
         ("avg_pool_grad", (1100, 1, 1), {"size": 64, "window": 64, "layout": "CHW"}),
         ("avg_pool_grad", (4200, 1008), {"size": 1032, "window": 4, "stride": 1, "dilation": 8, "axes": 1}),
+        ("max_pool_grad", (10500, 20, 20), {"window": 5, "stride": 1, "padding": 2, "layout": "CHW"}),
         ("max_pool", (260, 260, 64), {"window": 3, "stride": 1, "padding": 1, "layout": "HWC"}),
         ("max_pool", (40, 512, 512), {"window": 2, "layout": "CHW"}),
         ("avg_pool", (515, 515, 32), {"window": 3, "stride": 2, "layout": "HWC"}),
@@ -182,8 +203,9 @@ def test_positions_of_64_bits(backend):
 def test_a_large_result_is_the_same_at_any_alignment(backend, function, shape, options):
     """One that starts at a cache line is written past the caches, by other code."""
     x = np.random.default_rng(0).standard_normal(shape, np.float32)
-    aligned = backend.call(function, x, **options)
+    inputs = (x, x) if function == "max_pool_grad" else (x,)
+    aligned = backend.call(function, *inputs, **options)
     assert aligned.nbytes >= LARGE_RESULT_BYTES
     assert aligned.ctypes.data % 64 == 0
-    shifted = backend.call(function, x, **options, out=poisoned(aligned.shape, x.dtype, Memory(offset=4)))
-    np.testing.assert_array_equal(aligned, shifted)
+    shifted = poisoned(aligned.shape, x.dtype, Memory(offset=4))
+    np.testing.assert_array_equal(aligned, backend.call(function, *inputs, **options, out=shifted))

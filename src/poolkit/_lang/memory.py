@@ -60,7 +60,7 @@ class Pointer(NamedTuple):
 
     def stream(self, value: Value) -> None:
         """A CPU's store past its caches, which saves reading the line first. It must be aligned."""
-        size = value.type.size * value.lanes
+        size = min(value.type.size * value.lanes, CACHE_LINE)
         current().statement(f"store {value}, {self}, align {size}, !nontemporal !{{i32 1}}")
 
     def prefetch(self, size: int) -> None:

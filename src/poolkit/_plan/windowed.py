@@ -13,7 +13,7 @@ from poolkit._kernels.reducers.picks import ElementAtTap, IndexAtTap, WinnersGra
 from poolkit._kernels.reducers.rankings import HalfRanking, NumberRanking, Ranking
 from poolkit._kernels.reducers.totals import MeansGradient, Sum
 from poolkit._lang import FLOAT64, Type, signed, unsigned
-from poolkit._plan import indexed, passes, precision
+from poolkit._plan import cpu, indexed, passes, precision
 from poolkit._plan.dimensions import MERGED_LANES, Pooled, make_job, windows_by_axis
 from poolkit._plan.draft import Array, Draft, Parameters, position_type
 from poolkit._problem import Extremum, Mode, Norm, Pick, SpreadPick, SpreadTotal, Total
@@ -147,6 +147,8 @@ def _is_scatter_cheaper(draft: Draft, axes: Axes, result: Array) -> bool:
 
 def _spread_pick(draft: Draft, axes: Axes) -> None:
     gradient, taps, result = map(draft.array, range(3))
+    if not draft.target.is_gpu and cpu.spread_flat(draft, axes, gradient, taps, result):
+        return None
     if not draft.target.is_gpu and _is_scatter_cheaper(draft, axes, result):
         index = position_type(math.prod(pooled.extent for pooled in axes.values()))
         indices = draft.temporary(index, taps.shape, taps.order)

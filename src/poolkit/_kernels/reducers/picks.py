@@ -17,6 +17,7 @@ from poolkit._lang import (
     constant,
     convert,
     dialect,
+    minimum,
     parameter,
     select,
     signed,
@@ -136,17 +137,15 @@ class WinnersGradient(Reducer):
         return (self.total or unsigned(self.stored.bits),)
 
     def fold(self) -> Fold:
-        (held,) = self.state
-        # Adding -0 changes no number, so choosing and adding can be one masked instruction.
-        nothing = -0.0 if self._adds_under_mask else 0
+        held = self.state[0]
 
         def lift(element: Element) -> State:
-            gradient, taps = element.load(0), element.load(1)
+            taps = element.load(1)
             # A comparison as wide as the gradient gives a mask that selects it without being repacked.
             wide = signed(max(held.bits, taps.type.bits))
             # Masking the taps serves every result that reads them.
             won = convert(select(element.is_real(), taps, -1), wide).equals(as_type(element.tap(), wide))
-            return (select(won, convert(gradient, held) if self.total else bitcast(gradient, held), nothing),)
+            return (self._share(won, element.load(0)),)
 
         def merge(earlier: State, later: State) -> State:
             return (earlier[0] + later[0] if self.total else earlier[0] | later[0],)
@@ -154,9 +153,45 @@ class WinnersGradient(Reducer):
         return Fold((constant(held, 0),), lift, merge, masks=True, chains=dialect().family != "nvptx")
 
     def finish(self, state: State, site: Site) -> Sequence[Value]:
+        return [self.rounded(state)]
+
+    def rounded(self, state: State) -> Value:
         total = state[0] + 0.0 if self._adds_under_mask else state[0]
-        return [convert(total, self.stored) if self.total else bitcast(total, self.stored)]
+        return convert(total, self.stored) if self.total else bitcast(total, self.stored)
+
+    def _share(self, won: Value, gradient: Value) -> Value:
+        held = (convert if self.total else bitcast)(gradient, self.state[0])
+        # Adding -0 changes no number, so choosing and adding can be one masked instruction.
+        return select(won, held, -0.0 if self._adds_under_mask else 0)
 
     @property
     def _adds_under_mask(self) -> bool:
         return self.total is not None and dialect().masks_arithmetic
+
+
+@dataclass(frozen=True)
+class WinningRowsGradient(WinnersGradient):
+    """The same along a window's first axis alone: the sum for each row, and its winner's tap within it.
+
+    Windows that chose the same row of elements also chose the same element of it, so one tap serves them all.
+    A row that none chose gets a tap past its end.
+    """
+
+    tap: Type  # unsigned
+    row: int  # taps
+
+    @property
+    def state(self) -> tuple[Type, ...]:
+        return (*super().state, self.tap)
+
+    def fold(self) -> Fold:
+        sums = super().fold()
+
+        def lift(element: Element) -> State:
+            within = element.load(1) - as_type(element.tap(), self.tap)
+            return (self._share(within < self.row, element.load(0)), within)
+
+        def merge(earlier: State, later: State) -> State:
+            return (*sums.merge(earlier, later), minimum(earlier[1], later[1]))
+
+        return Fold((*sums.identity, constant(self.tap, -1)), lift, merge)

@@ -1,12 +1,13 @@
 """Which way a CPU's vectors lie over a job. Each way but the last may decline it."""
 
 from poolkit._plan.cpu.channels import across_channels, has_long_taps
+from poolkit._plan.cpu.flat import spread_flat
 from poolkit._plan.cpu.rows import across_planes, across_window, along_row
 from poolkit._plan.cpu.scans import scan_row
 from poolkit._plan.dimensions import Job, with_channels
 from poolkit._plan.draft import Draft
 
-__all__ = ["has_long_taps", "schedule"]
+__all__ = ["has_long_taps", "schedule", "spread_flat"]
 
 
 def schedule(draft: Draft, job: Job) -> None:
