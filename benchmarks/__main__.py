@@ -66,7 +66,7 @@ def _parse_options() -> argparse.Namespace:
         help="whether malloc is told to reuse freed memory (the default) or left as it comes",
     )
     parser.add_argument(
-        "--seconds", type=float, default=0.15, help="time to spend timing a library on a CPU case (0.15)"
+        "--seconds", type=float, default=0.25, help="time to spend timing a library on a CPU case (0.25)"
     )
     parser.add_argument(
         "--write",

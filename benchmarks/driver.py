@@ -17,7 +17,7 @@ from .samples import Samples
 from .timing import SLOW_CALL_SECONDS
 
 # The libraries take turns, so that a burst of other work on the machine falls on all of them alike.
-ROUNDS = 3
+ROUNDS = 5
 # A peer gets one round only if its call takes this long, or is slow and takes this many times the fastest
 # peer's: more would add minutes and change no ranking.
 VERY_SLOW_SECONDS = 1.0
