@@ -4,6 +4,7 @@ Every result is checked first. The peers round and break ties in their own ways,
 """
 
 import argparse
+import statistics
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from skimage.measure import block_reduce
 
 import poolkit as pk
 
+from .driver import ROUNDS
 from .machine import describe_processor, usable_cores
 from .markdown import factor, milliseconds, section
 from .timing import median_seconds
@@ -50,10 +52,11 @@ def main() -> None:
 
 def _row(case: Case) -> list[str]:
     x = _sample(case)
-    seconds = {}
-    for name, build in _builders(case, x).items():
+    builders = _builders(case, x)
+    for name, build in builders.items():
         _check(name, case, x, build())
-        seconds[name] = median_seconds(build)
+    rounds = [{name: median_seconds(build, 0.05) for name, build in builders.items()} for _ in range(ROUNDS)]
+    seconds = {name: statistics.median(each[name] for each in rounds) for name in builders}
     ours, fastest = seconds["poolkit"], min(seconds[name] for name in PEERS if name in seconds)
     return [
         f"{case.dtype} {case.reduce}, {'x'.join('2' * case.rank)}",

@@ -12,6 +12,7 @@ import torch
 import poolkit as pk
 import reference
 from comparison import assert_matches
+from targets import HOST_TARGETS
 
 POOLS = {"avg": reference.avg_pool, "max": reference.max_pool, "min": reference.min_pool}
 LIBRARIES = {
@@ -63,6 +64,30 @@ def test_means_do_not_drift(library, shape, dtype, nodata):
     assert_levels_are_direct_pools(x, levels, [2, 4, 8, 16, 32], "avg", nodata=nodata)
 
 
+@pytest.mark.parametrize("target", ["native", "baseline", "emulated_gpu"])
+@pytest.mark.parametrize(
+    ("shape", "dtype", "layout", "factors", "nodata"),
+    [
+        ((1024, 1536), "uint16", "HW", [2, 2, 2, 2], None),
+        ((1001, 777, 3), "uint8", "HWC", [2, 2, 2, 2, 2], None),
+        ((97, 101, 103), "int16", "ZYX", [(1, 2, 2), 2, 2], -1),
+        ((3_000_001,), "int32", "L", [3, 2, 5], None),
+        # These sums are summed again, and the windows of 64-bit integers are taken in pieces.
+        ((1024, 1024), "uint8", "HW", [2, 2, 2, 4, 2], None),
+        ((1 << 18,), "int64", "L", [2, 1 << 15, 4], None),
+    ],
+)
+def test_levels_that_share_a_pass_equal_separate_pools(target, shape, dtype, layout, factors, nodata):
+    x = (noise(shape, dtype) if nodata is None else noise(shape, dtype) % 3 - 1)[::-1]
+    with HOST_TARGETS[target]():
+        levels = pk.pyramid(x, factors=factors, reduce="avg", layout=layout, nodata=nodata)
+    window = np.ones(len(layout.removesuffix("C")), int)
+    for level, factor in zip(levels, factors, strict=True):
+        window = window * factor
+        direct = pk.avg_pool(x, window.tolist(), ceil_mode=True, layout=layout, nodata=nodata)
+        np.testing.assert_array_equal(level, direct, strict=True)
+
+
 @pytest.mark.parametrize("extent", [64, 61])
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint64"])
 def test_sums_of_the_limits_do_not_overflow(dtype, extent):
@@ -73,11 +98,11 @@ def test_sums_of_the_limits_do_not_overflow(dtype, extent):
 
 
 def test_ties_of_ragged_levels_round_to_even():
-    x = np.repeat(np.arange(-4, 5, dtype=np.int16), 32)[16:-1]
-    levels = pk.pyramid(x, factors=[64, 2], reduce="avg")
-    assert_levels_are_direct_pools(x, levels, [64, 128], "avg")
-    x = np.repeat(np.array([0, 1, 1, 2, -1, 0, -2, -1, 7], np.int16), 32)
-    assert pk.pyramid(x, factors=[64, 2], reduce="avg")[0].tolist() == [0, 2, 0, -2, 7]
+    x = np.repeat(np.arange(-4, 5, dtype=np.int16), 128)[64:-1]
+    levels = pk.pyramid(x, factors=[256, 2], reduce="avg")
+    assert_levels_are_direct_pools(x, levels, [256, 512], "avg")
+    x = np.repeat(np.array([0, 1, 1, 2, -1, 0, -2, -1, 7], np.int16), 128)
+    assert pk.pyramid(x, factors=[256, 2], reduce="avg")[0].tolist() == [0, 2, 0, -2, 7]
 
 
 @pytest.mark.parametrize("nodata", [None, 0])

@@ -8,8 +8,8 @@ import numpy as np
 
 from poolkit._buffers import Array, Library
 from poolkit._buffers.numpy import NUMPY
-from poolkit._primitives.evaluate import evaluate
-from poolkit._problem import Operation
+from poolkit._primitives.evaluate import evaluate, evaluate_together
+from poolkit._problem import Operation, Total
 
 _NAMESPACES = {
     "NumPy array": "numpy",
@@ -68,3 +68,10 @@ def apply(
 
         return apply_to_dask_arrays(operation, inputs, out)
     return evaluate(library, operation, inputs, out)
+
+
+def apply_together(library: Library, totals: Sequence[Total], array: Array) -> Sequence[Array]:
+    """The result of each. A framework that records operations must see them one by one."""
+    if library is NUMPY and len(totals) > 1:
+        return evaluate_together(library, tuple(totals), array)
+    return [apply(library, total, (array,))[0] for total in totals]

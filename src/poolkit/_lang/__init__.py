@@ -16,7 +16,7 @@ from poolkit._lang.arithmetic import (
 from poolkit._lang.builder import Builder, Dialect, dialect, remember
 from poolkit._lang.control import Variable, loop, pin, repeat_while, unless, when
 from poolkit._lang.conversions import as_type, convert, narrow_exactly
-from poolkit._lang.memory import CACHE_LINE, Pointer, array, local, parameter, shared
+from poolkit._lang.memory import CACHE_LINE, Pointer, array, call_kernel, local, parameter, shared
 from poolkit._lang.types import (
     BFLOAT16,
     BOOL,
@@ -64,6 +64,7 @@ __all__ = [
     "as_type",
     "as_value",
     "bitcast",
+    "call_kernel",
     "clamp",
     "constant",
     "convert",

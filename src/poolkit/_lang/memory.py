@@ -116,6 +116,12 @@ def local(size: int) -> Pointer:
     return Pointer(current().allocate(f"[{size} x i8], align 64"), 0)
 
 
+def call_kernel(code: Value, begin: Value, end: Value, arguments: Pointer) -> None:
+    """Has the compiled CPU kernel at this address do some of its units."""
+    function = current().pure(f"inttoptr {code} to ptr")
+    current().statement(f"call void {function}({begin}, {end}, {arguments})")
+
+
 def shared(size: int) -> Pointer:
     """The memory that a block of GPU threads shares, at least `size` bytes of it."""
     builder = current()

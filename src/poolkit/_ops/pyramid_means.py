@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from poolkit._buffers import Array
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
-from poolkit._frameworks import apply, namespace_of
+from poolkit._frameworks import apply_together, namespace_of
 from poolkit._geometry import Shape, product, tiling
 from poolkit._ops.arrays import Argument
 from poolkit._problem import Divisor, Nodata, Total
@@ -19,7 +19,7 @@ from poolkit._problem import Divisor, Nodata, Total
 _TAPS_WORTH_SUMMING = 16
 
 # A library's integer division is some hundred times slower than a kernel, so it is kept for small levels.
-_TAPS_WORTH_COUNTING = 64
+_TAPS_WORTH_COUNTING = 256
 
 _LARGEST_FLOAT32 = float(2**128 - 2**104)
 
@@ -32,6 +32,12 @@ class _Sums(NamedTuple):
     counts: Array | None = None
 
 
+class _Level(NamedTuple):
+    number: int
+    array: Array
+    total: Total
+
+
 def mean_levels(
     source: Argument, axes: tuple[int, ...], steps: Sequence[Shape], nodata: Nodata
 ) -> list[Array]:
@@ -40,15 +46,17 @@ def mean_levels(
         nodata = _LARGEST_FLOAT32 if nodata > 0 else -_LARGEST_FLOAT32
     means = _Means(source, axes, nodata)
     window = (1,) * len(axes)
-    levels = []
     for number, step in enumerate(steps):
         window = tuple([size * step[rank] for rank, size in enumerate(window)])
-        levels.append(means.over(window, is_last=number == len(steps) - 1))
-    return levels
+        means.add_level(window, is_last=number == len(steps) - 1)
+    return means.finish()
 
 
 class _Means:
-    """Means of one array over windows that are each a multiple of the one before."""
+    """Means of one array over windows that are each a multiple of the one before.
+
+    A level waits until its array is read for something else, or until the end, to share that pass over it.
+    """
 
     def __init__(self, source: Argument, axes: tuple[int, ...], nodata: Nodata) -> None:
         self.source, self.axes, self.nodata = source, axes, nodata
@@ -58,8 +66,20 @@ class _Means:
         self.widest_integer = source.library.widest_integer()
         self.single = (1,) * len(axes)
         self.sums = _Sums(self.single, source.array)
+        self.levels: list[Array] = []
+        self.waiting: list[_Level] = []
 
-    def over(self, window: Shape, *, is_last: bool) -> Array:
+    def add_level(self, window: Shape, *, is_last: bool) -> None:
+        array, total = self._level(window, is_last=is_last)
+        self.waiting.append(_Level(len(self.levels), array, total))
+        self.levels.append(None)
+
+    def finish(self) -> list[Array]:
+        while self.waiting:
+            self._read(self.waiting[0].array)
+        return self.levels
+
+    def _level(self, window: Shape, *, is_last: bool) -> tuple[Array, Total]:
         taps = product([min(size, self.extents[rank]) for rank, size in enumerate(window)])
         ragged = [
             size < self.extents[rank] and self.extents[rank] % size > 0 for rank, size in enumerate(window)
@@ -69,13 +89,13 @@ class _Means:
         dtype = self._sum_dtype(taps, narrow=is_even)
         worthwhile = _TAPS_WORTH_SUMMING if is_even else _TAPS_WORTH_COUNTING
         if dtype is None or (is_first and is_last) or (taps < worthwhile and (is_first or not is_even)):
-            return self._total(self.source.array, window, self.source.dtype, "real", self.nodata)
+            return self.source.array, self._operation(window, self.source.dtype, "real", self.nodata)
         if not is_even:
             self._advance(window, dtype)
-            return self._quotients()
+            return self._quotients(), self._operation(self.single, self.source.dtype)
         if not is_last and product(self._step_to(window)) >= _TAPS_WORTH_SUMMING:
             self._advance(window, dtype)
-        return self._total(self.sums.totals, self._step_to(window), self.source.dtype, taps)
+        return self.sums.totals, self._operation(self._step_to(window), self.source.dtype, taps)
 
     def _sum_dtype(self, taps: int, *, narrow: bool) -> str | None:
         """A dtype that holds any sum of this many elements, or None if the library has none."""
@@ -100,7 +120,7 @@ class _Means:
         elif counts is None:
             present = totals == totals if self.nodata != self.nodata else totals != self.nodata
             counts = self._total(present, step, self.widest_integer)
-            totals = self.namespace.where(counts > 0, self._total(totals, step, dtype, 1, self.nodata), 0)
+            totals = self.namespace.where(counts > 0, self._total(totals, step, dtype, self.nodata), 0)
         else:
             totals, counts = self._total(totals, step, dtype), self._total(counts, step, self.widest_integer)
         self.sums = _Sums(window, totals, counts)
@@ -115,9 +135,7 @@ class _Means:
             remainders = totals - floors * divisors
             # Half to even: an odd floor tips a tie upward.
             means = floors + (remainders + (floors & 1) > divisors - remainders)
-        if counts is not None:
-            means = self.namespace.where(counts > 0, means, self.nodata)
-        return self._total(means, self.single, self.source.dtype)
+        return means if counts is None else self.namespace.where(counts > 0, means, self.nodata)
 
     def _ragged_counts(self) -> Array:
         window, totals, _ = self.sums
@@ -130,8 +148,17 @@ class _Means:
             counts = counts * self.namespace.where(remaining < window[rank], remaining, window[rank])
         return counts
 
-    def _total(
-        self, array: Array, window: Shape, dtype: str, divisor: Divisor = 1, nodata: Nodata = None
-    ) -> Array:
-        operation = Total(tiling(self.axes, window), divisor, nodata, dtype, self.order)
-        return apply(self.source.library, operation, (array,))[0]
+    def _operation(self, window: Shape, dtype: str, divisor: Divisor = 1, nodata: Nodata = None) -> Total:
+        return Total(tiling(self.axes, window), divisor, nodata, dtype, self.order)
+
+    def _total(self, array: Array, window: Shape, dtype: str, nodata: Nodata = None) -> Array:
+        return self._read(array, self._operation(window, dtype, nodata=nodata))[-1]
+
+    def _read(self, array: Array, *totals: Total) -> Sequence[Array]:
+        """The levels that wait for this array, and then these totals of it."""
+        due = [level for level in self.waiting if level.array is array]
+        self.waiting = [level for level in self.waiting if level.array is not array]
+        results = apply_together(self.source.library, [*[level.total for level in due], *totals], array)
+        for rank, level in enumerate(due):
+            self.levels[level.number] = results[rank]
+        return results

@@ -4,10 +4,11 @@ import functools
 
 from poolkit._plan import indexed, moves, windowed
 from poolkit._plan.draft import Draft, Plan
+from poolkit._plan.together import together
 from poolkit._problem import Gather, Move, Problem, Scatter
 from poolkit._targets.base import Target
 
-__all__ = ["Plan", "plan_for"]
+__all__ = ["Plan", "plan_for", "together"]
 
 
 @functools.lru_cache(maxsize=1024)

@@ -8,9 +8,9 @@ from poolkit._buffers import Array, Library
 from poolkit._buffers.overlap import overlap, overlaps_itself
 from poolkit._geometry import Shape
 from poolkit._lang import CACHE_LINE
-from poolkit._plan import Plan, plan_for
+from poolkit._plan import Plan, plan_for, together
 from poolkit._primitives.rules import result_dtypes, result_shape
-from poolkit._problem import LARGE_RESULT_BYTES, Gather, Layout, Operation, Problem, Scatter
+from poolkit._problem import LARGE_RESULT_BYTES, Gather, Layout, Operation, Problem, Scatter, Total
 from poolkit._targets.base import Target
 
 Call = Callable[..., tuple[Array, ...]]
@@ -46,7 +46,7 @@ def evaluate(
     if out is not None:
         shape = result_shape(operation, [tuple(array.shape) for array in inputs])
         _check_out(library, out, inputs, shape, result_dtypes(operation))
-        return _run(library, target, operation, inputs, out)
+        return _run(library, target, (operation,), inputs, out)
     key = (
         library,
         target,
@@ -54,8 +54,16 @@ def evaluate(
         operation,
         *[_describe(library, target, array) for array in inputs],
     )
-    call = _calls.get(key) or _calls.keep(key, _bind(library, target, operation, inputs))
+    call = _calls.get(key) or _calls.keep(key, _bind(library, target, (operation,), inputs))
     return call(*inputs)
+
+
+def evaluate_together(library: Library, totals: tuple[Total, ...], array: Array) -> tuple[Array, ...]:
+    """The result of each, where possible in one pass over the array."""
+    target = _targets.for_device(library.device(array))
+    key = (library, target, totals, _describe(library, target, array))
+    call = _calls.get(key) or _calls.keep(key, _bind(library, target, totals, (array,)))
+    return call(array)
 
 
 def prepare(library: Library, operation: Operation, inputs: Sequence[Array]) -> Call:
@@ -64,18 +72,19 @@ def prepare(library: Library, operation: Operation, inputs: Sequence[Array]) -> 
     # A GPU's plan depends on the addresses, and the caller's indices must be checked every time.
     if target.is_gpu or isinstance(operation, (Gather, Scatter)):
         return lambda *arrays: evaluate(library, operation, arrays)
-    return _bind(library, target, operation, inputs)
+    return _bind(library, target, (operation,), inputs)
 
 
-def _bind(library: Library, target: Target, operation: Operation, inputs: Sequence[Array]) -> Call:
-    address, queue = library.address, library.queue
-    shape = result_shape(operation, [tuple(array.shape) for array in inputs])
+def _bind(library: Library, target: Target, operations: Sequence[Operation], inputs: Sequence[Array]) -> Call:
+    address, queue, shapes = library.address, library.queue, [tuple(array.shape) for array in inputs]
     allocators = [
-        library.allocator(inputs[0], shape, dtype, operation.order) for dtype in result_dtypes(operation)
+        library.allocator(inputs[0], result_shape(operation, shapes), dtype, operation.order)
+        for operation in operations
+        for dtype in result_dtypes(operation)
     ]
     # Every allocator aligns new arrays alike, as far as a plan asks, so these can stand for later ones.
     samples = [allocate(inputs[0]) for allocate in allocators]
-    plan = _plan(library, target, operation, inputs, samples)
+    plan = _plan(library, target, operations, inputs, samples)
     run, results = target.bind(plan.launches), slice(len(inputs), len(inputs) + len(samples))
     allocators += [library.allocator(inputs[0], (size,), "uint8", (0,)) for size in plan.scratch]
     # But a streaming store to an address that is less aligned would be a crash.
@@ -88,7 +97,7 @@ def _bind(library: Library, target: Target, operation: Operation, inputs: Sequen
         addresses = [*map(address, arrays)]
         for number in streamed:
             if addresses[number] % CACHE_LINE:
-                return _run(library, target, operation, arrays[: results.start], arrays[results])
+                return _run(library, target, operations, arrays[: results.start], arrays[results])
         run(addresses, queue(first), arrays)
         return arrays[results]
 
@@ -96,9 +105,13 @@ def _bind(library: Library, target: Target, operation: Operation, inputs: Sequen
 
 
 def _run(
-    library: Library, target: Target, operation: Operation, inputs: Sequence[Array], out: Sequence[Array]
+    library: Library,
+    target: Target,
+    operations: Sequence[Operation],
+    inputs: Sequence[Array],
+    out: Sequence[Array],
 ) -> tuple[Array, ...]:
-    plan = _plan(library, target, operation, inputs, out)
+    plan = _plan(library, target, operations, inputs, out)
     arrays = [*inputs, *out, *(library.empty(inputs[0], (size,), "uint8", (0,)) for size in plan.scratch)]
     target.bind(plan.launches)([*map(library.address, arrays)], library.queue(inputs[0]), arrays)
     return tuple(out)
@@ -117,8 +130,16 @@ def _describe(
 
 
 def _plan(
-    library: Library, target: Target, operation: Operation, inputs: Sequence[Array], results: Sequence[Array]
+    library: Library,
+    target: Target,
+    operations: Sequence[Operation],
+    inputs: Sequence[Array],
+    results: Sequence[Array],
 ) -> Plan:
+    operation, *others = operations
+    if others:
+        pairs = zip(operations, results, strict=True)
+        return together([_plan(library, target, [each], inputs, [result]) for each, result in pairs], target)
     if 0 in results[0].shape:
         return Plan((), ())
     read = tuple(Layout(*_describe(library, target, array)) for array in inputs)
