@@ -40,6 +40,9 @@ SIGNATURES = {
     "output_shape": f"shape, {GEOMETRY}",
     "set_num_threads": "n",
     "get_num_threads": "",
+    "enable": "",
+    "disable": "",
+    "usage": "",
 }
 DROP_INS = {"onnx", "tf", "torch"}
 

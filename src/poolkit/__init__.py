@@ -22,6 +22,7 @@ from poolkit._ops.pooling import (
 )
 from poolkit._ops.pyramid import pyramid
 from poolkit._ops.threads import get_num_threads, set_num_threads
+from poolkit._switch import disable, enable, usage
 
 __all__ = [
     "adaptive_avg_pool",
@@ -29,6 +30,8 @@ __all__ = [
     "avg_pool",
     "avg_pool_grad",
     "depth_to_space",
+    "disable",
+    "enable",
     "get_num_threads",
     "lp_pool",
     "max_pool",
@@ -44,4 +47,5 @@ __all__ = [
     "set_num_threads",
     "space_to_depth",
     "sum_pool",
+    "usage",
 ]
