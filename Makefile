@@ -26,7 +26,7 @@ test-slow: .venv-test/installed
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
-OTHER_BENCHMARKS = bench-sweep bench-scaling bench-models bench-pyramids bench-out_of_core
+OTHER_BENCHMARKS = bench-sweep bench-scaling bench-models bench-pyramids bench-out_of_core bench-workloads
 .PHONY: $(OTHER_BENCHMARKS)
 
 $(OTHER_BENCHMARKS): bench-%: .venv-bench/installed

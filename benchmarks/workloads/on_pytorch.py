@@ -1,0 +1,111 @@
+"""PyTorch code that is bound by pooling, and two networks that are not."""
+
+import functools
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..models import MODELS, make_step
+from . import Step, Workload
+
+
+def peaks(heat: Tensor) -> Tensor:
+    """Keypoint detectors keep each score that is the highest of its neighbourhood."""
+    return heat * (functional.max_pool2d(heat, 11, stride=1, padding=5) == heat)
+
+
+def soft_skeleton(volume: Tensor, iterations: int = 5) -> Tensor:
+    """What an opening removes from each successive erosion, as in centre-line losses for vessels."""
+
+    def erode(x: Tensor) -> Tensor:
+        return -functional.max_pool3d(-x, 3, 1, 1)
+
+    def ridge(x: Tensor) -> Tensor:
+        return functional.relu(x - functional.max_pool3d(erode(x), 3, 1, 1))
+
+    skeleton = ridge(volume)
+    for _ in range(iterations):
+        volume = erode(volume)
+        found = ridge(volume)
+        skeleton = skeleton + functional.relu(found - skeleton * found)
+    return skeleton
+
+
+def skeleton_loss(logits: Tensor, truth: Tensor) -> Tensor:
+    predicted = logits.sigmoid()
+    ours, theirs = soft_skeleton(predicted), soft_skeleton(truth)
+    precision = ((ours * truth).sum() + 1) / (ours.sum() + 1)
+    recall = ((theirs * predicted).sum() + 1) / (theirs.sum() + 1)
+    return 1 - 2 * precision * recall / (precision + recall)
+
+
+def boundary_loss(logits: Tensor, mask: Tensor) -> Tensor:
+    """Cross-entropy that weighs a pixel by how much it differs from its 31x31 neighbourhood."""
+    weight = 1 + 5 * (functional.avg_pool2d(mask, 31, stride=1, padding=15) - mask).abs()
+    return functional.binary_cross_entropy_with_logits(logits, mask, weight)
+
+
+def similarity_loss(x: Tensor, y: Tensor) -> Tensor:
+    """SSIM from the local means and variances of 7x7 windows."""
+    mean = functools.partial(functional.avg_pool2d, kernel_size=7, stride=1)
+    mean_x, mean_y = mean(x), mean(y)
+    variances = mean(x * x) - mean_x**2 + mean(y * y) - mean_y**2
+    covariance = mean(x * y) - mean_x * mean_y
+    brightness = (2 * mean_x * mean_y + 1e-4) / (mean_x**2 + mean_y**2 + 1e-4)
+    return 1 - (brightness * (2 * covariance + 9e-4) / (variances + 9e-4)).mean()
+
+
+def find_peaks(compiles: bool) -> Step:
+    torch.manual_seed(0)
+    heat, find = torch.rand(8, 17, 128, 128), torch.compile(peaks) if compiles else peaks
+    return lambda: [find(heat)]
+
+
+def train(loss: Callable[[Tensor, Tensor], Tensor], shape: tuple[int, ...], compiles: bool) -> Step:
+    torch.manual_seed(0)
+    x, target = torch.rand(shape, requires_grad=True), torch.rand(shape).round()
+    loss = torch.compile(loss) if compiles else loss
+
+    def step() -> list[Tensor]:
+        value = loss(x, target)
+        return [value.detach(), *torch.autograd.grad(value, x)]
+
+    return step
+
+
+def run_network(name: str, trains: bool, compiles: bool) -> Step:
+    torch.manual_seed(0)
+    build, shape = MODELS[name]
+    step = make_step(build(), torch.randn(shape), trains=trains, compiles=compiles)
+    return lambda: [step()]
+
+
+_BUILDERS = {
+    "peaks": ("Peaks of 8x17x128x128 heat maps by an 11x11 max pool", find_peaks),
+    "skeleton": (
+        "Soft-skeleton loss of 2x1x64x64x64 by 3x3x3 pools, with backward",
+        functools.partial(train, skeleton_loss, (2, 1, 64, 64, 64)),
+    ),
+    "boundary": (
+        "Boundary-weighted loss of 8x1x352x352 by a 31x31 mean, with backward",
+        functools.partial(train, boundary_loss, (8, 1, 352, 352)),
+    ),
+    "similarity": (
+        "SSIM loss of 4x3x256x256 by 7x7 means, with backward",
+        functools.partial(train, similarity_loss, (4, 3, 256, 256)),
+    ),
+    "resnet50": ("ResNet-50, inference", functools.partial(run_network, "resnet50", False)),
+    "resnet50_training": ("ResNet-50, training", functools.partial(run_network, "resnet50", True)),
+    "unet3d": ("3-D U-Net, inference", functools.partial(run_network, "unet3d", False)),
+    "unet3d_training": ("3-D U-Net, training", functools.partial(run_network, "unet3d", True)),
+}
+
+WORKLOADS = {
+    name + "_compiled" * compiles: Workload(
+        title + ", compiled" * compiles, functools.partial(build, compiles)
+    )
+    for name, (title, build) in _BUILDERS.items()
+    for compiles in (False, True)
+}

@@ -1,0 +1,38 @@
+"""One version of one workload. It has a process to itself, since switching on affects all of one."""
+
+import importlib
+
+import numpy as np
+
+import poolkit
+
+from ..timing import time_on_host, wait_until_idle
+from . import Step
+
+_step: Step
+
+
+def titles(framework: str) -> dict[str, str]:
+    return {name: workload.title for name, workload in _workloads(framework).items()}
+
+
+def start(framework: str, name: str, enabled: bool) -> tuple[list[np.ndarray], list[str]]:
+    """The results of a first step, and the outcomes of its pooling calls."""
+    global _step
+    workload = _workloads(framework)[name]
+    if enabled:
+        poolkit.enable()
+    _step = workload.build()
+    results = [np.asarray(result) for result in _step()]
+    wait_until_idle()
+    return results, sorted({outcome for _, _, outcome in poolkit.usage()})
+
+
+def take_turn(budget: float) -> list[float]:
+    times = time_on_host(_step, budget)
+    wait_until_idle()
+    return times
+
+
+def _workloads(framework: str) -> dict:
+    return importlib.import_module(f".on_{framework}", __package__).WORKLOADS
