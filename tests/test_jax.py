@@ -4,6 +4,7 @@ import subprocess
 import sys
 import zlib
 from functools import partial
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +28,14 @@ DRAWS = {
 }
 STEM = {"window": 3, "stride": 2, "padding": 1, "layout": "NHWC"}
 INDICES = np.array([[4, 1, 4, -1, 0], [2, 2, 2, 5, 3]], np.int32)
+
+
+@pytest.fixture(autouse=True)
+def is_on_gpu(request):
+    """JAX falls back to the CPU when its CUDA plugin is missing or broken, which must not count as a pass."""
+    found = jax.default_backend() == "gpu"
+    assert found or not request.config.getoption("gpu"), "--gpu was given, but JAX finds no GPU"
+    return found
 
 
 @pytest.fixture
@@ -124,10 +133,11 @@ def test_both_modes_to_second_order(x64, name):
         np.testing.assert_allclose(curvature, (gradient_above - gradient_below) / (2 * step), atol=1e-8)
 
 
-def test_norm_gradient_stays_in_range_and_is_zero_on_zeros():
+def test_norm_gradient_stays_in_range_and_is_zero_on_zeros(is_on_gpu):
     x = jnp.array([0, 0, 3e-30, -4e-30, 0, 3e30, 4e30], jnp.float32)
     dx = jax.jit(jax.grad(lambda x: pk.lp_pool(x, 2, 1).sum()))(x)
-    np.testing.assert_allclose(dx, [0, 0, 1.6, -1.8, 0, 1.6, 0.8], rtol=2**-22)
+    # The slope x / y is XLA's own division. On a GPU that is div.full, which PTX lets be 2 ulp off.
+    np.testing.assert_allclose(dx, [0, 0, 1.6, -1.8, 0, 1.6, 0.8], rtol=2**-22 + is_on_gpu * 2 * 2**-23)
 
 
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
@@ -168,10 +178,13 @@ def test_integers_are_32_bits_wide_by_default():
         jax.eval_shape(lambda x: pk.max_pool(x, 2, return_indices=True), huge)
 
 
-def test_a_bad_index_is_an_error_unless_traced():
+def test_a_bad_index_is_an_error_unless_traced_or_on_a_gpu(is_on_gpu):
     y, indices, unpool = jnp.array([1.0, 2.0]), jnp.array([1, 7]), partial(pk.max_unpool, size=3)
-    with pytest.raises(IndexError, match="holds 7"):
-        unpool(y, indices)
+    if is_on_gpu:
+        assert unpool(y, indices).tolist() == [0, 1, 0]
+    else:
+        with pytest.raises(IndexError, match="holds 7"):
+            unpool(y, indices)
     assert jax.jit(unpool)(y, indices).tolist() == [0, 1, 0]
 
 
@@ -199,7 +212,9 @@ def test_program_is_one_custom_call_without_callback_or_copy():
     assert " copy(" not in text
 
 
-def test_calls_that_share_xla_threads_agree_with_numpy():
+def test_calls_that_share_xla_threads_agree_with_numpy(is_on_gpu):
+    if is_on_gpu:
+        pytest.skip("a GPU uses no threads of XLA's, and may round its sums otherwise")
     x = np.random.default_rng(0).standard_normal((4, 96, 96, 32), np.float32)
     pool = partial(pk.avg_pool, **STEM)
     # Independent calls run side by side, so some helpers start only after their call has returned.
@@ -212,4 +227,4 @@ def test_calls_that_share_xla_threads_agree_with_numpy():
 
 def test_importing_poolkit_imports_neither_jax_nor_dask():
     program = "import sys, poolkit; sys.exit('jax' in sys.modules or 'dask' in sys.modules)"
-    subprocess.run([sys.executable, "-c", program], check=True)
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(pk.__file__).parents[1])

@@ -16,13 +16,21 @@ _library_numbers = itertools.count()
 # A linker keeps 10 KB for each library that it has ever had, until it goes itself.
 _LIBRARIES_PER_LINKER = 128
 
+_LAST_UNSOUND_LLVM = 20
+
 
 @functools.cache
 @exclusive
 def binding() -> Any:
     """llvmlite's binding, loaded on first use because it maps a very large library."""
-    from llvmlite import binding
+    from llvmlite import __version__, binding
 
+    # pip sees to this too, but a checkout on the path bypasses pip.
+    if binding.llvm_version_info[0] <= _LAST_UNSOUND_LLVM:
+        raise ImportError(
+            f"poolkit needs llvmlite 0.48 or later, since the LLVM in {__version__} aborts the process "
+            "on some kernels; run: pip install --upgrade llvmlite"
+        )
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     return binding

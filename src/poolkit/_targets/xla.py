@@ -18,6 +18,9 @@ ERROR_CREATE, ERROR_DESTROY, STREAM_GET, POOL_SCHEDULE, POOL_SIZE, DEVICE_ORDINA
 _METADATA_EXTENSION = 1
 _INTERNAL_ERROR = 13
 
+# The trait of a handler that only queues the same kernels on every call: XLA may replay it as a graph.
+COMMAND_BUFFER_COMPATIBLE = 1
+
 # Every structure opens with its size and a list of extensions.
 PRELUDE = f"""
 %Version = type {{ i64, ptr, i32, i32 }}
@@ -78,7 +81,7 @@ define internal i64 @address(ptr %frame, i64 %number) {{
 }}
 """
 
-# XLA first calls a handler to ask for its version, with no arrays.
+# XLA first calls a handler to ask for its version and traits, with no arrays.
 _HANDLER = f"""
 define ptr @handler(ptr %frame) nounwind {{
     %extension.at = getelementptr %Frame, ptr %frame, i64 0, i32 1
@@ -96,7 +99,8 @@ answer:
     %version = getelementptr %Metadata, ptr %metadata, i64 0, i32 1
     store %Version {{ i64 24, ptr null, i32 {_API_VERSION[0]}, i32 {_API_VERSION[1]} }}, ptr %version
     %traits = getelementptr %Metadata, ptr %metadata, i64 0, i32 2
-    store i32 0, ptr %traits
+    %declared = load i32, ptr @traits
+    store i32 %declared, ptr %traits
     ret ptr null
 execute:
     %error = call ptr @execute(ptr %frame)
@@ -105,10 +109,11 @@ execute:
 """
 
 
-def load_handler(definitions: Iterable[str]) -> int:
+def load_handler(definitions: Iterable[str], traits: int = 0) -> int:
     """The address of a handler around the `ptr @execute(ptr %frame)` among `definitions`."""
     machine, _ = host_processor()
-    return machine.load("\n".join([PRELUDE, _HANDLER, *definitions]), "handler")
+    parts = [PRELUDE, f"@traits = private constant i32 {traits}", _HANDLER, *definitions]
+    return machine.load("\n".join(parts), "handler")
 
 
 def pointer(function: Any) -> str:

@@ -55,7 +55,7 @@ def cuda_handler(launches_by_device: Mapping[int, Sequence[Launch]], launch_kern
             for first_block in range(0, launch.work, LARGEST_GRID):
                 lines += _launch(f"launch{device}_{number}_{first_block}", launch, first_block, launch_kernel)
         lines.append("ret ptr null")
-    return xla.load_handler([*lines, "}"])
+    return xla.load_handler([*lines, "}"], xla.COMMAND_BUFFER_COMPATIBLE)
 
 
 def _launch(name: str, launch: Launch, first_block: int, launch_kernel: int) -> list[str]:

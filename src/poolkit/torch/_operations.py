@@ -93,7 +93,8 @@ def max_unpool(
                 f"between {default - strides[number]} and {default + strides[number]}"
             )
         size.append(extent)
-    return Scatter(axes, tuple(size), suggested_order(x, rank) if rank == 2 else row_major(x), False)
+    order = suggested_order(x, rank) if rank == 2 and not x.is_cuda else row_major(x)
+    return Scatter(axes, tuple(size), order, False)
 
 
 def pixel_shuffle(x: Tensor, rank: int, upscale_factor: Any) -> Move:
