@@ -12,10 +12,16 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 import poolkit
+import reference
 from comparison import as_tuple
 
 GPU_BACKENDS = ("torch_cuda", "cupy")
+# By name, their compute capability. Only the first is in a plain run.
+SIMULATED_GPUS = {"simulated_sm90": 90, "simulated_sm75": 75, "simulated_sm100": 100}
 DEVICE_ALIGNMENT = 256
+
+# The interpreter is slow at one thread's long loop, and here one may take a whole window, or its every pair.
+MOST_SIMULATED_TAPS = {"lp_pool": 2000, "mode_pool": 260}
 
 
 def address(array):
@@ -114,7 +120,7 @@ class Backend:
 
     def __init__(self, name, target=contextlib.nullcontext):
         self.name, self.target = name, target
-        self.follows_gpu_rules = name in (*GPU_BACKENDS, "emulated_gpu")
+        self.follows_gpu_rules = name in (*GPU_BACKENDS, *SIMULATED_GPUS)
 
     def call(self, function, *arguments, **options):
         """Calls `poolkit.<function>`. Positional arrays and `out` travel; the result keeps its strides."""
@@ -133,12 +139,16 @@ class Backend:
             raise
         transfer.receive(out_may_change=True)
         if out is None:
-            return tuple(map(self.to_numpy, result)) if isinstance(result, tuple) else self.to_numpy(result)
+            is_several = isinstance(result, tuple | list)
+            return type(result)(map(self.to_numpy, result)) if is_several else self.to_numpy(result)
         for returned, given in zip(as_tuple(result), as_tuple(options["out"]), strict=True):
             assert returned is given, "out itself must be returned"
         return out
 
     def supports(self, dtype):
+        return True
+
+    def affords(self, case):
         return True
 
     def can_express(self, array):
@@ -248,6 +258,34 @@ class CupyBackend(Backend):
         return np.ndarray(result.shape, result.dtype, memory, strides=result.strides)
 
 
+class SimulatedBackend(CupyBackend):
+    """Real PTX in the interpreter, on the arrays of CuPy's stand-in, which lie in the test's own memory."""
+
+    def __init__(self, name):
+        import simulated_gpu
+
+        self.installed = functools.partial(simulated_gpu.installed, SIMULATED_GPUS[name])
+        with self.installed():
+            super().__init__(name)
+
+    def call(self, function, *arguments, **options):
+        with self.installed():
+            return super().call(function, *arguments, **options)
+
+    def affords(self, case):
+        if case.function not in MOST_SIMULATED_TAPS:
+            return True
+        selection = {name: case.options[name] for name in case.options.keys() & {"layout", "axes"}}
+        axes = reference.pooled_axes(len(case.inputs[0].shape), **selection)
+        return np.broadcast_to(case.options["window"], len(axes)).prod() <= MOST_SIMULATED_TAPS[case.function]
+
+    def upload(self, memory):
+        return self.cupy.in_place(memory)
+
+    def download(self, mirror):
+        return mirror.host
+
+
 def host_targets():
     # Imported late, so that a GPU run does not depend on the host's targets.
     from targets import HOST_TARGETS
@@ -256,13 +294,15 @@ def host_targets():
 
 
 def backend_names(*, gpu):
-    return list(GPU_BACKENDS) if gpu else [*host_targets(), "torch"]
+    return list(GPU_BACKENDS) if gpu else [*host_targets(), *SIMULATED_GPUS, "torch"]
 
 
 @functools.cache
 def backend_named(name):
     if name == "cupy":
         return CupyBackend(name)
+    if name in SIMULATED_GPUS:
+        return SimulatedBackend(name)
     if name in ("torch", "torch_cuda"):
         return TorchBackend(name, "cpu" if name == "torch" else "cuda")
     return Backend(name, host_targets()[name])

@@ -15,7 +15,7 @@ import numpy as np
 
 import reference
 import values
-from backends import backend_named, backend_names
+from backends import backend_named
 from comparison import as_tuple, assert_matches, assert_memory_order, assert_same_bits
 from memory import Memory, placed, poisoned, poisoned_allocations
 
@@ -82,7 +82,8 @@ def compare(backend, case):
     """Guard pages leave the strides as they are, so on a CPU they cost no further compilation."""
     expected = getattr(reference, case.function)(*case.arrays(), **case.options)
     compare_once(backend, case, expected, case.out, guard=None)
-    if backend.name in backend_names(gpu=False):
+    # The simulated GPU checks the bounds of every access itself.
+    if not backend.follows_gpu_rules:
         # Results that poolkit allocates keep an allocator's alignment, which leaves a gap before the guard.
         out = case.out or [Memory(case.inputs[0].memory.order)] * len(as_tuple(expected))
         for guard in ("before", "after"):

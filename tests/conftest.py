@@ -6,7 +6,7 @@ import hypothesis
 import numpy as np
 import pytest
 
-from backends import backend_named, backend_names
+from backends import SIMULATED_GPUS, backend_named, backend_names
 
 
 def pytest_addoption(parser):
@@ -16,20 +16,30 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "backends(*names): run on these backends only")
+    config.addinivalue_line("markers", "backends(*names): run on these only; simulated_gpu names every chip")
+    config.addinivalue_line("markers", "slow_if_simulated: slow on the simulated GPU alone")
 
 
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
-        metafunc.parametrize("backend", backend_names(gpu=metafunc.config.getoption("gpu")), indirect=True)
+        _, *slow = SIMULATED_GPUS
+        names = backend_names(gpu=metafunc.config.getoption("gpu"))
+        backends = [pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in names]
+        metafunc.parametrize("backend", backends, indirect=True)
 
 
 def pytest_collection_modifyitems(items):
     def is_wanted(item):
         marker = item.get_closest_marker("backends")
-        return marker is None or item.callspec.params["backend"] in marker.args
+        if marker is None:
+            return True
+        name = item.callspec.params["backend"]
+        return ("simulated_gpu" if name in SIMULATED_GPUS else name) in marker.args
 
     items[:] = filter(is_wanted, items)
+    for item in items:
+        if item.get_closest_marker("slow_if_simulated") and item.callspec.params["backend"] in SIMULATED_GPUS:
+            item.add_marker("slow")
 
 
 @pytest.fixture
@@ -72,7 +82,7 @@ def for_cases(request, backend, for_examples):
             generator = np.random.default_rng([*salt, *entropy])
             while True:
                 case = draw(generator)
-                if all(map(backend.supports, case.dtypes)):
+                if all(map(backend.supports, case.dtypes)) and backend.affords(case):
                     return case
 
         # Hypothesis supplies only entropy: left to draw sizes, it favours tiny ones that miss the vector

@@ -1,9 +1,8 @@
-"""The targets that tests send host arrays to: each vector width, and the GPU's schedules on the host."""
+"""The targets that tests send host arrays to: each vector width, and x86-64's baseline."""
 
 import contextlib
 import functools
 
-from emulated_gpu import EmulatedGpu
 from poolkit._targets import override_host
 from poolkit._targets.cpu import CpuTarget, host_processor
 
@@ -27,13 +26,10 @@ def baseline():
     return CpuTarget(machine, dialect)
 
 
-emulated_gpu = functools.cache(EmulatedGpu)
-
 HOST_TARGETS = {
     "native": contextlib.nullcontext,
     "baseline": lambda: override_host(baseline()),
     "vector128": lambda: override_host(with_vectors_of(128)),
     "vector256": lambda: override_host(with_vectors_of(256)),
     "vector512": lambda: override_host(with_vectors_of(512)),
-    "emulated_gpu": lambda: override_host(emulated_gpu()),
 }

@@ -9,7 +9,7 @@ import pytest
 import poolkit
 from comparison import assert_equal, assert_matches
 
-pytestmark = pytest.mark.backends("native", "emulated_gpu", "torch", "torch_cuda", "cupy")
+pytestmark = pytest.mark.backends("native", "simulated_gpu", "torch", "torch_cuda", "cupy")
 on_the_cpu = pytest.mark.backends("native", "torch")
 
 X = np.float32([[3, 9, 4, 8], [1, 2, 7, 6]])

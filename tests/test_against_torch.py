@@ -51,7 +51,7 @@ ADAPTIVE_LAYERS = {
 }
 
 each_order = pytest.mark.parametrize("channels_last", [False, True], ids=["channels_first", "channels_last"])
-distinct_schedules = pytest.mark.backends("native", "emulated_gpu", "torch_cuda", "cupy")
+distinct_schedules = pytest.mark.backends("native", "simulated_gpu", "torch_cuda", "cupy")
 
 
 def whole_numbers(generator, shape, channels_last):

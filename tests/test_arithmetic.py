@@ -6,7 +6,7 @@ import pytest
 import reference
 from comparison import assert_equal, assert_matches, assert_same_bits
 
-distinct_schedules = pytest.mark.backends("native", "emulated_gpu", "torch_cuda", "cupy")
+distinct_schedules = pytest.mark.backends("native", "simulated_gpu", "torch_cuda", "cupy")
 
 
 def every_value(backend, dtype):

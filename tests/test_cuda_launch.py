@@ -27,12 +27,14 @@ class MockDriver:
     """
 
     CUdevice_attribute = driver.CUdevice_attribute
+    CUjit_option = driver.CUjit_option
     CUstream = driver.CUstream
     CUstreamCaptureMode = driver.CUstreamCaptureMode
 
     def __init__(self):
         self.capability = (9, 0)
         self.failing_call = None
+        self.during_launch = None
         self.argument_count = 1
         self.calls, self.launches, self.images = [], [], []
         self.contexts = []
@@ -44,7 +46,7 @@ class MockDriver:
         def call(*arguments):
             self.calls.append((name, arguments))
             if len(self.calls) - 1 == self.failing_call:
-                return driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY, None
+                return driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY, *[None] * (name != "cuLaunchKernel")
             return SUCCESS, *behaviour(self, *arguments)
 
         return call
@@ -68,6 +70,9 @@ class MockDriver:
     def _cuDevicePrimaryCtxRetain(self, device):
         return (driver.CUcontext(CONTEXT + int(device)),)
 
+    def _cuCtxGetCurrent(self):
+        return (driver.CUcontext(self.contexts[-1] if self.contexts else 0),)
+
     def _cuCtxPushCurrent(self, context):
         self.contexts.append(int(context))
         return ()
@@ -79,7 +84,7 @@ class MockDriver:
         previous, self.capture_mode = self.capture_mode, mode
         return (previous,)
 
-    def _cuModuleLoadData(self, image):
+    def _cuModuleLoadDataEx(self, image, count, options, values):
         assert self.contexts
         assert self.capture_mode == RELAXED_MODE
         self.images.append(image)
@@ -94,6 +99,9 @@ class MockDriver:
         *extents, shared_bytes, stream, pointers, extra = arguments
         assert (int(function), shared_bytes, extra) == (FUNCTION, 0, 0)
         assert extents[1:] == [1, 1, BLOCK_THREADS, 1, 1]
+        if self.during_launch:
+            interruption, self.during_launch = self.during_launch, None
+            interruption()
         places = (ctypes.c_void_p * self.argument_count).from_address(pointers)
         values = [ctypes.c_int64.from_address(place).value for place in places]
         self.launches.append(Launched(self.contexts[-1], int(stream), extents[0], values))
@@ -115,14 +123,7 @@ class EmptyKernel:
 
 
 @pytest.fixture
-def unloaded_driver():
-    cuda._driver.cache_clear()
-    yield
-    cuda._driver.cache_clear()
-
-
-@pytest.fixture
-def mock(monkeypatch, unloaded_driver):
+def mock(monkeypatch):
     monkeypatch.setattr("cuda.bindings.driver", MockDriver())
     return sys.modules["cuda.bindings"].driver
 
@@ -135,43 +136,64 @@ def launch(*, arrays=(), values=(), blocks=1):
 def compile_and_run():
     cuda.describe_devices()
     target = cuda.CudaTarget(0)
-    target.run([Launch(target.compile(EmptyKernel()), (), (), 1, cost=0)], [], STREAM, None)
+    target.bind([Launch(target.compile(EmptyKernel()), (), (), 1, cost=0)])([], STREAM, None)
 
 
 def test_arguments_are_first_block_then_addresses_then_values(mock):
     mock.argument_count = 5
     addresses = [0x7F12_3456_7800, 0x10, 0x7FFF_0000_0010]
     launches = [launch(arrays=(2, 0), values=(-1, 2**40), blocks=7), launch(arrays=(1,), values=(3, 4, 5))]
-    cuda.CudaTarget(0).run(launches, addresses, STREAM, None)
+    cuda.CudaTarget(0).bind(launches)(addresses, STREAM, None)
     assert mock.launches == [
         Launched(CONTEXT, STREAM, 7, [0, addresses[2], addresses[0], -1, 2**40]),
         Launched(CONTEXT, STREAM, 1, [0, addresses[1], 3, 4, 5]),
     ]
 
 
-@pytest.mark.parametrize("stream", [0, 1, 2, STREAM], ids=["default", "legacy", "per-thread", "created"])
-def test_launch_is_on_the_given_stream(mock, stream):
-    cuda.CudaTarget(0).run([launch()], [], stream, None)
-    assert [launched.stream for launched in mock.launches] == [stream]
+def test_each_call_has_its_own_addresses_even_amid_another(mock):
+    """The binding lets other threads run before the driver has read the arguments."""
+    mock.argument_count = 2
+    run = cuda.CudaTarget(0).bind([launch(arrays=(0,))])
+    run([0x100], STREAM, None)
+    mock.during_launch = lambda: run([0x300], STREAM, None)
+    run([0x200], STREAM, None)
+    assert [launched.values[1] for launched in mock.launches] == [0x100, 0x300, 0x200]
+
+
+def test_a_call_in_the_right_context_only_asks_for_it_and_launches(mock):
+    mock.contexts = [CONTEXT]
+    run = cuda.CudaTarget(0).bind([launch(), launch()])
+    mock.calls.clear()
+    run([], STREAM, None)
+    assert [name for name, _ in mock.calls] == ["cuCtxGetCurrent", "cuLaunchKernel", "cuLaunchKernel"]
+
+
+def test_launch_is_on_the_given_stream_and_0_is_the_legacy_one(mock):
+    """An environment variable can make the binding take 0 for the thread's own stream."""
+    legacy, per_thread = int(driver.CU_STREAM_LEGACY), int(driver.CU_STREAM_PER_THREAD)
+    run = cuda.CudaTarget(0).bind([launch()])
+    for stream in (0, legacy, per_thread, STREAM):
+        run([], stream, None)
+    assert [launched.stream for launched in mock.launches] == [legacy, legacy, per_thread, STREAM]
 
 
 @pytest.mark.parametrize("before", [[], [CONTEXT]], ids=["no context", "another device's context"])
 def test_launch_is_in_the_device_s_context_and_restores_the_caller_s(mock, before):
     mock.contexts = list(before)
-    cuda.CudaTarget(3).run([launch()], [], STREAM, None)
+    cuda.CudaTarget(3).bind([launch()])([], STREAM, None)
     assert [launched.context for launched in mock.launches] == [CONTEXT + 3]
     assert mock.contexts == before
 
 
 def test_more_blocks_than_a_grid_holds_take_several_launches(mock):
     largest = 2**31 - 1
-    cuda.CudaTarget(0).run([launch(blocks=2 * largest + 5)], [], STREAM, None)
+    cuda.CudaTarget(0).bind([launch(blocks=2 * largest + 5)])([], STREAM, None)
     grids = [(launched.values[0], launched.blocks) for launched in mock.launches]
     assert grids == [(0, largest), (largest, largest), (2 * largest, 5)]
 
 
 def test_no_blocks_is_no_launch(mock):
-    cuda.CudaTarget(0).run([launch(blocks=0)], [], STREAM, None)
+    cuda.CudaTarget(0).bind([launch(blocks=0)])([], STREAM, None)
     assert not mock.launches
 
 
@@ -208,13 +230,25 @@ def test_every_return_code_is_checked_and_a_failure_leaves_the_thread_as_it_was(
     compile_and_run()
     names = [name for name, _ in mock.calls]
     for number, name in enumerate(names):
-        cuda._driver.cache_clear()
         mock.__init__()
         mock.failing_call = number
         with pytest.raises(RuntimeError, match=f"{name} failed with CUDA_ERROR_OUT_OF_MEMORY"):
             compile_and_run()
         assert not mock.contexts or name == "cuCtxPopCurrent"
         assert mock.capture_mode == GLOBAL_MODE or name == "cuThreadExchangeStreamCaptureMode"
+
+
+def test_a_refused_kernel_comes_with_the_compiler_s_log(mock):
+    def refuse(image, count, options, values):
+        given = dict(zip(options[:count], values, strict=True))
+        log = given[driver.CUjit_option.CU_JIT_ERROR_LOG_BUFFER]
+        assert given[driver.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES] == len(log)
+        log[:24] = b"line 5; fatal: .version\0"
+        return driver.CUresult.CUDA_ERROR_UNSUPPORTED_PTX_VERSION, None
+
+    mock.cuModuleLoadDataEx = refuse
+    with pytest.raises(RuntimeError, match=r"UNSUPPORTED_PTX_VERSION\nline 5; fatal: \.version$"):
+        compile_and_run()
 
 
 def test_the_mock_has_the_real_binding_s_signatures(mock):
@@ -244,13 +278,13 @@ def has_driver():
     return True
 
 
-def test_a_missing_extra_says_what_to_install(monkeypatch, unloaded_driver):
+def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     with pytest.raises(ImportError, match="cuda extra"):
         cuda.CudaTarget(0)
 
 
-def test_a_missing_driver_says_what_to_install(unloaded_driver):
+def test_a_missing_driver_says_what_to_install():
     if has_driver():
         pytest.skip("this machine has a driver")
     with pytest.raises(RuntimeError, match="install NVIDIA's driver"):

@@ -1,4 +1,4 @@
-"""No kernel touches a byte outside its arrays: here, one that does kills the process.
+"""No kernel touches a byte outside its arrays: that would kill the process, or fault the simulated GPU.
 
 Every random case lies between guard pages too. These take the commonest kernels through each length around
 a vector's, since that is where a row's last access goes astray. Run with `-s` to see which case it was.
@@ -31,7 +31,7 @@ def cases_of(length, layout):
     return [Case(function, inputs, options | {"layout": layout}) for function, inputs, options in calls]
 
 
-@pytest.mark.backends("native", "emulated_gpu")
+@pytest.mark.backends("native", "simulated_gpu")
 @pytest.mark.parametrize("layout", ["CHW", "HWC"])
 def test_rows_of_every_length_stay_inside(backend, layout):
     for length in LENGTHS:

@@ -12,9 +12,8 @@ import pytest
 
 import poolkit as pk
 import reference
+import simulated_gpu
 from comparison import assert_matches
-from emulated_gpu import EmulatedGpu
-from poolkit import _targets
 from poolkit._frameworks.jax import handlers
 from poolkit._targets.base import BLOCK_THREADS, Compiled, Launch
 from poolkit._targets.xla_cpu import cpu_handler
@@ -37,9 +36,18 @@ def structure(**fields):
     )
 
 
-Api = structure(
-    version=structure(major=c_int32, minor=c_int32), internal=c_void_p, **dict.fromkeys(FUNCTIONS, Function)
-)
+Version = structure(major=c_int32, minor=c_int32)
+
+
+class Metadata(Structure):
+    _fields_ = (("size", c_size_t), ("version", Version), ("traits", c_uint32))
+
+
+class MetadataExtension(Structure):
+    _fields_ = (("size", c_size_t), ("kind", c_int32), ("next", c_void_p), ("metadata", POINTER(Metadata)))
+
+
+Api = structure(version=Version, internal=c_void_p, **dict.fromkeys(FUNCTIONS, Function))
 Buffer = structure(dtype=c_int32, data=c_void_p, rank=c_int64, extents=c_void_p)
 Buffers = structure(count=c_int64, types=c_void_p, buffers=POINTER(POINTER(Buffer)))
 Frame = structure(api=POINTER(Api), context=c_void_p, stage=c_int32, operands=Buffers, results=Buffers)
@@ -156,33 +164,32 @@ def test_cuda_stops_at_the_first_error(options, launched, message):
     assert message in "".join(xla.messages)
 
 
-class GpuWithHandles(EmulatedGpu):
-    """Numbers its kernels, as the driver does."""
-
-    def __init__(self):
-        super().__init__()
-        self.loaded = []
-
-    def build(self, kernel):
-        self.loaded.append(super().build(kernel))
-        return self.loaded[-1]._replace(code=len(self.loaded))
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+def test_only_the_cuda_handler_may_be_replayed_as_a_graph(platform):
+    handler = cpu_handler([]) if platform == "cpu" else cuda_handler({0: []}, 0)
+    metadata = Metadata(traits=0xFF)
+    question = MetadataExtension(kind=1, metadata=ctypes.pointer(metadata))
+    frame = Frame(next=ctypes.addressof(question))
+    assert Function(handler)(ctypes.addressof(frame)) is None
+    assert (metadata.version.minor, metadata.traits) == (1, platform == "cuda")
 
 
-def test_cuda_lowering_registers_a_handler_that_computes(monkeypatch):
-    """The mock of cuLaunchKernel hands each launch to the emulated GPU."""
-    gpu, registered = GpuWithHandles(), {}
+@pytest.fixture
+def cupy():
+    with simulated_gpu.installed() as cupy:
+        yield cupy
 
-    def launch_kernel(function, blocks, *rest):
-        compiled = gpu.loaded[function - 1]
-        words = [rest[-2][1 + place][0] for place in range(compiled.arrays + len(compiled.parameters))]
-        launch = Launch(compiled, tuple(range(compiled.arrays)), tuple(words[compiled.arrays :]), blocks, 0)
-        gpu.run([launch], words[: compiled.arrays], 0, None)
-        return 0
+
+def test_cuda_lowering_registers_a_handler_that_computes(monkeypatch, cupy):
+    """The handler's cuLaunchKernel is the simulated GPU's."""
+    gpu, device, registered = simulated_gpu.DRIVER, cupy.Device().id, {}
+
+    def launch_kernel(*arguments):
+        return gpu.cuLaunchKernel(*arguments[:-2], address_of(arguments[-2]), arguments[-1])[0]
 
     driver = LaunchKernel(launch_kernel)
-    monkeypatch.setattr(_targets, "for_device", {1: gpu}.get)
     monkeypatch.setattr(handlers, "_registered", {})
-    monkeypatch.setattr(handlers, "_cuda_devices", lambda: [1])
+    monkeypatch.setattr(handlers, "_cuda_devices", lambda: [device])
     monkeypatch.setattr(handlers, "launch_kernel_address", lambda: address_of(driver))
     monkeypatch.setattr(jax.ffi, "pycapsule", int)
     monkeypatch.setattr(
@@ -195,10 +202,14 @@ def test_cuda_lowering_registers_a_handler_that_computes(monkeypatch):
     name, handler = registered["CUDA"]
     assert f"@{name}(" in text
     scratch = handlers._registered["cuda", name].scratch
-    results = [np.full(12, np.nan, np.float32), *(np.empty(size, np.uint8) for size in scratch)]
-    addresses = [[array.ctypes.data for array in arrays] for arrays in ([y, indices], results)]
-    assert MockXla(device=1).call(handler, *addresses) is None
-    assert_matches(results[0], reference.max_unpool(y, indices, 12))
+    operands = [cupy.asarray(y), cupy.asarray(indices)]
+    results = [cupy.empty(12, np.float32), *(cupy.empty(size, np.uint8) for size in scratch)]
+    addresses = [[array.data.ptr for array in arrays] for arrays in (operands, results)]
+    gpu.cuCtxPushCurrent(gpu.cuDevicePrimaryCtxRetain(device)[1])
+    error = MockXla(device).call(handler, *addresses)
+    gpu.cuCtxPopCurrent()
+    assert error is None
+    assert_matches(results[0].get(), reference.max_unpool(y, indices, 12))
 
 
 @pytest.fixture

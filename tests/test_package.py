@@ -81,6 +81,19 @@ def test_pooling_imports_no_optional_library_and_writes_no_file(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_an_old_llvmlite_is_refused_before_it_can_abort():
+    program = """
+import llvmlite.binding, poolkit
+llvmlite.__version__, llvmlite.binding.llvm_version_info = "0.47.0", (20, 1, 8)
+try:
+    poolkit.max_pool([1, 2], 2)
+except ImportError as error:
+    print(error)
+"""
+    (lowest,) = (entry.partition(">=")[2] for entry in PROJECT["dependencies"] if "llvmlite" in entry)
+    assert re.search(f"llvmlite {lowest} or later.* 0.47.0 ", from_checkout("-c", program))
+
+
 def test_the_report_for_bugs():
     facts = dict(re.findall(r"(.+?): +(.+)", from_checkout("-m", "poolkit")))
     assert list(facts) == ["poolkit", "Python", "Packages", "LLVM", "Instruction set", "Threads", "GPU"]
@@ -166,9 +179,7 @@ def test_pools_when_installed_with_no_extras(version, source, repository, wheel,
 @pytest.mark.slow
 def test_the_lowest_declared_versions_pass_the_random_cases(wheel, tmp_path):
     lowest = [requirement.replace(">=", "==") for requirement in PROJECT["dependencies"]]
-    python = install("3.11", tmp_path, wheel, *lowest, "pytest", "hypothesis")
+    python = install("3.11", tmp_path, wheel, *lowest, "pytest", "hypothesis", "cuda-bindings")
     assert python("-c", FIRST_USE) == "[[5, 7], [13, 15]]\n"
     tests = [ROOT / "tests" / name for name in ("test_random_cases.py", "test_arithmetic.py")]
-    python(
-        "-m", "pytest", "-p", "no:cacheprovider", "--examples", "0.2", "-k", "native or emulated_gpu", *tests
-    )
+    python("-m", "pytest", "-p", "no:cacheprovider", "--examples", "0.2", "-k", "native or sm90", *tests)

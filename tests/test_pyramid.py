@@ -12,7 +12,6 @@ import torch
 import poolkit as pk
 import reference
 from comparison import assert_matches
-from targets import HOST_TARGETS
 
 POOLS = {"avg": reference.avg_pool, "max": reference.max_pool, "min": reference.min_pool}
 LIBRARIES = {
@@ -64,7 +63,7 @@ def test_means_do_not_drift(library, shape, dtype, nodata):
     assert_levels_are_direct_pools(x, levels, [2, 4, 8, 16, 32], "avg", nodata=nodata)
 
 
-@pytest.mark.parametrize("target", ["native", "baseline", "emulated_gpu"])
+@pytest.mark.backends("native", "baseline", "simulated_gpu", "torch_cuda", "cupy")
 @pytest.mark.parametrize(
     ("shape", "dtype", "layout", "factors", "nodata"),
     [
@@ -77,10 +76,9 @@ def test_means_do_not_drift(library, shape, dtype, nodata):
         ((1 << 18,), "int64", "L", [2, 1 << 15, 4], None),
     ],
 )
-def test_levels_that_share_a_pass_equal_separate_pools(target, shape, dtype, layout, factors, nodata):
+def test_levels_that_share_a_pass_equal_separate_pools(backend, shape, dtype, layout, factors, nodata):
     x = (noise(shape, dtype) if nodata is None else noise(shape, dtype) % 3 - 1)[::-1]
-    with HOST_TARGETS[target]():
-        levels = pk.pyramid(x, factors=factors, reduce="avg", layout=layout, nodata=nodata)
+    levels = backend.call("pyramid", x, factors=factors, reduce="avg", layout=layout, nodata=nodata)
     window = np.ones(len(layout.removesuffix("C")), int)
     for level, factor in zip(levels, factors, strict=True):
         window = window * factor

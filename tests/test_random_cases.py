@@ -5,6 +5,8 @@ Each new geometry costs a compilation, so a plain run is only a sample. After ch
     pytest tests/test_random_cases.py --examples 5 --seed 1
 """
 
+import itertools
+
 import pytest
 
 from cases import BLOCK_MOVES, check
@@ -12,15 +14,21 @@ from geometries import REGIMES, pick
 from strategies import BLOCKS, UNWINDOWED, WINDOWED, block_case
 
 # These backends run code that nothing else runs. The rest repeat the native schedules.
-distinct_schedules = pytest.mark.backends("native", "emulated_gpu", "torch_cuda", "cupy")
+distinct_schedules = pytest.mark.backends("native", "simulated_gpu", "torch_cuda", "cupy")
 repeated_schedules = pytest.mark.backends("baseline", "vector128", "vector256", "vector512", "torch")
 
 WEIGHTED_REGIMES = [regime for regime, weight in REGIMES.items() for _ in range(weight)]
+LONG_MODES = {("mode_pool", regime) for regime in ("sliding", "tiling", "long_axis", "many_taps")}
 
 
 @distinct_schedules
-@pytest.mark.parametrize("regime", REGIMES)
-@pytest.mark.parametrize("family", WINDOWED)
+@pytest.mark.parametrize(
+    ("family", "regime"),
+    [
+        pytest.param(*pair, marks=[pytest.mark.slow_if_simulated] * (pair in LONG_MODES))
+        for pair in itertools.product(WINDOWED, REGIMES)
+    ],
+)
 def test_windowed(for_cases, family, regime):
     for_cases(lambda generator: WINDOWED[family](generator, regime), REGIMES[regime], check)
 

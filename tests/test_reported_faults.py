@@ -44,7 +44,7 @@ def test_reference_gives_known_answer(case):
 
 
 @each_answer
-@pytest.mark.backends("native", "emulated_gpu", "torch", "torch_cuda", "cupy")
+@pytest.mark.backends("native", "simulated_gpu", "torch", "torch_cuda", "cupy")
 def test_known_answer(backend, case):
     expected = array(case["expected"])
     if case["call"].endswith("avg_pool") and reference.is_float(expected.dtype):

@@ -9,7 +9,7 @@ from comparison import assert_equal, assert_matches, assert_memory_order, assert
 from memory import Memory, placed, poisoned
 
 # These arrays are shorter than a vector, so another vector width would add little.
-pytestmark = pytest.mark.backends("native", "emulated_gpu", "torch", "torch_cuda", "cupy")
+pytestmark = pytest.mark.backends("native", "simulated_gpu", "torch", "torch_cuda", "cupy")
 
 INT64_MIN, INT64_MAX, UINT64_MAX = -(2**63), 2**63 - 1, 2**64 - 1
 

@@ -14,7 +14,7 @@ from poolkit._plan import indexed, moves, plan_for, stencils, windowed
 from poolkit._plan.cpu import channels
 from poolkit._problem import LARGE_RESULT_BYTES
 
-distinct_schedules = pytest.mark.backends("native", "vector128", "emulated_gpu", "torch_cuda", "cupy")
+distinct_schedules = pytest.mark.backends("native", "vector128", "simulated_gpu", "torch_cuda", "cupy")
 
 # Height, width and channels; then window, stride, padding and dilation.
 GEOMETRIES = {
@@ -68,7 +68,7 @@ def test_means(backend, name):
     check(backend, Case("avg_pool_grad", [gradient], {**options, "size": shape}))
 
 
-@pytest.mark.backends("native", "baseline", "emulated_gpu", "torch_cuda")
+@pytest.mark.backends("native", "baseline", "simulated_gpu", "torch_cuda")
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("function", ["max_pool", "min_pool"])
 def test_every_half_is_ordered_against_its_neighbours(backend, function, dtype):
@@ -164,7 +164,7 @@ def wide_positions(monkeypatch):
     plan_for.cache_clear()
 
 
-@pytest.mark.backends("native", "emulated_gpu", "torch_cuda")
+@pytest.mark.backends("native", "simulated_gpu", "torch_cuda")
 @pytest.mark.usefixtures("wide_positions")
 def test_positions_of_64_bits(backend):
     x, options = Input((3, 43, 47), "float32"), {"window": 3, "stride": 2, "padding": 1, "layout": "CHW"}

@@ -92,9 +92,6 @@ class Builder:
         self._allocations.append(f"{slot} = alloca {spelled_type}")
         return slot
 
-    def access(self, address: str, size: int, alignment: int) -> None:
-        """Called before each load and store, so that a checking builder can add its tests."""
-
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Code that may not run, so nothing computed in it may be used after it."""

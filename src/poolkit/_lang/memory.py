@@ -73,7 +73,6 @@ class Pointer(NamedTuple):
 
     def exchange(self, value: Value) -> Value:
         """Atomically store an integer, and return what was there."""
-        self._access(value.type.size)
         scope = ' syncscope("device")' if dialect().family == "nvptx" else ""
         return Value(value.type, 1, current().impure(f"atomicrmw xchg {self}, {value}{scope} monotonic"))
 
@@ -93,9 +92,7 @@ class Pointer(NamedTuple):
         """The alignment to declare."""
         if size != padded(size):
             raise TypeError(f"an access of {size} bytes would touch its vector's spare lanes")
-        alignment = min(size, 16)
-        current().access(str(self), size, alignment)
-        return alignment if dialect().family == "nvptx" else 1
+        return min(size, 16) if dialect().family == "nvptx" else 1
 
 
 def array(number: int) -> Pointer:

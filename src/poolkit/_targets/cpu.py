@@ -32,13 +32,13 @@ def host_processor() -> tuple[Machine, Dialect]:
     return machine, Dialect("other", 16, converts_half=False)
 
 
-def host_module(builder: Builder, prologue: Sequence[str] = ()) -> str:
+def host_module(builder: Builder) -> str:
     """A traced body as `kernel(begin, end, arguments)`, where the arguments are an array of int64."""
     loads = [(f"%array{number}", "ptr") for number in range(builder.arrays)]
     loads += [(name, "i64") for name in builder.parameters.values()]
     # Using the stack at once keeps its set-up at the entry. Moved further in, LLVM's probes of a large frame
     # overwrite a register that may be in use.
-    lines = ["%anchor = alloca i8", "store volatile i8 0, ptr %anchor", *prologue]
+    lines = ["%anchor = alloca i8", "store volatile i8 0, ptr %anchor"]
     for place, (name, spelled) in enumerate(loads):
         lines.append(f"{name}.at = getelementptr i64, ptr %arguments, i64 {place}")
         lines.append(f"{name} = load {spelled}, ptr {name}.at")
