@@ -1,5 +1,6 @@
 """The command-line options, and the fixtures that spread a test over backends and random examples."""
 
+import os
 import zlib
 
 import hypothesis
@@ -7,6 +8,9 @@ import numpy as np
 import pytest
 
 from backends import SIMULATED_GPUS, backend_named, backend_names
+
+# Some CPUs have it on by default, and TensorFlow's pools then never reach poolkit.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
 
 def pytest_addoption(parser):

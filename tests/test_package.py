@@ -44,7 +44,7 @@ SIGNATURES = {
     "disable": "",
     "usage": "",
 }
-DROP_INS = {"onnx", "tf", "torch"}
+DROP_INS = {"jax", "onnx", "tf", "torch"}
 
 
 def test_the_public_names():
@@ -149,7 +149,8 @@ def install(version, directory, *requirements):
         ",".join(re.split(">=", name)[0] for name in PROJECT["dependencies"]),
     ]
     output(sys.executable, "-m", "pip", "--python", python, "install", *options, *requirements)
-    return lambda *arguments: output(python, *arguments, cwd=directory, env={"PATH": str(python.parent)})
+    environment = {"PATH": str(python.parent), "TF_ENABLE_ONEDNN_OPTS": "0"}
+    return lambda *arguments: output(python, *arguments, cwd=directory, env=environment)
 
 
 FIRST_USE = """
@@ -174,6 +175,14 @@ def test_pools_when_installed_with_no_extras(version, source, repository, wheel,
     report = python("-m", "poolkit")
     assert re.match(rf"poolkit: +{PROJECT['version']}\nPython: +{version}", report)
     assert "cuda extra" in report
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "oldest"), [("tf", "tensorflow-cpu==2.18.0"), ("jax", "jax==0.10.0")])
+def test_the_oldest_frameworks_switch_on(name, oldest, wheel, tmp_path):
+    python = install("3.11", tmp_path, wheel, oldest, "keras", "pytest")
+    options = ["-p", "no:cacheprovider", "--noconftest", "-m", ""]
+    python("-m", "pytest", *options, ROOT / "tests" / f"test_{name}_enable.py")
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """TensorFlow's pooling ops under the names and keywords of `tf.raw_ops`, without TensorFlow.
 
 They take any array that poolkit does. An eager `tf.Tensor` gives a NumPy result. `name` is ignored.
+`enable()` puts the same kernels under TensorFlow's own ops.
 """
 
 from poolkit.tf._argmax import MaxPoolGradGradWithArgmax, MaxPoolGradWithArgmax, MaxPoolWithArgmax
@@ -14,6 +15,8 @@ from poolkit.tf._maximum import (
     MaxPoolGrad,
     MaxPoolGradGrad,
 )
+from poolkit.tf._switching import disable as disable
+from poolkit.tf._switching import enable as enable
 
 __all__ = [
     "AvgPool",

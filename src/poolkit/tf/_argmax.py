@@ -43,7 +43,7 @@ def MaxPoolWithArgmax(
     `include_batch_in_index` adds `b * H * W * C`. Where NaN is skipped, a window of NaN alone has index -1.
     """
     source = real_array("input", input)
-    windows = _numbered_geometry(source.shape, ksize, strides, padding, include_batch_in_index)
+    windows = numbered_geometry(source.shape, ksize, strides, padding, include_batch_in_index)
     index_dtype = _index_dtype(source, Targmax, windows["axes"])
     skipped = skipped_value(source, propagate_nans)
     output, argmax = max_pool(source.array, **windows, nodata=skipped, return_indices=True)
@@ -71,7 +71,7 @@ def MaxPoolGradWithArgmax(
     The indices have already settled which element won, so `propagate_nans` changes nothing.
     """
     source = float_array("input", input)
-    windows = _numbered_geometry(source.shape, ksize, strides, padding, include_batch_in_index)
+    windows = numbered_geometry(source.shape, ksize, strides, padding, include_batch_in_index)
     shape = output_shape(source.shape, **windows)
     dy, winners = source.gradient("grad", grad, shape), source.indices(argmax, "argmax")
     winners.check_shape(shape)
@@ -99,13 +99,13 @@ def MaxPoolGradGradWithArgmax(
     As in `MaxPoolGradWithArgmax`, only the shape of `input` is used, and `propagate_nans` changes nothing.
     """
     source = float_array("input", input)
-    windows = _numbered_geometry(source.shape, ksize, strides, padding, include_batch_in_index)
+    windows = numbered_geometry(source.shape, ksize, strides, padding, include_batch_in_index)
     ddx, winners = source.gradient("grad", grad, source.shape), source.indices(argmax, "argmax")
     winners.check_shape(output_shape(source.shape, **windows))
     return max_pool_grad_grad_from_indices(ddx.array, winners.array, axes=windows["axes"])
 
 
-def _numbered_geometry(
+def numbered_geometry(
     shape: Shape, ksize: Any, strides: Any, padding: str, with_batch: bool
 ) -> dict[str, Any]:
     """The usual keywords, with a window of 1 on each further axis that the indices count."""

@@ -1,0 +1,133 @@
+"""JAX's window primitives in terms of the native functions, with JAX's results, or the reason why not."""
+
+# Parts of JAX have no annotations.
+# mypy: allow-untyped-calls
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import Primitive, primitives
+
+from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
+from poolkit._ops.pooling import max_pool, min_pool, sum_pool
+
+Function = Callable[..., jax.Array]
+
+_REAL_DTYPES = (*FLOAT_BITS, *INTEGER_RANGES)
+_EXTREMES: dict[Primitive, Function] = {
+    primitives.max_p: max_pool,
+    primitives.ge_p: max_pool,
+    primitives.min_p: min_pool,
+    primitives.le_p: min_pool,
+}
+
+# Below this many taps in all, XLA's loop, which it can fuse with its neighbours, is as fast as a call.
+_FEWEST_TAPS = 1 << 14
+
+
+class Declined(Exception):
+    """The reason why JAX's own kernel is to run."""
+
+
+class Server(NamedTuple):
+    run: Function  # takes the primitive's operands
+    axes: tuple[int, ...]  # the pooled ones
+
+
+def _bound(
+    pool: Function,
+    x: Any,
+    dtypes: Sequence[str],
+    *,
+    window_dimensions: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Sequence[tuple[int, int]],
+    base_dilation: Sequence[int] = (),
+    window_dilation: Sequence[int] = (),
+) -> Server:
+    """`pool` with the primitive's geometry."""
+    dilations = window_dilation or (1,) * x.ndim
+    if str(x.dtype) not in dtypes:
+        raise Declined(f"dtype {x.dtype}")
+    if any(dilation != 1 for dilation in base_dilation):
+        raise Declined("base dilation")
+    if any(pad < 0 for pair in padding for pad in pair):
+        raise Declined("negative padding")
+    along = list(zip(window_dimensions, window_strides, padding, dilations, strict=True))
+    axes = tuple(
+        axis for axis, (size, stride, pads, _) in enumerate(along) if (size, stride, *pads) != (1, 1, 0, 0)
+    )
+    if not axes:
+        raise Declined("no axis is pooled")
+    window, stride, pads, dilation = zip(*(along[axis] for axis in axes), strict=True)
+    # This is how cumsum and cummax are lowered, and XLA turns it into a scan.
+    if len(axes) == 1 and sorted(pads[0]) == [0, window[0] - 1] and window[0] >= x.shape[axes[0]]:
+        raise Declined("a cumulative reduction")
+    shape = lax.reduce_window_shape_tuple(
+        x.shape, window_dimensions, window_strides, padding, None, dilations
+    )
+    if x.size == 0 or math.prod(shape) * math.prod(window) < _FEWEST_TAPS:
+        raise Declined("a small array")
+    geometry = {"window": window, "stride": stride, "padding": pads, "dilation": dilation, "axes": axes}
+    return Server(functools.partial(pool, **geometry), axes)
+
+
+def _reduction(pool: Function, dtypes: Sequence[str], stock: Function, x: Any, **geometry: Any) -> Server:
+    return _bound(pool, x, dtypes, **geometry)
+
+
+def _general(stock: Function, *operands: Any, jaxpr: Any, consts: Any, **geometry: Any) -> Server:
+    """What JAX makes of `jnp.maximum` as the reducer, or of an initial value other than the identity."""
+    merge = jaxpr.eqns[0].primitive if jaxpr.eqns else None
+    is_one_step = [(step.invars, step.outvars) for step in jaxpr.eqns] == [(jaxpr.invars, jaxpr.outvars)]
+    if not is_one_step or merge not in (primitives.max_p, primitives.min_p):
+        raise Declined("a reducer or an initial value of its own")
+    pool, axes = _bound(_EXTREMES[merge], operands[0], _REAL_DTYPES, **geometry)
+    return Server(lambda x, initial: merge.bind(pool(x), initial), axes)
+
+
+def _scatter(stock: Function, dy: Any, x: Any, *, select_prim: Primitive, **geometry: Any) -> Server:
+    """The gradient of a max or min."""
+    pool, axes = _bound(_EXTREMES[select_prim], x, tuple(FLOAT_BITS), **geometry)
+
+    def run(dy: jax.Array, x: jax.Array) -> Any:
+        y, spread = jax.vjp(pool, x)
+        return lax.cond(_has_plain_winners(y, select_prim), lambda: spread(dy)[0], lambda: stock(dy, x))
+
+    return Server(run, axes)
+
+
+def _gather(stock: Function, tangent: Any, x: Any, *, select_prim: Primitive, **geometry: Any) -> Server:
+    """The forward derivative of a max or min, and its second-order gradient."""
+    pool, axes = _bound(_EXTREMES[select_prim], x, tuple(FLOAT_BITS), **geometry)
+
+    def run(tangent: jax.Array, x: jax.Array) -> Any:
+        y, pick = jax.linearize(pool, x)
+        return lax.cond(_has_plain_winners(y, select_prim), lambda: pick(tangent), lambda: stock(tangent, x))
+
+    return Server(run, axes)
+
+
+def _has_plain_winners(y: jax.Array, select: Primitive) -> jax.Array:
+    """Whether every window has the same winner for JAX as for poolkit.
+
+    JAX starts afresh after a NaN, and lets padding or its initial value win a tie at infinity.
+    """
+    return jnp.all(y > -jnp.inf if select is primitives.ge_p else y < jnp.inf)
+
+
+# Each takes the stock operation, and the types of the primitive's operands with its parameters.
+SERVERS: dict[Primitive, Callable[..., Server]] = {
+    primitives.reduce_window_max_p: functools.partial(_reduction, max_pool, _REAL_DTYPES),
+    primitives.reduce_window_min_p: functools.partial(_reduction, min_pool, _REAL_DTYPES),
+    # JAX's integer sums wrap around, where poolkit's saturate.
+    primitives.reduce_window_sum_p: functools.partial(_reduction, sum_pool, tuple(FLOAT_BITS)),
+    primitives.reduce_window_p: _general,
+    primitives.select_and_scatter_add_p: _scatter,
+    primitives.select_and_gather_add_p: _gather,
+}

@@ -1,0 +1,47 @@
+"""Switches poolkit on and off under TensorFlow's own ops."""
+
+import sys
+import threading
+import warnings
+from contextlib import AbstractContextManager
+
+from poolkit._switch import switched_on
+
+_installing = threading.Lock()
+
+
+def enable() -> AbstractContextManager[object]:
+    """Make TensorFlow's own pooling ops and their gradients run poolkit's kernels on the CPU.
+
+    It holds for the whole process. In a `with` statement, it is undone at the end of the block.
+    """
+    import tensorflow as tf
+
+    try:
+        from tensorflow.python.util._pywrap_util_port import IsMklEnabled
+
+        from poolkit.tf import _kernels, _relay
+
+        if IsMklEnabled():
+            warnings.warn(
+                "TensorFlow hands most of its MaxPool and AvgPool ops to oneDNN, so poolkit does not run "
+                "them; set TF_ENABLE_ONEDNN_OPTS=0 before importing it to use poolkit",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        with _installing:
+            _kernels.install()
+    except (ImportError, AttributeError) as error:
+        raise RuntimeError(
+            f"TensorFlow {tf.__version__} lacks a hook that poolkit needs ({error}), so nothing was changed; "
+            "use a Linux wheel of 2.18 to 2.22"
+        ) from error
+    was_on, _relay.is_on.value = _relay.is_on.value, 1
+    return switched_on(lambda: None if was_on else disable())
+
+
+def disable() -> None:
+    """Give TensorFlow its own kernels back, in functions that are already traced too."""
+    relay = sys.modules.get("poolkit.tf._relay")
+    if relay is not None:
+        relay.is_on.value = 0
