@@ -118,6 +118,31 @@ def test_geometries_and_dtypes():
     assert_unchanged(lambda: jax.jit(call)(X), served(*(f"reduce_window_{name}" for name in REDUCERS)))
 
 
+def test_a_sums_gradient_is_spread_directly_and_other_padding_is_kept():
+    def gradient(x, **changes):
+        y, backward = jax.vjp(partial(pool, name="sum", **changes), x)
+        return backward(numbered(y))
+
+    def padded(x, value, *edges):
+        x = lax.pad(x, np.float32(value), [(0, 0, 0), *edges])
+        return pool(x, "sum", window_strides=(1,) * 4, padding="VALID")
+
+    @jax.jit
+    def call(x):
+        return [
+            gradient(x, window_dilation=(1, 2, 1, 1), window_strides=(1, 5, 1, 1), padding="VALID"),
+            gradient(x, padding=((0, 0), (4, 0), (0, 6), (0, 0))),
+            padded(x, 1, (1, 1, 1), (2, 2, 0), (0, 0, 0)),
+            padded(x, 0, (3, 1, 1), (2, 2, 0), (0, 0, 0)),
+            padded(x, 0, (1, 9, 1), (2, 2, 0), (0, 0, 0)),
+            padded(x, 0, (1, 1, 1), (2, 2, 0), (0, 1, 0)),
+        ]
+
+    assert_unchanged(lambda: call(X), served("reduce_window_sum"))
+    with poolkit.jax.enable():
+        assert "poolkit_spread" in jax.jit(gradient).lower(X).as_text()
+
+
 def test_initial_values_of_the_callers():
     @jax.jit
     def call(x, initial):

@@ -9,13 +9,15 @@ from contextvars import ContextVar
 from typing import Any
 
 import jax
-from jax._src.interpreters.mlir import _lowerings, _platform_specific_lowerings
+from jax._src.interpreters.mlir import _lowerings, _platform_specific_lowerings, _uncacheable_primitives
 from jax.extend.core import Primitive
+from jax.extend.core.primitives import reduce_window_sum_p
 from jax.interpreters import mlir
 
 from poolkit._switch import count
 from poolkit.jax._devices import lower_per_device
 from poolkit.jax._serving import SERVERS, Declined, Server
+from poolkit.jax._sum_gradient import as_gradient
 
 # JAX's entry for each primitive that is switched over, or None where it has no rule for the CPU alone.
 _displaced: dict[Primitive, Any] = {}
@@ -45,6 +47,8 @@ def switch(*, on: bool) -> bool:
             else:
                 entries[primitive] = entry
         if on != was_on:
+            # A cached rule is lowered in a function of its own, and cannot see what made its operand.
+            (_uncacheable_primitives.add if on else _uncacheable_primitives.discard)(reduce_window_sum_p)
             jax.clear_caches()
     return was_on
 
@@ -60,8 +64,17 @@ def _lower(primitive: Primitive, rule: Any, context: Any, *operands: Any, **para
             count("jax", primitive.name, str(reason))
         else:
             count("jax", primitive.name)
-            return lower_per_device(context, server.run, server.axes, *operands)
+            return _lower_served(primitive, server, context, *operands)
     return _lower_stock(context, *operands, original=primitive, rule=rule, parameters=parameters)
+
+
+def _lower_served(primitive: Primitive, server: Server, context: Any, *operands: Any) -> Any:
+    (result,) = context.avals_out
+    if primitive is reduce_window_sum_p and (gradient := as_gradient(server, operands[0], result.shape)):
+        server, dy = gradient
+        operands = (dy,)
+        context = context.replace(avals_in=[jax.core.ShapedArray(tuple(dy.type.shape), result.dtype)])
+    return lower_per_device(context, server.run, server.axes, *operands)
 
 
 def _server(primitive: Primitive, context: Any, stock: Any, parameters: dict[str, Any]) -> Server:

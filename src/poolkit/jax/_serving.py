@@ -27,7 +27,7 @@ _EXTREMES: dict[Primitive, Function] = {
 }
 
 # Below this many taps in all, XLA's loop, which it can fuse with its neighbours, is as fast as a call.
-_FEWEST_TAPS = 1 << 14
+_FEWEST_TAPS = 1 << 12
 
 
 class Declined(Exception):
@@ -35,7 +35,7 @@ class Declined(Exception):
 
 
 class Server(NamedTuple):
-    run: Function  # takes the primitive's operands
+    run: Any  # takes the primitive's operands
     axes: tuple[int, ...]  # the pooled ones
 
 

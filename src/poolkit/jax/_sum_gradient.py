@@ -1,0 +1,44 @@
+"""Recognises the gradient of a windowed sum, which has no primitive of its own.
+
+JAX spaces the incoming gradient out with zeros, and sums that at stride 1. Spreading it directly spares an
+array the size of the input.
+"""
+
+import functools
+from typing import Any
+
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
+
+from poolkit._ops.gradients import avg_pool_grad
+from poolkit._ops.pooling import output_shape
+from poolkit.jax._serving import Server
+
+
+def as_gradient(total: Server, operand: Any, size: tuple[int, ...]) -> tuple[Server, Any] | None:
+    """The same sum as a gradient with the shape `size`, and the operand for that."""
+    pad, geometry = operand.owner, total.run.keywords
+    if not isinstance(pad, stablehlo.PadOp) or not _is_zero(pad.padding_value):
+        return None
+    if any(stride != 1 for stride in geometry["stride"]) or any(map(any, geometry["padding"])):
+        return None
+    edges = list(zip(pad.edge_padding_low, pad.edge_padding_high, pad.interior_padding, strict=True))
+    if any(any(edge) for axis, edge in enumerate(edges) if axis not in total.axes):
+        return None
+    strides, padding = [], []
+    for axis, window, dilation in zip(total.axes, geometry["window"], geometry["dilation"], strict=True):
+        (low, high, between), reach = edges[axis], (window - 1) * dilation
+        if low > reach or 0 in pad.operand.type.shape:
+            return None
+        strides.append(between + 1)
+        padding.append((reach - low, max(reach - high, 0)))
+    forward = geometry | {"stride": strides, "padding": padding}
+    if output_shape(size, **forward) != tuple(pad.operand.type.shape):
+        return None
+    return total._replace(run=functools.partial(avg_pool_grad, size=size, divisor=1, **forward)), pad.operand
+
+
+def _is_zero(value: Any) -> bool:
+    if not isinstance(value.owner, stablehlo.ConstantOp):
+        return False
+    return bool(ir.FloatAttr(ir.DenseElementsAttr(value.owner.value).get_splat_value()).value == 0)
