@@ -4,10 +4,12 @@ import copy
 import os
 import pickle
 import sys
+from pathlib import Path
 
 import pytest
 import skimage.data
 import torch
+from captum.attr import DeepLift
 from torch import distributed, nn
 from torch.nn import functional
 
@@ -48,6 +50,7 @@ def seed():
     torch.manual_seed(0)
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize(("name", "rank", "arguments"), MODULES)
 def test_each_module_matches_pytorchs(name, rank, arguments):
     inputs = [torch.randn(2, 4, *[6] * rank)]
@@ -56,7 +59,14 @@ def test_each_module_matches_pytorchs(name, rank, arguments):
     ours, theirs = getattr(poolkit.torch, name)(*arguments), getattr(nn, name)(*arguments)
     assert repr(ours) == repr(theirs)
     torch.testing.assert_close(ours(*inputs), theirs(*inputs))
-    assert type(accelerate(theirs)) is type(ours)
+    assert type(accelerate(theirs)) is getattr(nn, name)
+    assert "poolkit::" in str(torch.jit.trace(theirs, inputs).inlined_graph)
+    torch.testing.assert_close(theirs(*inputs), ours(*inputs))
+    # PyTorch cannot script its own unpools.
+    if "Unpool" not in name:
+        scripted = torch.jit.script(theirs)
+        assert "poolkit::" not in str(scripted.graph)
+        torch.testing.assert_close(scripted(*inputs), ours(*inputs))
 
 
 def test_accelerate_keeps_the_modules_their_hooks_and_the_state():
@@ -71,22 +81,82 @@ def test_accelerate_keeps_the_modules_their_hooks_and_the_state():
 
 @pytest.mark.parametrize("original", [nn.MaxPool2d(2), Halving()], ids=["class", "subclass"])
 @pytest.mark.parametrize(
-    "duplicate", [copy.copy, copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))]
+    "duplicate",
+    [
+        copy.copy,
+        copy.deepcopy,
+        lambda model: pickle.loads(pickle.dumps(model)),
+        lambda model: model._replicate_for_data_parallel(),
+    ],
 )
 def test_copies_stay_accelerated_and_can_be_restored(original, duplicate):
     twin = duplicate(accelerate(accelerate(copy.deepcopy(original))))
-    assert uses_poolkit(twin) and isinstance(twin, type(original))
+    assert uses_poolkit(twin) and twin.forward.__self__ is twin
+    vars(twin).pop("_is_replica", None)
     assert restore(twin) is twin and not uses_poolkit(twin)
     assert type(twin) is type(original) and vars(twin) == vars(original)
+
+
+def test_a_model_pickled_by_version_0_1_loads_accelerated_with_its_own_classes():
+    model = pickle.loads((Path(__file__).parent / "released" / "accelerated.pickle").read_bytes())
+    assert [type(module) for module in model] == [nn.MaxPool2d, Halving, poolkit.torch.AvgPool2d]
+    assert all(map(uses_poolkit, copy.deepcopy(model)))
+    assert [uses_poolkit(module) for module in restore(model)] == [False, False, True]
+    assert b"poolkit" not in pickle.dumps(model[:2])
+
+
+def test_attributions_do_not_change():
+    model = accelerate(nn.Sequential(nn.MaxPool1d(2), nn.Flatten()))
+    with pytest.warns(UserWarning):
+        shares = DeepLift(model).attribute(torch.tensor([[[5.0, 1]]]), torch.tensor([[[0.0, 3]]]), target=0)
+    assert shares.tolist() == [[[2, 0]]]
+
+
+def test_data_parallel():
+    assert uses_poolkit(nn.DataParallel(accelerate(nn.MaxPool2d(2))))
+
+
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.float8_e4m3fn])
+@pytest.mark.parametrize(
+    "module", [nn.AdaptiveAvgPool2d(1), nn.MaxPool2d(2), nn.PixelShuffle(2), nn.AvgPool2d(9)]
+)
+def test_other_dtypes_get_pytorchs_result_or_error(module, dtype):
+    x = torch.randn(1, 4, 4, 4).to(dtype)
+
+    def outcome(module):
+        try:
+            return module(x).to(torch.complex64).tolist()
+        except RuntimeError as error:
+            return str(error)
+
+    assert outcome(accelerate(copy.deepcopy(module))) == outcome(module)
+
+
+def test_errors_and_the_gradient_of_repeated_indices_stay_pytorchs():
+    with pytest.raises(RuntimeError, match="Output size is too small"):
+        accelerate(nn.MaxPool2d(9))(torch.randn(1, 4, 4))
+    y = torch.ones(1, 1, 2, requires_grad=True)
+    accelerate(nn.MaxUnpool1d(2))(y, indices=torch.tensor([[[1, 1]]])).sum().backward()
+    assert y.grad.tolist() == [[[1, 1]]]
+
+
+def test_a_subclass_that_watches_functions_sees_pytorchs():
+    class Watching(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, arguments=(), keywords=None):
+            seen.append(function)
+            return super().__torch_function__(function, types, arguments, keywords)
+
+    seen = []
+    accelerate(nn.AvgPool2d(2))(torch.randn(1, 4, 4).as_subclass(Watching))
+    assert functional.avg_pool2d in seen
 
 
 def test_a_module_with_its_own_forward_is_left_alone():
     patched = nn.MaxPool2d(2)
     patched.forward = torch.relu
-    assert [type(module) for module in accelerate(nn.Sequential(Doubling(2), patched))] == [
-        Doubling,
-        nn.MaxPool2d,
-    ]
+    doubling, _ = accelerate(nn.Sequential(Doubling(2), patched))
+    assert "forward" not in vars(doubling) and restore(patched).forward is torch.relu
 
 
 def test_restore_leaves_modules_that_were_built_from_poolkit():
@@ -98,13 +168,15 @@ def test_accelerate_takes_a_module():
         accelerate([nn.MaxPool2d(2)])
 
 
-def test_fx_traces_an_accelerated_model_to_pytorchs_operators():
+def test_fx_traces_accelerated_models_and_drop_ins():
     model, x = (
         nn.Sequential(nn.MaxPool2d(2), nn.AvgPool2d(2), nn.AdaptiveAvgPool2d(1)),
         torch.randn(1, 2, 8, 8),
     )
     expected = model(x)
-    assert torch.equal(torch.fx.symbolic_trace(accelerate(model))(x), expected)
+    torch.testing.assert_close(torch.fx.symbolic_trace(accelerate(model))(x), expected)
+    drop_in = torch.fx.symbolic_trace(poolkit.torch.AvgPool2d(2))
+    assert "poolkit" not in drop_in.code and torch.equal(drop_in(x), functional.avg_pool2d(x, 2))
 
 
 def test_resnet50_gives_the_same_logits_on_a_photograph():
@@ -118,8 +190,8 @@ def test_resnet50_gives_the_same_logits_on_a_photograph():
     with torch.inference_mode():
         expected = model(image)
         logits = accelerate(model)(image)
-    switched = {type(module) for module in model.modules() if type(module).__module__.startswith("poolkit")}
-    assert switched == {poolkit.torch.MaxPool2d, poolkit.torch.AdaptiveAvgPool2d}
+    switched = {type(module) for module in model.modules() if "forward" in vars(module)}
+    assert switched == {nn.MaxPool2d, nn.AdaptiveAvgPool2d}
     torch.testing.assert_close(logits, expected)
     assert "cat" in model.network.config.id2label[int(logits.argmax())]
 

@@ -1,8 +1,9 @@
-"""Drop-ins for PyTorch's pooling functions and modules.
+"""Drop-ins for PyTorch's pooling functions and modules, and the switch that puts poolkit under its own.
 
 Importing this module also registers the operators that exported and traced programs refer to.
 """
 
+from poolkit.torch._enabling import disable, enable
 from poolkit.torch._functions import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -80,6 +81,8 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "disable",
+    "enable",
     "lp_pool1d",
     "lp_pool2d",
     "lp_pool3d",

@@ -69,9 +69,6 @@ def max_unpool(
 ) -> Scatter:
     axes = _pooled_axes(x, rank)
     shape = TORCH.shape(x)
-    real_array("input", x).indices(indices)
-    if TORCH.shape(indices) != shape:
-        raise ValueError(f"indices has shape {TORCH.shape(indices)}; give it the input's shape, {shape}")
     sizes = _integers("kernel_size", kernel_size, rank, least=1)
     strides = sizes if _is_omitted(stride) else _integers("stride", stride, rank, least=1)
     pads = _integers("padding", padding, rank, least=0)
@@ -93,8 +90,16 @@ def max_unpool(
                 f"between {default - strides[number]} and {default + strides[number]}"
             )
         size.append(extent)
+    return unpool_to(x, rank, indices, tuple(size))
+
+
+def unpool_to(x: Tensor, rank: int, indices: Any, size: Shape) -> Scatter:
+    axes, shape = _pooled_axes(x, rank), TORCH.shape(x)
+    real_array("input", x).indices(indices)
+    if TORCH.shape(indices) != shape:
+        raise ValueError(f"indices has shape {TORCH.shape(indices)}; give it the input's shape, {shape}")
     order = suggested_order(x, rank) if rank == 2 and not x.is_cuda else row_major(x)
-    return Scatter(axes, tuple(size), order, False)
+    return Scatter(axes, size, order, False)
 
 
 def pixel_shuffle(x: Tensor, rank: int, upscale_factor: Any) -> Move:

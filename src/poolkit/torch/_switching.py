@@ -1,28 +1,28 @@
 """Switches a model's pooling modules to poolkit and back.
 
-Only each module's class changes, so its hooks, its attributes and every reference to it stay as they are.
+A module keeps its class, by which tools such as Captum choose their rules. It only gains methods of its own.
 """
 
-import functools
+from collections.abc import Callable
+from types import MethodType
 from typing import Any, TypeVar
 
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional as F  # noqa: F401  (TorchScript looks it up here; see `_standing_in`)
 
-from poolkit.torch import _modules
+from poolkit._frameworks.torch.autograd import needs_gradient
+from poolkit.torch import _deferring, _modules
 
 Model = TypeVar("Model", bound=nn.Module)
+Forward = Callable[..., Any]
 
-_REPLACEMENTS: dict[type, type] = {
-    getattr(nn, name): replacement
-    for name, replacement in vars(_modules).items()
-    if hasattr(nn, name) and isinstance(replacement, type)
-}
+_UNPOOLS = (nn.MaxUnpool1d, nn.MaxUnpool2d, nn.MaxUnpool3d)
 
-# Pickled models hold this attribute's name.
+# Version 0.1 changed a module's class, and its pickles hold the original under this name.
 _ORIGINAL = "_poolkit_original_class"
 
 
-def accelerate(model: Model) -> Model:
+def accelerate(model: Model, defer_relu: bool = False) -> Model:
     """Switch the pooling modules of `model` to poolkit, in place, and return it.
 
     >>> import torch
@@ -30,22 +30,21 @@ def accelerate(model: Model) -> Model:
     >>> model(torch.tensor([[1.0, 5.0, 2.0, 0.0]]))
     tensor([[5., 2.]])
 
-    A module with a `forward` of its own is left alone, as are calls to `torch.nn.functional`.
+    A module with a `forward` of its own is left alone, as are calls to `torch.nn.functional`. With
+    `defer_relu`, a ReLU whose only reader is a max pool is differentiated after it, and keeps nothing.
     """
-    for module in _modules_of(model):
-        original = type(module)
-        accelerated = _accelerated_class(original)
-        if accelerated is not None and "forward" not in vars(module):
-            module.__class__ = accelerated
-            vars(module)[_ORIGINAL] = original
+    pools = [module for module in _modules_of(model) if not isinstance(module, nn.ReLU)]
+    for module in pools + (_deferring.deferrable_relus(model) if defer_relu else []):
+        if "forward" not in vars(module):
+            _switch(module)
     return model
 
 
 def restore(model: Model) -> Model:
     """Undo `accelerate`, in place, and return the model."""
     for module in _modules_of(model):
-        if _ORIGINAL in vars(module):
-            module.__class__ = vars(module).pop(_ORIGINAL)
+        for name in (*_added_names(module), _ORIGINAL):
+            vars(module).pop(name, None)
     return model
 
 
@@ -55,25 +54,78 @@ def _modules_of(model: object) -> list[nn.Module]:
     return list(model.modules())
 
 
-def _accelerated_class(original: Any) -> type[nn.Module] | None:
-    for base, replacement in _REPLACEMENTS.items():
-        if original is base:
-            return replacement
-        if issubclass(original, base) and original.forward is base.forward:  # type: ignore[attr-defined]
-            return _combined(original, replacement)
-    return None
+def _switch(module: nn.Module) -> nn.Module:
+    for base, forward in _FORWARDS.items():
+        if isinstance(module, base) and type(module).forward is base.forward:
+            # A copy must get methods that are bound to itself, so the two ways of copying are replaced too.
+            methods: dict[str, Forward] = {
+                "forward": forward,
+                "__reduce_ex__": _reduce,
+                "_replicate_for_data_parallel": _replicate,
+            }
+            vars(module).update({name: MethodType(method, module) for name, method in methods.items()})
+    return module
 
 
-@functools.cache
-def _combined(original: type, replacement: type) -> type[nn.Module]:
-    """A subclass of the caller's subclass. Pickle cannot find it by name, so loading makes it again."""
-
-    def reduce(module: nn.Module, protocol: int) -> tuple[Any, ...]:
-        return _new_module, (original, replacement), module.__getstate__()  # type: ignore[no-untyped-call]
-
-    members = {"forward": vars(replacement)["forward"], "__reduce_ex__": reduce, "__module__": __name__}
-    return type(original.__name__, (original,), members)
+def _added_names(module: nn.Module) -> list[str]:
+    ours = (*_FORWARDS.values(), _reduce, _replicate)
+    return [
+        name for name, value in vars(module).items() if type(value) is MethodType and value.__func__ in ours
+    ]
 
 
-def _new_module(original: type, replacement: type) -> nn.Module:
-    return object.__new__(_combined(original, replacement))
+def _reduce(module: nn.Module, protocol: int) -> tuple[Any, ...]:
+    added = _added_names(module)
+    state = module.__getstate__()  # type: ignore[no-untyped-call]
+    return _new_module, (type(module),), {name: value for name, value in state.items() if name not in added}
+
+
+def _new_module(original: type[nn.Module], replacement: object = None) -> nn.Module:
+    """Pickles call this by name, those of version 0.1 with a `replacement`."""
+    return _switch(object.__new__(original))
+
+
+def _replicate(module: nn.Module) -> nn.Module:
+    return _switch(type(module)._replicate_for_data_parallel(module))  # type: ignore[no-untyped-call]
+
+
+def _set_state(module: nn.Module, state: dict[str, Any]) -> None:
+    """Loads a drop-in module, which may be one that version 0.1 had put in the place of PyTorch's."""
+    nn.Module.__setstate__(module, state)  # type: ignore[no-untyped-call]
+    if _ORIGINAL in state:
+        module.__class__ = vars(module).pop(_ORIGINAL)
+        _switch(module)
+
+
+def _standing_in(forward: Forward, base: type[nn.Module]) -> Forward:
+    """TorchScript follows `__wrapped__` to PyTorch's source, and so compiles the module as it was."""
+    forward.__wrapped__ = base.forward  # type: ignore[attr-defined]
+    forward.__name__ = "forward"
+    return forward
+
+
+def _pooling_forward(base: type[nn.Module], drop_in: type[nn.Module]) -> Forward:
+    def forward(self: Any, input: Tensor, *others: Any, **keywords: Any) -> Any:
+        # The gradient of repeated indices is the one result in which a drop-in differs by more than rounding.
+        if base in _UNPOOLS and isinstance(input, Tensor) and needs_gradient(input):
+            return base.forward(self, input, *others, **keywords)
+        try:
+            if base in _deferring.MAX_POOLS:
+                return _deferring.pool_then_rectify(self, drop_in.forward, input)
+            return drop_in.forward(self, input, *others, **keywords)
+        except (TypeError, ValueError):
+            pass
+        return base.forward(self, input, *others, **keywords)
+
+    return _standing_in(forward, base)
+
+
+def _relu_forward(self: nn.ReLU, input: Tensor) -> Tensor:
+    return _deferring.rectify(self, input)
+
+
+_FORWARDS: dict[type[nn.Module], Forward] = {nn.ReLU: _standing_in(_relu_forward, nn.ReLU)}
+for _name, _drop_in in vars(_modules).items():
+    if isinstance(_drop_in, type) and hasattr(nn, _name):
+        _FORWARDS[getattr(nn, _name)] = _pooling_forward(getattr(nn, _name), _drop_in)
+        _drop_in.__setstate__ = _set_state  # type: ignore[attr-defined]
