@@ -97,9 +97,9 @@ def test_eagerly_under_vmap_and_in_a_scan():
 
 def test_second_order():
     def loss(x):
-        return (jax.grad(lambda x: (pool(x) ** 2).sum())(x) * numbered(x)).sum()
+        return (jax.grad(lambda x: (pool(x) ** 3).sum())(x) * numbered(x)).sum()
 
-    assert_unchanged(lambda: jax.jit(jax.grad(loss))(X), served(*GRADIENTS))
+    assert_unchanged(lambda: jax.jit(jax.grad(loss))(X), served("reduce_window_max", *GRADIENTS))
 
 
 def test_geometries_and_dtypes():

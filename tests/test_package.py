@@ -180,7 +180,7 @@ def test_pools_when_installed_with_no_extras(version, source, repository, wheel,
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "oldest"), [("tf", "tensorflow-cpu==2.18.0"), ("jax", "jax==0.10.0")])
 def test_the_oldest_frameworks_switch_on(name, oldest, wheel, tmp_path):
-    python = install("3.11", tmp_path, wheel, oldest, "keras", "pytest")
+    python = install("3.11", tmp_path, wheel, oldest, "flatbuffers", "keras", "pytest")
     options = ["-p", "no:cacheprovider", "--noconftest", "-m", ""]
     python("-m", "pytest", *options, ROOT / "tests" / f"test_{name}_enable.py")
 
