@@ -5,7 +5,7 @@ PYTHON ?= python3
 WORKERS ?= 2
 ARGS ?=
 
-.PHONY: demo test test-slow lint bench test-gpu bench-gpu sanitize-gpu clean
+.PHONY: demo test test-slow lint bench check-gpu test-gpu bench-gpu sanitize-gpu clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -32,22 +32,27 @@ OTHER_BENCHMARKS = bench-sweep bench-scaling bench-models bench-pyramids bench-o
 $(OTHER_BENCHMARKS): bench-%: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks.$* $(ARGS)
 
+check-gpu:
+	PYTHONPATH=tests$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m check_gpu $(ARGS)
+
 # The other files use no GPU, and import packages that a GPU machine need not have.
-GPU_TESTS = random_cases reported_faults rules arithmetic against_torch awkward_arrays bad_arguments \
-	absurd_arguments schedules cuda_launch jax
+GPU_TESTS = random_cases reported_faults rules arithmetic against_torch bad_arguments \
+	absurd_arguments schedules cuda_launch jax pyramid \
+	torch_autograd torch_compile torch_functions torch_modules torch_operators
 
 test-gpu:
 	$(PYTHON) -m pytest --gpu $(GPU_TESTS:%=tests/test_%.py) $(ARGS)
 
 bench-gpu:
-	$(PYTHON) -m benchmarks --device cuda --dtype float32 $(ARGS)
-	$(PYTHON) -m benchmarks --device cuda --dtype float16 $(ARGS)
+	$(PYTHON) -m benchmarks --device cuda --dtype float32 --log build/bench-gpu.txt $(ARGS)
+	$(PYTHON) -m benchmarks --device cuda --dtype float16 --log build/bench-gpu.txt $(ARGS)
 
 # With PyTorch's cache off, each tensor is an allocation of its own, whose bounds the sanitizer can see.
+# Libraries probe the driver with calls that may fail harmlessly, and poolkit checks its own.
 sanitize-gpu:
 	for tool in memcheck racecheck synccheck; do \
 		PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
-		compute-sanitizer --tool $$tool --error-exitcode 1 \
+		compute-sanitizer --tool $$tool --error-exitcode 1 --report-api-errors no \
 		$(PYTHON) -m pytest --gpu --examples 0.1 -k torch_cuda \
 		tests/test_random_cases.py tests/test_reported_faults.py $(ARGS) || exit; \
 	done

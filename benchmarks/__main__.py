@@ -21,6 +21,7 @@ from .results import Run
 
 def main() -> int:
     options = _parse_options()
+    command = shlex.join(["python", "-m", "benchmarks", *sys.argv[1:]])
     other_load = OtherLoad()
     with ExitStack() as cleanup:
         processes = dict.fromkeys(_chosen_libraries(options))
@@ -30,13 +31,14 @@ def main() -> int:
             cleanup.callback(processes[library].stop)
 
         driver.side_by_side(start, list(processes))
+        _tell(f"# {command}, on {processes[COPY].hardware}", options.log)
         results = []
         for result in driver.measure(_chosen_cases(options), list(processes.values()), options.seconds):
-            print(report.progress(result), file=sys.stderr)
+            _tell(report.progress(result), options.log)
             results.append(result)
 
     run = Run(
-        command=shlex.join(["python", "-m", "benchmarks", *sys.argv[1:]]),
+        command=command,
         device=options.device,
         dtype=options.dtype,
         allocator=options.allocator,
@@ -53,6 +55,14 @@ def main() -> int:
     if options.write:
         _write(run, options.write)
     return 0
+
+
+def _tell(line: str, log: Path | None) -> None:
+    print(line, file=sys.stderr)
+    if log:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("a") as file:
+            print(line, file=file)
 
 
 def _parse_options() -> argparse.Namespace:
@@ -76,6 +86,7 @@ def _parse_options() -> argparse.Namespace:
         metavar="DIRECTORY",
         help="save the report and chart of a complete run (in docs/benchmarks)",
     )
+    parser.add_argument("--log", type=Path, metavar="FILE", help="append each case's times as they come")
     part = parser.add_argument_group("running a part")
     names = {"row": [row.name for row in load_rows("cpu")], "library": [item.name for item in LIBRARIES]}
     for option, choices in names.items():

@@ -14,7 +14,7 @@ os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--gpu", action="store_true", help="use the GPU backends in place of the host's")
+    parser.addoption("--gpu", action="store_true", help="run the tests that can use a GPU, on it")
     parser.addoption("--examples", type=float, default=1, metavar="SCALE", help="scale the example counts")
     parser.addoption("--seed", type=int, default=0, metavar="N", help="draw other random examples")
 
@@ -22,6 +22,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "backends(*names): run on these only; simulated_gpu names every chip")
     config.addinivalue_line("markers", "slow_if_simulated: slow on the simulated GPU alone")
+    if config.getoption("gpu"):
+        # JAX would take three quarters of the GPU, in each of pytest-xdist's processes.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def pytest_generate_tests(metafunc):
@@ -32,8 +35,10 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("backend", backends, indirect=True)
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
+        if config.getoption("gpu") and {"backend", "device"}.isdisjoint(item.fixturenames):
+            return False
         marker = item.get_closest_marker("backends")
         if marker is None:
             return True
@@ -49,6 +54,12 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture
 def backend(request):
     return backend_named(request.param)
+
+
+@pytest.fixture
+def device(request):
+    """For a test that uses an array library directly."""
+    return "cuda" if request.config.getoption("gpu") else "cpu"
 
 
 @pytest.fixture

@@ -292,8 +292,8 @@ def test_a_missing_driver_says_what_to_install():
 
 
 @pytest.fixture
-def torch(request):
-    if not request.config.getoption("gpu"):
+def torch(device):
+    if device == "cpu":
         pytest.skip("needs --gpu")
     import torch
 

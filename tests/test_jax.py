@@ -31,10 +31,10 @@ INDICES = np.array([[4, 1, 4, -1, 0], [2, 2, 2, 5, 3]], np.int32)
 
 
 @pytest.fixture(autouse=True)
-def is_on_gpu(request):
+def is_on_gpu(device):
     """JAX falls back to the CPU when its CUDA plugin is missing or broken, which must not count as a pass."""
     found = jax.default_backend() == "gpu"
-    assert found or not request.config.getoption("gpu"), "--gpu was given, but JAX finds no GPU"
+    assert found or device == "cpu", "--gpu was given, but JAX finds no GPU"
     return found
 
 

@@ -23,12 +23,12 @@ def distinct(shape=SHAPE, dtype=torch.float64, seed=0):
     return torch.tensor(values.reshape(shape), dtype=dtype)
 
 
-def repeated_indices():
-    return torch.tensor(np.random.default_rng(1).integers(-1, 9, SHAPE))
+def repeated_indices(device=None):
+    return torch.tensor(np.random.default_rng(1).integers(-1, 9, SHAPE), device=device)
 
 
 def holed(x, nodata):
-    return x.masked_fill(distinct(seed=2) > -0.9, nodata)
+    return x.masked_fill(distinct(seed=2).to(x.device) > -0.9, nodata)
 
 
 FUNCTIONS = {
@@ -48,12 +48,14 @@ FUNCTIONS = {
     "l_infinity": lambda x: pk.lp_pool(x, **WINDOWS, p=math.inf),
     "adaptive_max": lambda x: pk.adaptive_max_pool(x, (3, 2), layout="NCHW"),
     "adaptive_avg": lambda x: pk.adaptive_avg_pool(x, (3, 5), layout="NCHW"),
-    "unpool": lambda x: pk.max_unpool(x, repeated_indices(), 3, layout="NCHW"),
-    "grad_from_indices": lambda x: pk.max_pool_grad_from_indices(x, repeated_indices(), 3, layout="NCHW"),
-    "grad_grad_from_indices": lambda x: pk.max_pool_grad_grad_from_indices(
-        x, repeated_indices(), axes=(2, 3)
+    "unpool": lambda x: pk.max_unpool(x, repeated_indices(x.device), 3, layout="NCHW"),
+    "grad_from_indices": lambda x: pk.max_pool_grad_from_indices(
+        x, repeated_indices(x.device), 3, layout="NCHW"
     ),
-    "max_grad": lambda x: pk.max_pool_grad(distinct((1, 4, 8, 7)), x, **WINDOWS),
+    "grad_grad_from_indices": lambda x: pk.max_pool_grad_grad_from_indices(
+        x, repeated_indices(x.device), axes=(2, 3)
+    ),
+    "max_grad": lambda x: pk.max_pool_grad(distinct((1, 4, 8, 7)).to(x.device), x, **WINDOWS),
     "max_grad_grad": lambda x: pk.max_pool_grad_grad(x.flip(1), x, **WINDOWS),
     "avg_grad": lambda x: pk.avg_pool_grad(x, (8, 7), **WINDOWS),
     "depth_to_space": lambda x: pk.depth_to_space(x, 2, layout="NCHW"),
@@ -64,8 +66,8 @@ every_function = pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUN
 
 
 @every_function
-def test_both_modes_match_finite_differences_to_second_order(function):
-    x = distinct().requires_grad_()
+def test_both_modes_match_finite_differences_to_second_order(function, device):
+    x = distinct().to(device).requires_grad_()
     assert gradcheck(function, x, check_forward_ad=True, fast_mode=True)
     assert gradgradcheck(function, x, check_fwd_over_rev=True, fast_mode=True)
 
@@ -155,11 +157,18 @@ def test_training_a_mean_saves_nothing():
     assert not saved
 
 
-def test_the_gradient_keeps_the_memory_order_and_dtype():
-    x = distinct(dtype=torch.bfloat16).to(memory_format=torch.channels_last).requires_grad_()
+def test_the_gradient_keeps_the_memory_order_and_dtype(device):
+    x = distinct(dtype=torch.bfloat16).to(device, memory_format=torch.channels_last).requires_grad_()
     for y in (pk.max_pool(x, **WINDOWS), pk.avg_pool(x, **WINDOWS, dtype=torch.float32)):
         (gradient,) = torch.autograd.grad(y.sum(), x)
         assert (gradient.dtype, gradient.stride()) == (x.dtype, x.stride())
+
+
+def test_a_ragged_pyramid_and_its_gradient(device):
+    x = distinct((1, 21, 27)).to(device).requires_grad_()
+    top = pk.pyramid(x, factors=[16, 2], reduce="avg", layout="CHW")[-1]
+    torch.testing.assert_close(top.squeeze(), x.mean())
+    torch.testing.assert_close(torch.autograd.grad(top.sum(), x)[0], torch.full_like(x, 1 / x.numel()))
 
 
 def test_nodata_gets_zero_even_from_an_infinite_gradient():
@@ -202,8 +211,8 @@ def test_complex_block_moves_are_differentiable():
     assert gradcheck(lambda x: FUNCTIONS["depth_to_space"](x.conj()), x, fast_mode=True)
 
 
-def test_checkpointing():
-    x = distinct().requires_grad_()
+def test_checkpointing(device):
+    x = distinct().to(device).requires_grad_()
     y = torch.utils.checkpoint.checkpoint(FUNCTIONS["max"], x, use_reentrant=False)
     assert torch.equal(
         torch.autograd.grad(y.sum(), x)[0], torch.autograd.grad(FUNCTIONS["max"](x).sum(), x)[0]

@@ -75,9 +75,11 @@ def model():
 
 
 @pytest.mark.parametrize("function", [native, drop_ins])
-def test_compile_in_one_graph(function):
+def test_compile_in_one_graph(function, device):
     compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
-    assert_trains_alike(compiled, function, torch.randn(2, 4, 8, 10).to(memory_format=torch.channels_last))
+    assert_trains_alike(
+        compiled, function, torch.randn(2, 4, 8, 10).to(device, memory_format=torch.channels_last)
+    )
 
 
 @pytest.mark.parametrize("function", [native, drop_ins])
@@ -89,11 +91,11 @@ def test_one_dynamic_graph_serves_other_sizes(function):
     assert counter.frame_count == 1
 
 
-def test_inductor():
+def test_inductor(device):
     def function(x):
         return max_pool(x * 2).relu_(), pk.avg_pool(x, 2, layout="NCHW", nodata=math.nan)
 
-    x = torch.randn(2, 4, 8, 10).to(memory_format=torch.channels_last)
+    x = torch.randn(2, 4, 8, 10).to(device, memory_format=torch.channels_last)
     assert_trains_alike(torch.compile(function, fullgraph=True), function, x)
 
 
@@ -160,9 +162,10 @@ def test_float_arguments_under_dynamic_shapes():
         torch.testing.assert_close(compiled(*arguments), function(*arguments))
 
 
-def test_accelerating_a_compiled_model_takes_effect():
+def test_accelerating_a_compiled_model_takes_effect(device):
     counter = CompileCounterWithBackend("eager")
-    compiled, x = torch.compile(model(), fullgraph=True, backend=counter), torch.randn(2, 3, 20, 24)
+    compiled = torch.compile(model().to(device), fullgraph=True, backend=counter)
+    x = torch.randn(2, 3, 20, 24, device=device)
     expected = compiled(x)
     torch.testing.assert_close(poolkit.torch.accelerate(compiled)(x), expected)
     assert "poolkit.extremum" in counter.graphs[-1].code

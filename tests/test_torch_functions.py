@@ -62,9 +62,9 @@ def assert_same(name, x, *arguments, with_gradient=True, **keywords):
 
 @pytest.mark.parametrize("limit", [SAMPLES_PER_FUNCTION, pytest.param(None, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", WITH_OPINFO)
-def test_opinfo_samples(name, limit):
+def test_opinfo_samples(name, limit, device):
     for info in opinfo(name):
-        samples = list(info.sample_inputs("cpu", torch.float32, requires_grad=True))
+        samples = list(info.sample_inputs(device, torch.float32, requires_grad=True))
         # An odd step keeps clear of the periods of the samples' own nested loops.
         step = 1 if limit is None else len(samples) // limit | 1
         # PyTorch gives each of repeated indices a gradient. Its "grad" variant repeats none.
@@ -96,7 +96,7 @@ def calls(rank, x):
     yield f"adaptive_avg_pool{rank}d", (3,)
     yield f"adaptive_avg_pool{rank}d", (1,)
     yield f"lp_pool{rank}d", (2, 2)
-    yield f"max_unpool{rank}d", (indices.contiguous(), 2)
+    yield f"max_unpool{rank}d", (indices.contiguous().to(x.device), 2)
     if rank == 2:
         yield "pixel_shuffle", (2,)
         yield "pixel_unshuffle", (2,)
@@ -104,8 +104,8 @@ def calls(rank, x):
 
 @pytest.mark.parametrize("batch", [(2,), ()])
 @pytest.mark.parametrize("rank", RANKS)
-def test_channels_last_input_gives_pytorchs_strides(rank, batch):
-    x = torch.randn(*batch, *[4] * rank, 8).movedim(-1, len(batch))
+def test_channels_last_input_gives_pytorchs_strides(rank, batch, device):
+    x = torch.randn(*batch, *[4] * rank, 8, device=device).movedim(-1, len(batch))
     for name, arguments in calls(rank, x):
         assert_same(name, x, *arguments)
     if rank == 1:
@@ -130,8 +130,8 @@ def test_meta_tensors(rank):
         assert y.is_meta and y.shape == first(getattr(functional, name)(x, *arguments)).shape
 
 
-def test_gradcheck_and_transforms():
-    x, tangent = torch.randn(2, 1, 4, 4, 4, dtype=torch.float64).unbind()
+def test_gradcheck_and_transforms(device):
+    x, tangent = torch.randn(2, 1, 4, 4, 4, dtype=torch.float64).to(device).unbind()
     for name, arguments in calls(2, x):
 
         def actual(x, library=poolkit.torch, name=name, arguments=arguments):
@@ -146,8 +146,8 @@ def test_gradcheck_and_transforms():
 
 @pytest.mark.parametrize("power", [1, 2, 3, 2.5, -1])
 @pytest.mark.parametrize("ceil_mode", [False, True])
-def test_lp_pool_keeps_signs_and_scales_clipped_windows(power, ceil_mode):
-    x = torch.randn(2, 3, 5, 7, dtype=torch.float64)
+def test_lp_pool_keeps_signs_and_scales_clipped_windows(power, ceil_mode, device):
+    x = torch.randn(2, 3, 5, 7, dtype=torch.float64).to(device)
     x[0, 0, :2, :2] = 0
     assert_same("lp_pool2d", x.requires_grad_(), power, 2, ceil_mode=ceil_mode)
 

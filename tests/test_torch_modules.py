@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import skimage.data
 import torch
 from captum.attr import DeepLift
 from torch import distributed, nn
@@ -52,10 +51,11 @@ def seed():
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize(("name", "rank", "arguments"), MODULES)
-def test_each_module_matches_pytorchs(name, rank, arguments):
+def test_each_module_matches_pytorchs(name, rank, arguments, device):
     inputs = [torch.randn(2, 4, *[6] * rank)]
     if "Unpool" in name:
         inputs.append(torch.arange(6**rank).reshape([6] * rank).expand(inputs[0].shape).contiguous())
+    inputs = [tensor.to(device) for tensor in inputs]
     ours, theirs = getattr(poolkit.torch, name)(*arguments), getattr(nn, name)(*arguments)
     assert repr(ours) == repr(theirs)
     torch.testing.assert_close(ours(*inputs), theirs(*inputs))
@@ -180,6 +180,8 @@ def test_fx_traces_accelerated_models_and_drop_ins():
 
 
 def test_resnet50_gives_the_same_logits_on_a_photograph():
+    import skimage.data  # A machine that runs only the GPU's tests need not have it.
+
     try:
         model = ResNet50().eval()
     except OSError as error:

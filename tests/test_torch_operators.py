@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 import poolkit as pk
 import poolkit.torch
@@ -74,9 +75,10 @@ CALLS = {
 }
 
 
-def operator_and_arguments(name, **changes):
+def operator_and_arguments(name, device=None, **changes):
     operator = getattr(torch.ops.poolkit, name).default
-    named = {**CALLS[name][0], "order": [0, 1], **changes}
+    usual = tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), CALLS[name][0])
+    named = {**usual, "order": [0, 1], **changes}
     return operator, [named[argument.name] for argument in operator._schema.arguments]
 
 
@@ -101,14 +103,14 @@ def test_schemas_are_pinned():
 
 
 @pytest.mark.parametrize("name", SCHEMAS)
-def test_the_meaning_of_the_arguments_is_pinned(name):
-    result = call(name)
+def test_the_meaning_of_the_arguments_is_pinned(name, device):
+    result = call(name, device=device)
     assert (result[0] if name == "extremum" else result)[1].tolist() == CALLS[name][1]
 
 
 @pytest.mark.parametrize("name", SCHEMAS)
-def test_opcheck(name):
-    operator, (first, *rest) = operator_and_arguments(name, order=[1, 0])
+def test_opcheck(name, device):
+    operator, (first, *rest) = operator_and_arguments(name, device, order=[1, 0])
     torch.library.opcheck(operator, (first.clone().requires_grad_(first.is_floating_point()), *rest))
 
 
@@ -215,6 +217,12 @@ def test_fake_cuda_tensors():
     with FakeTensorMode():
         y = poolkit.torch.avg_pool2d(torch.empty(2, 8, 9, 9, device="cuda", dtype=torch.float16), 3, 2)
     assert (y.shape, y.device.type, y.dtype) == ((2, 8, 4, 4), "cuda", torch.float16)
+
+
+def test_unpooling_on_cuda_is_row_major_as_pytorchs_is():
+    with FakeTensorMode():
+        y = torch.empty(2, 8, 4, 4, device="cuda", memory_format=torch.channels_last)
+        assert poolkit.torch.max_unpool2d(y, torch.empty_like(y, dtype=torch.int64), 2).is_contiguous()
 
 
 def test_another_default_device_does_not_move_the_result():

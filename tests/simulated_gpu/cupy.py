@@ -137,6 +137,7 @@ int64 = np.int64
 
 cuda = SimpleNamespace(
     Device=Device,
+    is_available=lambda: True,
     runtime=SimpleNamespace(is_hip=False, getDeviceCount=lambda: 1),
     get_current_stream=lambda device_id=-1: SimpleNamespace(ptr=0),
 )
