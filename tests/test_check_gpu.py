@@ -150,8 +150,23 @@ def test_the_whole_command_on_the_simulated_gpu(report):
             assert re.fullmatch(r"skipped this stage: .*\w+ finds no GPU.*\s+", sections[stage.title])
 
 
+each_sample_of_the_suite = pytest.mark.parametrize(
+    "name", [name for name, stage in STAGES.items() if "suite" in stage.runner]
+)
+
+
+@each_sample_of_the_suite
+def test_a_stage_s_files_import_only_what_it_needs(name):
+    """A GPU machine has few packages, so a test that uses another one must import it itself."""
+    stage, ours = STAGES[name], [*ROOT.glob("tests/*"), ROOT / "benchmarks", ROOT / "src" / "poolkit"]
+    known = {*sys.stdlib_module_names, *[path.stem for path in ours]}
+    known |= {need.partition(".")[0] for need in stage.needs}
+    for file in filter(lambda argument: argument.endswith(".py"), stage.arguments):
+        assert set(re.findall(r"^(?:import|from) (\w+)", (ROOT / file).read_text(), re.M)) <= known, file
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name, stage in STAGES.items() if "suite" in stage.runner])
+@each_sample_of_the_suite
 def test_a_stage_selects_some_tests(name):
     command = [sys.executable, "-m", "pytest", "--gpu", "--collect-only", *STAGES[name].arguments]
     subprocess.run(command, cwd=ROOT, check=True)

@@ -43,7 +43,7 @@ def observe(function, x):
     try:
         y = first(results := function(x))
         upstream = torch.arange(y.numel()).reshape(y.shape) % 7
-        gradient = torch.autograd.grad(y, x, upstream.to(y.dtype)) if y.requires_grad else ()
+        gradient = torch.autograd.grad(y, x, upstream.to(y.device, y.dtype)) if y.requires_grad else ()
     except (RuntimeError, IndexError, TypeError, ValueError) as error:
         return None, (type(error), str(error).splitlines()[0])
     return (results, gradient), (type(results), y.numel() and significant_strides(y))
@@ -52,7 +52,7 @@ def observe(function, x):
 def assert_unchanged(function, x, **tolerances):
     """Returns the outcomes."""
     expected, expected_form = observe(function, x)
-    with enable():
+    with enable(cuda=x.is_cuda):
         actual, form = observe(function, x)
     assert form == expected_form
     torch.testing.assert_close(actual, expected, equal_nan=True, **tolerances)
@@ -80,8 +80,8 @@ def saved_bytes(function, x):
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
 @pytest.mark.parametrize("rank", RANKS)
-def test_every_function_is_served_once(rank, mode, any_size):
-    x = torch.randn(2, 4, *[4] * rank, requires_grad=True)
+def test_every_function_is_served_once(rank, mode, any_size, device):
+    x = torch.randn(2, 4, *[4] * rank, device=device, requires_grad=True)
     for name, arguments in calls(rank, x):
         with mode():
             assert assert_unchanged(bound(name, *arguments), x) == {"served"}, name

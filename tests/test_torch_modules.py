@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from captum.attr import DeepLift
 from torch import distributed, nn
 from torch.nn import functional
 
@@ -106,6 +105,8 @@ def test_a_model_pickled_by_version_0_1_loads_accelerated_with_its_own_classes()
 
 
 def test_attributions_do_not_change():
+    from captum.attr import DeepLift
+
     model = accelerate(nn.Sequential(nn.MaxPool1d(2), nn.Flatten()))
     with pytest.warns(UserWarning):
         shares = DeepLift(model).attribute(torch.tensor([[[5.0, 1]]]), torch.tensor([[[0.0, 3]]]), target=0)

@@ -37,7 +37,7 @@ STAGES = {
     "streams-cupy": tests("CuPy's stream", "cuda_launch", "cupy", "cupy", "torch", share=10),
     "drop-ins": tests(
         "PyTorch's drop-ins and autograd",
-        "torch_functions torch_modules torch_autograd torch_operators",
+        "torch_functions torch_modules torch_autograd torch_operators torch_enable",
         "not opinfo",
         "torch",
         share=45,
