@@ -186,6 +186,17 @@ def test_the_oldest_frameworks_switch_on(name, oldest, wheel, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("version", ["2.11.0", "2.14.1"])
+def test_the_oldest_and_newest_pytorch_switch_on(version, wheel, tmp_path):
+    python = install(
+        "3.11", tmp_path, wheel, f"torch=={version}", "expecttest", "hypothesis", "onnx", "pytest"
+    )
+    tests = [ROOT / "tests" / f"test_torch_{name}.py" for name in ("enable", "enable_compile", "defer_relu")]
+    # Inductor needs a C++ compiler.
+    python("-m", "pytest", "-p", "no:cacheprovider", "-k", "not inductor", *tests)
+
+
+@pytest.mark.slow
 def test_the_lowest_declared_versions_pass_the_random_cases(wheel, tmp_path):
     lowest = [requirement.replace(">=", "==") for requirement in PROJECT["dependencies"]]
     python = install("3.11", tmp_path, wheel, *lowest, "pytest", "hypothesis", "cuda-bindings")

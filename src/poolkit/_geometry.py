@@ -54,7 +54,9 @@ class Window(NamedTuple):
 
     def padded_to_same(self, extent: int, *, lower: bool) -> "Window":
         """Padded to give `ceil(extent / stride)` outputs. An odd cell goes last unless `lower`."""
-        total = max((ceil_divide(extent, self.stride) - 1) * self.stride + self.span - extent, 0)
+        missing = (ceil_divide(extent, self.stride) - 1) * self.stride + self.span - extent
+        # torch.jit.trace follows its integers through `abs` but not `max`; JAX's symbolic ones have no `abs`.
+        total = (missing + abs(missing)) // 2 if isinstance(missing, int) else max(missing, 0)
         before = total - total // 2 if lower else total // 2
         return Window(self.size, self.stride, self.dilation, before, total - before)
 

@@ -15,6 +15,7 @@ from poolkit._buffers import Array, Library
 from poolkit._buffers.capacity import check_capacity
 from poolkit._buffers.numpy import numpy_dtype_name
 from poolkit._buffers.pages import advise_huge_pages
+from poolkit._buffers.traced import TracedInt
 from poolkit._geometry import Shape, dense_strides
 from poolkit._problem import Order
 
@@ -58,15 +59,7 @@ class Torch(Library):
             )
 
     def shape(self, array: Array) -> Shape:
-        if not torch.jit.is_tracing():
-            return tuple(array.shape)
-        # The tracer turns extents into tensors. The operators read them afresh when the trace runs.
-        state = torch._C._get_tracing_state()
-        torch._C._set_tracing_state(None)
-        try:
-            return tuple(array.shape)
-        finally:
-            torch._C._set_tracing_state(state)
+        return tuple(map(TracedInt, array.shape) if torch.jit.is_tracing() else array.shape)
 
     def dtype(self, array: Array) -> str:
         return NAMES[array.dtype]

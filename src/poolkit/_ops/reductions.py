@@ -8,7 +8,7 @@ from poolkit._geometry import Pooling, adaptive_window
 from poolkit._ops.arrays import Argument, float_array, real_array
 from poolkit._ops.axes import PooledAxes, pooled_axes
 from poolkit._ops.calls import Described
-from poolkit._ops.scalars import flag, parse_divisor, parse_nodata, real
+from poolkit._ops.scalars import constant, flag, parse_divisor, parse_nodata
 from poolkit._ops.windows import parse_pooling
 from poolkit._problem import Divisor, Extremum, Mode, Norm, Total
 
@@ -37,7 +37,7 @@ def total(x: Any, nodata: object, dtype: object, *windows: Any) -> Described:
 def norm(x: Any, p: object, *windows: Any) -> Described:
     source = float_array("x", x)
     _, pooling = _windows(source, *windows)
-    power = real("p", p)
+    power = constant("p", p)
     if not power > 0:
         raise ValueError(f"p is {p!r}; use a number above 0, or infinity")
     return source, Norm(pooling, math.inf if power > 1e300 else float(power), source.order)

@@ -48,6 +48,10 @@ def _index(name: str, value: Any) -> int:
         return value  # type: ignore[no-any-return]
     if not isinstance(value, bool) and "bool" not in str(getattr(value, "dtype", "")):
         try:
+            if torch is not None and torch.jit.is_tracing():
+                from poolkit._buffers.traced import as_integer
+
+                return as_integer(value)
             return operator.index(value)
         except TypeError:
             pass
@@ -61,6 +65,16 @@ def real(name: str, value: Any) -> float:
     if not isinstance(number, (int, float)):
         raise TypeError(f"{name} is {value!r}; use one real number")
     return number
+
+
+def constant(name: str, value: Any) -> float:
+    """A real number on which the result depends smoothly, but which gets no gradient."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        is_dual = torch.autograd.forward_ad.unpack_dual(value).tangent is not None
+        if is_dual or (value.requires_grad and torch.is_grad_enabled()):
+            raise TypeError(f"{name} requires a gradient, and would get none; pass {name}.detach()")
+    return real(name, value)
 
 
 def flag(name: str, value: object) -> bool:

@@ -30,7 +30,9 @@ def parse_pooling(
     widens = False
     for rank, axis in enumerate(axes):
         before, after = _pair(pads[rank])
-        widens = widens or before + after >= sizes[rank]
+        growth = before + after - sizes[rank]
+        # A branch on a symbolic number would tie an exported program to its outcome.
+        widens = widens or type(growth) is not int or growth >= 0
         along = Window(sizes[rank], strides[rank], dilations[rank], before, after)
         if same:
             along = along.padded_to_same(shape[axis], lower=mode == "same_lower")

@@ -111,23 +111,17 @@ class AdaptiveAvgPool3d(nn.AdaptiveAvgPool3d):
 
 class LPPool1d(nn.LPPool1d):
     def forward(self, input: Tensor) -> Tensor:
-        return _functions.lp_pool1d(
-            input, float(self.norm_type), self.kernel_size, self.stride, self.ceil_mode
-        )
+        return _functions.lp_pool1d(input, _power(self), self.kernel_size, self.stride, self.ceil_mode)
 
 
 class LPPool2d(nn.LPPool2d):
     def forward(self, input: Tensor) -> Tensor:
-        return _functions.lp_pool2d(
-            input, float(self.norm_type), self.kernel_size, self.stride, self.ceil_mode
-        )
+        return _functions.lp_pool2d(input, _power(self), self.kernel_size, self.stride, self.ceil_mode)
 
 
 class LPPool3d(nn.LPPool3d):
     def forward(self, input: Tensor) -> Tensor:
-        return _functions.lp_pool3d(
-            input, float(self.norm_type), self.kernel_size, self.stride, self.ceil_mode
-        )
+        return _functions.lp_pool3d(input, _power(self), self.kernel_size, self.stride, self.ceil_mode)
 
 
 class MaxUnpool1d(nn.MaxUnpool1d):
@@ -159,3 +153,9 @@ class PixelShuffle(nn.PixelShuffle):
 class PixelUnshuffle(nn.PixelUnshuffle):
     def forward(self, input: Tensor) -> Tensor:
         return _functions.pixel_unshuffle(input, self.downscale_factor)
+
+
+def _power(module: nn.Module) -> Any:
+    """A tensor stays one, so that it can be learned."""
+    power: Any = module.norm_type
+    return power if isinstance(power, Tensor) else float(power)

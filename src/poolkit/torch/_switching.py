@@ -106,8 +106,9 @@ def _standing_in(forward: Forward, base: type[nn.Module]) -> Forward:
 
 def _pooling_forward(base: type[nn.Module], drop_in: type[nn.Module]) -> Forward:
     def forward(self: Any, input: Tensor, *others: Any, **keywords: Any) -> Any:
-        # The gradient of repeated indices is the one result in which a drop-in differs by more than rounding.
-        if base in _UNPOOLS and isinstance(input, Tensor) and needs_gradient(input):
+        # A drop-in has other gradients for repeated indices, and for a power that is a tensor.
+        differs = base in _UNPOOLS and isinstance(input, Tensor) and needs_gradient(input)
+        if differs or isinstance(getattr(self, "norm_type", None), Tensor):
             return base.forward(self, input, *others, **keywords)
         try:
             if base in _deferring.MAX_POOLS:

@@ -17,6 +17,7 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
 from poolkit._buffers.torch import DTYPES, TORCH
+from poolkit._buffers.traced import connect
 from poolkit._frameworks.torch.autograd import differentiated, needs_gradient
 from poolkit._frameworks.torch.schemas import SCHEMAS, decode, encode
 from poolkit._frameworks.torch.validation import Outline, validate
@@ -27,7 +28,10 @@ from poolkit._problem import Operation
 
 def call_operator(operation: Operation, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
     name, arguments = encode(operation)
-    return _as_tuple(getattr(torch.ops.poolkit, name).default(*inputs, *arguments))
+    results = _as_tuple(getattr(torch.ops.poolkit, name).default(*inputs, *arguments))
+    if torch.jit.is_tracing():  # type: ignore[attr-defined]
+        connect(results[0], (*inputs, *arguments))
+    return results
 
 
 def _as_tuple(returned: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
