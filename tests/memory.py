@@ -8,7 +8,7 @@ from unittest import mock
 
 import numpy as np
 
-from poolkit._buffers.numpy import NUMPY
+from poolkit._backends.numpy import NUMPY
 
 # As a float of any width this byte repeated is huge, so it shows in a max or a sum that takes it in.
 POISON = 0x7B

@@ -3,27 +3,27 @@
 import contextlib
 import functools
 
-from poolkit._targets import override_host
-from poolkit._targets.cpu import CpuTarget, host_processor
+from poolkit._runtime import override_host
+from poolkit._runtime.cpu import CpuTarget, host_processor
 
 
 @functools.cache
 def with_vectors_of(bits):
     """LLVM splits vectors that are wider than the host's, so every width runs everywhere."""
-    machine, dialect = host_processor()
-    if dialect.family == "x86" and bits == 256 and dialect.vector_bytes > 32:
+    machine, isa = host_processor()
+    if isa.family == "x86" and bits == 256 and isa.vector_bytes > 32:
         machine = machine._replace(processor="haswell", features="")
-    return CpuTarget(machine, dialect._replace(vector_bytes=bits // 8))
+    return CpuTarget(machine, isa._replace(vector_bytes=bits // 8))
 
 
 @functools.cache
 def baseline():
     """SSE2 alone, or the host itself if it is not x86-64."""
-    machine, dialect = host_processor()
-    if dialect.family == "x86":
+    machine, isa = host_processor()
+    if isa.family == "x86":
         machine = machine._replace(processor="x86-64", features="")
-        dialect = dialect._replace(vector_bytes=16, converts_half=False)
-    return CpuTarget(machine, dialect)
+        isa = isa._replace(vector_bytes=16, converts_half=False)
+    return CpuTarget(machine, isa)
 
 
 HOST_TARGETS = {

@@ -15,12 +15,12 @@ from numpy.lib.array_utils import byte_bounds
 from backends import Backend, bytes_between
 from cases import BLOCK_MOVES, check
 from geometries import REGIMES
-from poolkit import _targets
-from poolkit._lang import Dialect
-from poolkit._targets.base import Compiled
-from poolkit._targets.cpu import CpuTarget, host_module
-from poolkit._targets.llvm import Machine
-from poolkit._targets.worker import KERNEL, SHARE_WORDS, worker_module
+from poolkit import _runtime
+from poolkit._lang import Isa
+from poolkit._runtime.base import Compiled
+from poolkit._runtime.cpu import CpuTarget, host_module
+from poolkit._runtime.llvm import Machine
+from poolkit._runtime.worker import KERNEL, SHARE_WORDS, worker_module
 from strategies import BLOCKS, UNWINDOWED, WINDOWED, block_case
 
 pytestmark = pytest.mark.slow
@@ -58,9 +58,9 @@ _start:
 class QemuTarget(CpuTarget):
     def __init__(self, directory):
         machine = Machine("aarch64-unknown-linux-gnu", "generic")
-        super().__init__(machine, Dialect("aarch64", 16, converts_half=True))
+        super().__init__(machine, Isa("aarch64", 16, converts_half=True))
         self.directory = directory
-        (directory / "worker.o").write_bytes(machine.object_code(worker_module(self.dialect)))
+        (directory / "worker.o").write_bytes(machine.object_code(worker_module(self.isa)))
         self.tool("aarch64-linux-gnu-as", "-o", "start.o", input=START.encode())
 
     def tool(self, *command, **options):
@@ -115,7 +115,7 @@ class QemuTarget(CpuTarget):
 @pytest.fixture(scope="module")
 def aarch64(tmp_path_factory):
     target = QemuTarget(tmp_path_factory.mktemp("aarch64"))
-    return Backend("aarch64", functools.partial(_targets.override_host, target))
+    return Backend("aarch64", functools.partial(_runtime.override_host, target))
 
 
 @pytest.fixture

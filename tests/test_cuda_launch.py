@@ -11,8 +11,8 @@ import pytest
 from cuda.bindings import driver
 
 import poolkit as pk
-from poolkit._targets import cuda
-from poolkit._targets.base import BLOCK_THREADS, Compiled, Launch
+from poolkit._runtime import cuda
+from poolkit._runtime.base import BLOCK_THREADS, Compiled, Launch
 
 SUCCESS = driver.CUresult.CUDA_SUCCESS
 CONTEXT, MODULE, FUNCTION, STREAM = 0x1000, 0x2000, 0x3000, 0x7F00_0000_4000

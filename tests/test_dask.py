@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster
 import poolkit as pk
 import reference
 from comparison import as_tuple, assert_matches
-from poolkit._targets import threads
+from poolkit._runtime import thread_pool
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "zarr_pyramid.py"
 IMAGE = np.random.default_rng(0).integers(0, 6, (2, 12, 18)).astype(np.uint8)
@@ -111,8 +111,8 @@ def test_pyramid_is_lazy_and_reads_its_source_once(extent, nodata):
 
 def test_tasks_keep_to_their_own_thread(monkeypatch):
     offers = []
-    monkeypatch.setattr(threads._pool, "offer", lambda *offer: offers.append(offer))
-    monkeypatch.setattr(threads, "limit", lambda: 4)
+    monkeypatch.setattr(thread_pool._pool, "offer", lambda *offer: offers.append(offer))
+    monkeypatch.setattr(thread_pool, "limit", lambda: 4)
     x = np.ones((4096, 2048), np.uint8)
     pk.max_pool(da.from_array(x, -1), 2).compute()
     assert not offers

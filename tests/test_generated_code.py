@@ -19,21 +19,21 @@ import torch
 import poolkit as pk
 from benchmarks.cases import LAYOUTS, load_rows
 from benchmarks.libraries.on_poolkit import public_function
-from poolkit import _targets
-from poolkit._lang import INT64, Dialect, array, local, loop
-from poolkit._targets import ptx
-from poolkit._targets.base import Compiled, Target
-from poolkit._targets.cpu import CpuTarget, host_module
-from poolkit._targets.llvm import Machine
-from poolkit._targets.worker import worker_module
+from poolkit import _runtime
+from poolkit._lang import INT64, Isa, array, local, loop
+from poolkit._runtime import ptx
+from poolkit._runtime.base import Compiled, Target
+from poolkit._runtime.cpu import CpuTarget, host_module
+from poolkit._runtime.llvm import Machine
+from poolkit._runtime.worker import worker_module
 from values import DTYPES, FLOATS, INTEGERS
 
 X86 = "x86_64-unknown-linux-gnu"
 PROCESSORS = {
-    "baseline": (Machine(X86, "x86-64"), Dialect("x86", 16, converts_half=False)),
-    "avx2": (Machine(X86, "haswell"), Dialect("x86", 32, converts_half=True)),
-    "avx512": (Machine(X86, "skylake-avx512"), Dialect("x86", 64, converts_half=True)),
-    "aarch64": (Machine("aarch64-unknown-linux-gnu", "generic"), Dialect("aarch64", 16, converts_half=True)),
+    "baseline": (Machine(X86, "x86-64"), Isa("x86", 16, converts_half=False)),
+    "avx2": (Machine(X86, "haswell"), Isa("x86", 32, converts_half=True)),
+    "avx512": (Machine(X86, "skylake-avx512"), Isa("x86", 64, converts_half=True)),
+    "aarch64": (Machine("aarch64-unknown-linux-gnu", "generic"), Isa("aarch64", 16, converts_half=True)),
 }
 ARCHITECTURES = (75, 80, 90, 100)
 
@@ -121,9 +121,9 @@ FAMILIES = {
 class Recorder(Target):
     """Keeps what `generate` makes of each kernel."""
 
-    def __init__(self, dialect, generate):
+    def __init__(self, isa, generate):
         super().__init__()
-        self.dialect, self.is_gpu = dialect, dialect.family == "nvptx"
+        self.isa, self.is_gpu = isa, isa.family == "nvptx"
         self.generate, self.generated = generate, {}
 
     def build(self, kernel):
@@ -134,7 +134,7 @@ class Recorder(Target):
         return lambda *_: None
 
     def record(self, call):
-        with _targets.override_host(self):
+        with _runtime.override_host(self):
             call()
         assert self.generated
         return self.generated.items()
@@ -172,13 +172,13 @@ def undefined_symbols(elf):
 
 
 def assert_self_contained(processor, family, pairs):
-    machine, dialect = PROCESSORS[processor]
+    machine, isa = PROCESSORS[processor]
 
     def generate(kernel):
-        builder = CpuTarget(machine, dialect).trace(kernel)
+        builder = CpuTarget(machine, isa).trace(kernel)
         return machine.object_code(host_module(builder)), builder
 
-    for kernel, elf in Recorder(dialect, generate).record(lambda: call_family(family, pairs)):
+    for kernel, elf in Recorder(isa, generate).record(lambda: call_family(family, pairs)):
         assert undefined_symbols(elf) == [], kernel
 
 
@@ -190,8 +190,8 @@ def test_a_runtime_call_would_be_noticed(processor):
 
 @pytest.mark.parametrize("processor", PROCESSORS)
 def test_the_worker_needs_no_outside_symbol(processor):
-    machine, dialect = PROCESSORS[processor]
-    assert undefined_symbols(machine.object_code(worker_module(dialect))) == []
+    machine, isa = PROCESSORS[processor]
+    assert undefined_symbols(machine.object_code(worker_module(isa))) == []
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -217,8 +217,8 @@ class LargeFrame:
 
 def test_a_large_stack_frame_is_set_up_before_any_branch():
     """Anywhere else, LLVM's probes of it can overwrite a register that is in use."""
-    machine, dialect = Machine("x86_64-unknown-linux-gnu", "x86-64"), Dialect("x86", 16, converts_half=False)
-    assembly = machine.assembly(host_module(CpuTarget(machine, dialect).trace(LargeFrame())))
+    machine, isa = Machine("x86_64-unknown-linux-gnu", "x86-64"), Isa("x86", 16, converts_half=False)
+    assembly = machine.assembly(host_module(CpuTarget(machine, isa).trace(LargeFrame())))
     assert "%rsp" in re.split(r"\n\s+j\w+\s", assembly)[0]
 
 
@@ -234,7 +234,7 @@ def ptxas():
 
 def assemble(call, architecture, directory):
     """Yields each kernel of the call with what ptxas reports on it."""
-    recorder = Recorder(ptx.DIALECT, lambda kernel: ptx.generate(kernel, architecture))
+    recorder = Recorder(ptx.ISA, lambda kernel: ptx.generate(kernel, architecture))
     for kernel, text in recorder.record(call):
         assert not re.search(r"\b(atom|red)\.\S*\.b?f(16|32|64)", text), (
             f"a floating-point atomic in {kernel}"

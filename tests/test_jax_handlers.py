@@ -14,10 +14,10 @@ import poolkit as pk
 import reference
 import simulated_gpu
 from comparison import assert_matches
-from poolkit._frameworks.jax import handlers
-from poolkit._targets.base import BLOCK_THREADS, Compiled, Launch
-from poolkit._targets.xla_cpu import cpu_handler
-from poolkit._targets.xla_cuda import cuda_handler
+from poolkit._backends.jax import handlers
+from poolkit._runtime.base import BLOCK_THREADS, Compiled, Launch
+from poolkit._runtime.xla_cpu import cpu_handler
+from poolkit._runtime.xla_cuda import cuda_handler
 
 CONTEXT, STREAM, ERROR = 0x1000, 0x7F00_0000_2000, 0x3000
 FUNCTIONS = """Error_Create Error_GetMessage Error_Destroy Handler_Register Stream_Get Type_Register

@@ -249,7 +249,7 @@ class PoolsWhenCollected:
 def finalisers():
     import gc
 
-    from poolkit._targets import llvm
+    from poolkit._runtime import llvm
 
     def collecting(*arguments, optimised=llvm._optimised):
         gc.collect()

@@ -9,10 +9,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from cases import Case, Input, check
 from memory import Memory, poisoned
 from poolkit import output_shape
-from poolkit._lang import INT64
-from poolkit._plan import indexed, moves, plan_for, stencils, windowed
-from poolkit._plan.cpu import channels
-from poolkit._problem import LARGE_RESULT_BYTES
+from poolkit._arrays import LARGE_RESULT_BYTES
+from poolkit._backends import call_cache
+from poolkit._plan import builder
+from poolkit._schedules.cpu import channels_in_buffer
+from poolkit._schedules.scatter import in_bands
 
 distinct_schedules = pytest.mark.backends("native", "vector128", "simulated_gpu", "torch_cuda", "cupy")
 
@@ -32,10 +33,18 @@ GEOMETRIES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _fresh_plans():
+    """These tests move the planner's thresholds, which the call cache knows nothing of."""
+    call_cache._calls.clear()
+    yield
+    call_cache._calls.clear()
+
+
 @pytest.fixture
 def uncached(monkeypatch):
     """What arrays too large for the cache get, on small ones."""
-    monkeypatch.setattr(channels, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(channels_in_buffer, "_CACHED_BYTES", 0)
 
 
 def options_of(name):
@@ -109,8 +118,8 @@ def test_a_lone_nan_is_noticed_wherever_it_lies(backend, shape, window):
     [(7, 1, 3, 1), (13, 2, (0, 5), 1), (6, 1, (11, 2), 2), (19, 3, (25, 30), 1)],
 )
 def test_gradients_scattered_in_bands(monkeypatch, backend, depth, window, stride, padding, dilation):
-    monkeypatch.setattr(indexed, "_BAND_BYTES", 1)
-    monkeypatch.setattr(indexed, "_BAND_WINDOWS", 1)
+    monkeypatch.setattr(in_bands, "_BAND_BYTES", 1)
+    monkeypatch.setattr(in_bands, "_BAND_WINDOWS", 1)
     shape = (71, 23, depth)
     options = {
         "window": window,
@@ -158,10 +167,7 @@ def test_small_planes_pooled_together(backend, shape):
 @pytest.fixture
 def wide_positions(monkeypatch):
     """What arrays past 2**29 elements get, on small ones."""
-    for module in (indexed, moves, stencils, windowed):
-        monkeypatch.setattr(module, "position_type", lambda *_: INT64)
-    yield
-    plan_for.cache_clear()
+    monkeypatch.setattr(builder, "_MOST_NARROW_POSITIONS", 0)
 
 
 @pytest.mark.backends("native", "simulated_gpu", "torch_cuda")

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 import poolkit as pk
 import poolkit.torch
 from memory import placed
-from poolkit._frameworks.torch import schemas
+from poolkit._ops.base import OPERATIONS
 
 POOLING = (
     "int[] axes, SymInt[] window, SymInt[] stride, SymInt[] dilation, SymInt[] before, SymInt[] after, "
@@ -98,7 +98,7 @@ class Recorder(TorchDispatchMode):
 
 
 def test_schemas_are_pinned():
-    registered = {name: str(getattr(torch.ops.poolkit, name).default._schema) for name in schemas.SCHEMAS}
+    registered = {name: str(getattr(torch.ops.poolkit, name).default._schema) for name in OPERATIONS}
     assert registered == {name: f"poolkit::{name}{schema}" for name, schema in SCHEMAS.items()}
 
 

@@ -1,7 +1,7 @@
 """Pooling kernels at memory speed, with one call for NumPy, PyTorch, CuPy, JAX and Dask."""
 
-from poolkit._ops.blocks import depth_to_space, space_to_depth
-from poolkit._ops.gradients import (
+from poolkit._api.blocks import depth_to_space, space_to_depth
+from poolkit._api.gradients import (
     avg_pool_grad,
     max_pool_grad,
     max_pool_grad_from_indices,
@@ -9,7 +9,7 @@ from poolkit._ops.gradients import (
     max_pool_grad_grad_from_indices,
     max_unpool,
 )
-from poolkit._ops.pooling import (
+from poolkit._api.pooling import (
     adaptive_avg_pool,
     adaptive_max_pool,
     avg_pool,
@@ -20,8 +20,8 @@ from poolkit._ops.pooling import (
     output_shape,
     sum_pool,
 )
-from poolkit._ops.pyramid import pyramid
-from poolkit._ops.threads import get_num_threads, set_num_threads
+from poolkit._api.pyramid import pyramid
+from poolkit._api.threads import get_num_threads, set_num_threads
 from poolkit._switch import disable, enable, usage
 
 __all__ = [

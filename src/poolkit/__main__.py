@@ -3,7 +3,7 @@
 import platform
 from importlib import metadata
 
-from poolkit._targets import cpu, cuda, llvm, threads
+from poolkit._runtime import cpu, cuda, llvm, thread_pool
 
 _PACKAGES = ("numpy", "llvmlite", "ml_dtypes", "torch", "jax", "dask", "onnx", "cuda-bindings")
 _INSTRUCTION_SETS = {("x86", 16): "SSE", ("x86", 32): "AVX2", ("x86", 64): "AVX-512", ("aarch64", 16): "NEON"}
@@ -17,9 +17,9 @@ def _version(package: str) -> str | None:
 
 
 def _instruction_set() -> str:
-    machine, dialect = cpu.host_processor()
-    name = _INSTRUCTION_SETS.get((dialect.family, dialect.vector_bytes), "generic")
-    return f"{name}, {8 * dialect.vector_bytes}-bit vectors ({machine.processor}, {machine.triple})"
+    machine, isa = cpu.host_processor()
+    name = _INSTRUCTION_SETS.get((isa.family, isa.vector_bytes), "generic")
+    return f"{name}, {8 * isa.vector_bytes}-bit vectors ({machine.processor}, {machine.triple})"
 
 
 def _gpus() -> str:
@@ -36,7 +36,7 @@ def _main() -> None:
         "Packages": ", ".join(f"{name} {version}" for name in _PACKAGES if (version := _version(name))),
         "LLVM": ".".join(map(str, llvm.binding().llvm_version_info)),
         "Instruction set": _instruction_set(),
-        "Threads": threads.limit(),
+        "Threads": thread_pool.limit(),
         "GPU": _gpus(),
     }
     for name, fact in facts.items():

@@ -3,10 +3,15 @@
 torch.compile traces this module with symbolic extents, so it uses nothing but plain Python.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 Shape = tuple[int, ...]
+
+# The axes from outermost to innermost in memory.
+Order = tuple[int, ...]
+
+Dim = TypeVar("Dim")
 
 # The bound on every number of a window. Kernels add and double such numbers in 64 bits.
 LARGEST_INTEGER = 2**60
@@ -14,6 +19,16 @@ LARGEST_INTEGER = 2**60
 
 def ceil_divide(numerator: int, denominator: int) -> int:
     return (numerator + denominator - 1) // denominator
+
+
+def rounds_up(quotient: Any, remainder: Any, divisor: Any) -> Any:
+    """Whether a floored quotient lacks 1 of rounding half to even, for arrays and traced values alike."""
+    return remainder + (quotient & 1) > divisor - remainder
+
+
+def taps_before(limit: Any, start: Any, size: Any, dilation: Any, maximum: Any, minimum: Any) -> Any:
+    """How many taps of the window at `start` lie before `limit`, by the caller's `maximum` and `minimum`."""
+    return minimum((maximum(limit - start, 0) + (dilation - 1)) // dilation, size)
 
 
 def product(numbers: Sequence[int]) -> int:
@@ -42,6 +57,11 @@ class Window(NamedTuple):
     def span(self) -> int:
         return (self.size - 1) * self.dilation + 1
 
+    @property
+    def lead(self) -> int:
+        """How far window `i` reaches past `i * stride`."""
+        return self.span - 1 - self.before
+
     def outputs(self, extent: int, ceil_mode: bool) -> int:
         """How many windows an axis of this extent has; below 1 if none fits."""
         if self.bins:
@@ -53,14 +73,14 @@ class Window(NamedTuple):
         return (room + slack) // self.stride + 1
 
     def padded_to_same(self, extent: int, *, lower: bool) -> "Window":
-        """Padded to give `ceil(extent / stride)` outputs. An odd cell goes last unless `lower`."""
+        """Padded to give `ceil(extent / stride)` outputs. An odd element goes last unless `lower`."""
         missing = (ceil_divide(extent, self.stride) - 1) * self.stride + self.span - extent
         # torch.jit.trace follows its integers through `abs` but not `max`; JAX's symbolic ones have no `abs`.
         total = (missing + abs(missing)) // 2 if isinstance(missing, int) else max(missing, 0)
         before = total - total // 2 if lower else total // 2
         return Window(self.size, self.stride, self.dilation, before, total - before)
 
-    def is_clipped(self, extent: int, count: int) -> bool:
+    def touches_padding(self, extent: int, count: int) -> bool:
         """Whether any of `count` windows has a tap outside the axis."""
         return self.before > 0 or (count - 1) * self.stride + self.span > extent
 
@@ -77,6 +97,10 @@ class Pooling(NamedTuple):
     axes: tuple[int, ...]
     windows: tuple[Window, ...]
     ceil_mode: bool = False
+
+    @property
+    def is_adaptive(self) -> bool:
+        return any([window.bins != 0 for window in self.windows])  # noqa: C419  (torch.compile needs the list)
 
     @property
     def taps(self) -> int:
@@ -101,8 +125,12 @@ def with_extents(shape: Sequence[int], axes: Sequence[int], extents: Sequence[in
     return tuple(changed)
 
 
-def memory_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
-    """The axes from outermost to innermost in memory. A broadcast axis keeps its place."""
+def extents_of(shape: Sequence[int], axes: Sequence[int]) -> Shape:
+    return tuple([shape[axis] for axis in axes])
+
+
+def memory_order(shape: Sequence[int], strides: Sequence[int]) -> Order:
+    """The order of an array with these strides. A broadcast axis keeps its place."""
     placed = [axis for axis in range(len(shape)) if strides[axis] != 0]
     ordered: list[int] = []
     for axis in placed:
@@ -128,3 +156,27 @@ def dense_strides(shape: Sequence[int], order: Sequence[int], itemsize: int = 1)
         strides[axis] = step
         step = step * max(shape[axis], 1)
     return tuple(strides)
+
+
+class Strided(NamedTuple):
+    """One axis that several arrays share, with its stride in each."""
+
+    extent: int
+    strides: tuple[int, ...]
+
+    def joined(self, inner: "Strided") -> "Strided | None":
+        """This axis and the next as one, if in every array it goes on where the next one ends."""
+        if self.strides != tuple(stride * inner.extent for stride in inner.strides):
+            return None
+        return Strided(self.extent * inner.extent, inner.strides)
+
+
+def coalesce(dims: Sequence[Dim], join: Callable[[Dim, Dim], Dim | None]) -> list[Dim]:
+    """The fewest axes, given what `join(outer, inner)` makes of two neighbours that can be one."""
+    kept: list[Dim] = []
+    for dim in reversed(dims):
+        if kept and (both := join(dim, kept[0])):
+            kept[0] = both
+        else:
+            kept.insert(0, dim)
+    return kept

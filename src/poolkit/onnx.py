@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from onnx.reference.op_run import OpRun
 
-from poolkit._buffers import Array
+from poolkit._api.blocks import depth_to_space, space_to_depth
+from poolkit._api.gradients import max_unpool
+from poolkit._api.pooling import adaptive_avg_pool, adaptive_max_pool, avg_pool, lp_pool, max_pool
+from poolkit._arrays import Array
 from poolkit._geometry import Shape
-from poolkit._ops.blocks import depth_to_space, space_to_depth
-from poolkit._ops.gradients import max_unpool
-from poolkit._ops.pooling import adaptive_avg_pool, adaptive_max_pool, avg_pool, lp_pool, max_pool
 
 __all__ = ["OPS"]
 

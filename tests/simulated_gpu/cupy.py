@@ -96,6 +96,12 @@ class ndarray(NDArrayOperatorsMixin):
     def transpose(self, *axes):
         return self._view(self.host.transpose(*axes))
 
+    def reshape(self, *shape):
+        return self._view(self.host.reshape(*shape))
+
+    def clip(self, low, high):
+        return asarray(self.host.clip(low, high))
+
     def get(self):
         return self.host.copy()
 
@@ -132,7 +138,7 @@ def _on_device(function):
 
 
 # The arithmetic that a pyramid's means ask of the array's own library.
-cumsum, ones_like, where = map(_on_device, (np.cumsum, np.ones_like, np.where))
+arange, ones_like, where = map(_on_device, (np.arange, np.ones_like, np.where))
 int64 = np.int64
 
 cuda = SimpleNamespace(

@@ -1,1 +1,1 @@
-"""Reducers, which state the maths once, and schedules, which state each device's loops."""
+"""The parts that schedules build their kernels from: reducers, stencils, lanes and tiles."""

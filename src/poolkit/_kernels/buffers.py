@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from poolkit._kernels.reducers import State
-from poolkit._lang import Integer, Pointer, Type, Value, arrange, local, shuffle, splat
+from poolkit._kernels.reducer import State
+from poolkit._lang import Integer, Pointer, Type, Value, gather_lanes, local, shuffle, splat
 
 # Of stack, for all of a kernel's buffers. The smallest thread stacks in use have twice as much.
 BUFFER_BYTES = 64 << 10
@@ -26,7 +26,7 @@ class Buffer:
                 start.advance(place + first, element.size).reload(element, chunk)
                 for first in range(0, lanes, chunk)
             ]
-            return arrange([(part, lane) for part in parts for lane in range(chunk)])
+            return gather_lanes([(part, lane) for part in parts for lane in range(chunk)])
 
         return tuple(field(*each) for each in self.fields)
 

@@ -8,25 +8,25 @@ import itertools
 from collections.abc import Sequence
 
 from poolkit._kernels.stencil import Axis, Stencil
-from poolkit._kernels.tiles import first_base
+from poolkit._kernels.tiles import first_group
 from poolkit._lang import INT64, Value, constant, convert, maximum
 
-# How far ahead of each of several streams, and of a lone one.
+# How far ahead of each of several streams, and of a lone one. Further hides more latency, and evicts more.
 PREFETCH_BYTES, LONE_PREFETCH_BYTES = 4096, 8192
 
 
 def fresh_offsets(axis: Axis, *, source: bool) -> Sequence[int]:
-    """From a tile's first position, those that no earlier tile has used."""
+    """The offsets from a tile's first position that no earlier tile has used."""
     if not source:
         return range(axis.tile * axis.result_step)
-    read = {offset for result in range(axis.tile * axis.result_step) for _, offset in axis.cells(result)}
-    return sorted(offset for offset in read if offset >= axis.reach.stop - axis.source_step)
+    read = {offset for result in range(axis.tile * axis.result_step) for _, offset in axis.taps(result)}
+    return sorted(offset for offset in read if offset >= axis.footprint.stop - axis.source_step)
 
 
 def prefetch_tile(stencil: Stencil, tiles: Sequence[Value], first: Value, count: int) -> None:
-    """For the line over `count` bases of the swept axis from `first`, counting each channel as one."""
+    """Prefetches for `count` groups of the vectorised axis from `first`, counting each channel as one."""
     for number, operand in enumerate(stencil.operands):
-        if operand.prefetch in (None, "each access"):
+        if not isinstance(operand.prefetch, str):
             continue
         source = number < stencil.sources
         steps = [axis.source_step if source else axis.result_step for axis in stencil.axes]
@@ -38,7 +38,7 @@ def prefetch_tile(stencil: Stencil, tiles: Sequence[Value], first: Value, count:
         distance = LONE_PREFETCH_BYTES if len(streams) == 1 else PREFETCH_BYTES
         for offsets in streams:
             place = [
-                first_base(stencil, axis, tile) * steps[axis] + offset
+                first_group(stencil, axis, tile) * steps[axis] + offset
                 for axis, (tile, offset) in enumerate(zip(tiles, offsets, strict=True))
             ]
             here = stencil.pointer(number, place).advance(first, size)
@@ -53,6 +53,6 @@ def prefetch_tile(stencil: Stencil, tiles: Sequence[Value], first: Value, count:
 
 
 def _rows_ended(offset: Value, distance: int, stride: Value) -> Value:
-    """On the way from an offset within a row. The divisions are the same for every offset."""
+    """How many rows end within `distance` of an offset. The divisions are the same for every offset."""
     length, way = maximum(stride, 1), constant(INT64, distance)
     return way // length + convert(offset + way % length >= length, INT64)

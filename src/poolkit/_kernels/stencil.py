@@ -1,63 +1,68 @@
 """The frozen description of a kernel in which each result folds some elements of its sources.
 
-Forward, a result folds the taps of its window. Backward (`spreads`), it folds the windows that cover it.
-Both step through an axis in *bases*: base `b` owns the results from `b * result_step`, and reads sources
-at fixed offsets from `b * source_step`.
+Forward, a result folds the taps of its window. Backward (`transposed`), it folds the windows that cover it.
+Both step through an axis in *stride groups*: group `g` owns the results from `g * result_step`, and reads
+sources at fixed offsets from `g * source_step`.
 """
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from poolkit._geometry import Window
-from poolkit._kernels.frames import Frame
-from poolkit._kernels.reducers import Reducer
-from poolkit._lang import INT64, Integer, Pointer, Type, Value, array, parameter
+from poolkit._kernels.reducer import Reducer
+from poolkit._kernels.windows import WindowSpec
+from poolkit._lang import Integer, Parameter, Pointer, Type, Value, array
 
 
 class Axis(NamedTuple):
-    frame: Frame | None = None  # what is folded along this axis, if anything
-    whole: Frame | None = None  # the call's own window, if the reducer asks where it lies
-    spreads: bool = False
+    sources: Parameter
+    results: Parameter
+    groups: Parameter
+    strides: tuple[Parameter, ...]  # of each operand, in bytes
+    spec: WindowSpec | None = None  # what is folded along this axis, if anything
+    original: WindowSpec | None = None  # the call's own window, if the reducer asks where it lies
+    transposed: bool = False
     rolled: bool = False  # folded by a loop, one result at a time
     scanned: bool = False  # or else by a scan, if it is the only folded axis; it counts as rolled
     covered: bool = False  # by a single window
-    tile: int = 1  # bases per unit of work
-    surplus: int = 0  # sources past those of the last base, or minus those missing
-    missing: int = 0  # results that the last base lacks
+    tile: int = 1  # groups per unit of work
+    input_tail: int = 0  # sources past those of the last group, or minus those missing
+    output_tail: int = 0  # results that the last group lacks
 
     @property
     def window(self) -> Window:
-        return self.frame.window if self.frame else Window()
+        return self.spec.known if self.spec else Window()
 
     @property
     def source_step(self) -> int:
-        return 1 if self.spreads or self.rolled else self.window.stride
+        return 1 if self.transposed or self.rolled else self.window.stride
 
     @property
     def result_step(self) -> int:
-        return self.window.stride if self.spreads and not self.rolled else 1
+        return self.window.stride if self.transposed and not self.rolled else 1
 
-    def cells(self, result: int) -> list[tuple[int, int]]:
-        """The tap and source offset of everything that the result at this offset from a base folds."""
-        size, stride, dilation, before, *_ = self.window
-        if not self.spreads:
-            return [(tap, result * stride - before + tap * dilation) for tap in range(size)]
-        starts = [(tap, result + before - tap * dilation) for tap in reversed(range(size))]
-        return [(tap, start // stride) for tap, start in starts if start % stride == 0]
+    def taps(self, result: int) -> list[tuple[int, int]]:
+        """The tap and source offset of everything that the result at this offset from a group folds."""
+        window = self.window
+        offsets = list(enumerate(range(-window.before, window.lead + 1, window.dilation)))
+        if not self.transposed:
+            return [(tap, result * window.stride + offset) for tap, offset in offsets]
+        starts = [(tap, result - offset) for tap, offset in reversed(offsets)]
+        return [(tap, start // window.stride) for tap, start in starts if start % window.stride == 0]
 
     @property
-    def reach(self) -> range:
-        """The source offsets that one base reads, and those between them."""
-        offsets = [offset for result in range(self.result_step) for _, offset in self.cells(result)]
+    def footprint(self) -> range:
+        """The source offsets that one group reads, and those between them."""
+        offsets = [offset for result in range(self.result_step) for _, offset in self.taps(result)]
         return range(min(offsets), max(offsets) + 1)
 
 
 class Operand(NamedTuple):
     type: Type
-    dense: bool  # a line's elements are consecutive in memory
+    dense: bool  # a vector's elements are consecutive in memory
     chunk: int  # how many may be accessed at once; 0 if they are all one element
-    prefetch: Literal["each access", "each row", "adjacent rows"] | None = None
-    streams: bool = False  # is written past the caches
+    prefetch: Parameter | Literal["each row", "adjacent rows"] | None = None  # or bytes ahead of each access
+    nontemporal: bool = False  # is written past the caches
 
 
 class Stencil(NamedTuple):
@@ -69,12 +74,8 @@ class Stencil(NamedTuple):
     reducer: Reducer
     position: Type
 
-    def extent(self, name: str, axis: int) -> Value:
-        """How many "sources", "results" or "bases" an axis has."""
-        return parameter((name, axis % len(self.axes)), self.position)
-
     def stride(self, operand: int, axis: int) -> Value:
-        return parameter(("stride", operand, axis % len(self.axes)), INT64)
+        return self.axes[axis].strides[operand].get()
 
     def pointer(self, operand: int, positions: Sequence[Integer], start: Pointer | None = None) -> Pointer:
         """The element at these positions along the leading axes."""

@@ -1,142 +1,164 @@
-"""One unit of a stencil's work: a line of lanes, at a few positions along each leading axis."""
+"""One unit of a stencil's work: a vector of lanes, at a few positions along each leading axis."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from poolkit._kernels.courses import Cell, Course, Covering, Rolled, Unrolled
-from poolkit._kernels.frames import Span
-from poolkit._kernels.lines import Line
-from poolkit._kernels.reducers import Fold, State
+from poolkit._kernels.lanes import LaneLayout
+from poolkit._kernels.reducer import Fold, State
+from poolkit._kernels.reductions import AxisReduction, CoveringWindowLoop, Tap, TapLoop, UnrolledTaps
 from poolkit._kernels.stencil import Stencil
-from poolkit._lang import Condition, Integer, Pointer, Value, loop, minimum, remember, when
+from poolkit._kernels.windows import WindowBounds
+from poolkit._lang import Condition, Integer, Pointer, Value, cse, loop, minimum, when
 
 
-class Stop(NamedTuple):
+class OutputCoord(NamedTuple):
     """A result position along one leading axis."""
 
-    course: Course
+    reduction: AxisReduction
     position: Value
     exists: Condition = True
 
 
-def first_base(stencil: Stencil, number: int, tile: Value) -> Value:
-    """The last tile is shifted inward, and so computes some results a second time."""
+def first_group(stencil: Stencil, number: int, tile: Value) -> Value:
+    """A tile's first group. The last tile is shifted inward, and so computes some results a second time."""
     size = stencil.axes[number].tile
-    return tile if size == 1 else minimum(tile * size, stencil.extent("bases", number) - size)
+    return tile if size == 1 else minimum(tile * size, stencil.axes[number].groups.get() - size)
 
 
-def bases_of(stencil: Stencil, tiles: Sequence[Value]) -> Iterator[list[Value]]:
-    """Loops over the bases in a tile."""
+def groups_of(stencil: Stencil, tiles: Sequence[Value]) -> Iterator[list[Value]]:
+    """Loops over the groups in a tile."""
     if not tiles:
         yield []
         return
     number = len(tiles) - 1
-    first, size = first_base(stencil, number, tiles[number]), stencil.axes[number].tile
-    for outer in bases_of(stencil, tiles[:number]):
-        for base in loop(first, first + size) if size > 1 else [first]:
-            yield [*outer, base]
+    first, size = first_group(stencil, number, tiles[number]), stencil.axes[number].tile
+    for outer in groups_of(stencil, tiles[:number]):
+        for group in loop(first, first + size) if size > 1 else [first]:
+            yield [*outer, group]
 
 
-def stops(stencil: Stencil, number: int, tile: Value) -> Iterator[Stop]:
-    axis, base = stencil.axes[number], first_base(stencil, number, tile)
+def output_coords(stencil: Stencil, number: int, tile: Value) -> Iterator[OutputCoord]:
+    """The results of a tile along leading axis `number`."""
+    axis, group = stencil.axes[number], first_group(stencil, number, tile)
     if axis.rolled:
-        yield Stop(Covering(axis, base, base, base) if axis.spreads else Rolled(axis, base), base)
+        yield OutputCoord(
+            CoveringWindowLoop(axis, group, group, group) if axis.transposed else TapLoop(axis, group), group
+        )
         return
     results = axis.tile * axis.result_step
     for offset in range(results):
-        position = base * axis.result_step + offset
-        exists = offset < results - axis.missing or position < stencil.extent("results", number)
-        yield Stop(Unrolled(axis, base, offset, stencil.extent("sources", number)), position, exists)
+        position = group * axis.result_step + offset
+        exists = offset < results - axis.output_tail or position < axis.results.get()
+        yield OutputCoord(UnrolledTaps(axis, group, offset, axis.sources.get()), position, exists)
 
 
-def trace_tile(stencil: Stencil, tiles: Sequence[Value], line: Line) -> None:
-    leading = [list(stops(stencil, number, tile)) for number, tile in enumerate(tiles)]
-    for place in itertools.product(*leading):
-        sites = [Site(stencil, place, line, course) for course in line.courses()]
-        results = [stencil.reducer.finish(site.fold(stencil.reducer.fold()), site) for site in sites]
-        store(stencil, place, line, results)
+def first_coords(stencil: Stencil, tiles: Sequence[Value]) -> list[OutputCoord]:
+    """The only result of a tile that has one along each leading axis."""
+    return [next(output_coords(stencil, number, tile)) for number, tile in enumerate(tiles)]
 
 
-def store(stencil: Stencil, place: Sequence[Stop], line: Line, results: Sequence[Sequence[Value]]) -> None:
-    """`results` holds the reducer's for each of the line's courses."""
+def trace_tile(stencil: Stencil, tiles: Sequence[Value], layout: LaneLayout) -> None:
+    """Folds, finishes and stores every result of a tile."""
+    leading = [list(output_coords(stencil, number, tile)) for number, tile in enumerate(tiles)]
+    for coords in itertools.product(*leading):
+        outputs = [OutputVector(stencil, coords, layout, reduction) for reduction in layout.reductions()]
+        results = [stencil.reducer.finish(output.fold(stencil.reducer.fold()), output) for output in outputs]
+        store(stencil, coords, layout, results)
+
+
+def store(
+    stencil: Stencil, coords: Sequence[OutputCoord], layout: LaneLayout, results: Sequence[Sequence[Value]]
+) -> None:
+    """Stores what the reducer finished for each of the layout's reductions."""
     exists: Condition = True
-    for stop in place:
-        exists = stop.exists & exists
+    for coord in coords:
+        exists = coord.exists & exists
     for _ in when(exists):
         for operand, vectors in enumerate(zip(*results, strict=True), stencil.sources):
-            line.store(operand, line.pointer(operand, [stop.position for stop in place]), vectors)
+            layout.store(operand, layout.pointer(operand, [coord.position for coord in coords]), vectors)
 
 
-class Site:
+class OutputVector:
     """What a reducer sees of one vector of results."""
 
-    def __init__(self, stencil: Stencil, place: Sequence[Stop], line: Line, along_row: Course | None) -> None:
-        self.stencil, self.place, self.line = stencil, place, line
-        self.courses = [*(stop.course for stop in place), *([along_row] if along_row else [])]
+    def __init__(
+        self,
+        stencil: Stencil,
+        coords: Sequence[OutputCoord],
+        layout: LaneLayout,
+        along_row: AxisReduction | None,
+    ) -> None:
+        self.stencil, self.coords, self.layout = stencil, coords, layout
+        self.reductions = [*(coord.reduction for coord in coords), *([along_row] if along_row else [])]
 
     def fold(self, fold: Fold) -> State:
-        frames = {number: axis.frame for number, axis in enumerate(self.stencil.axes) if axis.frame}
+        """The state of each result: a nest of reductions, one per folded axis, around the lifted elements."""
+        specs = {number: axis.spec for number, axis in enumerate(self.stencil.axes) if axis.spec}
         # Ties go to the first in the array's order; anything else is best read in memory's.
-        order = sorted(frames, key=lambda number: frames[number].rank if fold.label else number)
+        order = sorted(specs, key=lambda number: specs[number].rank if fold.offset_index else number)
 
-        if self.line.folds_row_last(fold):
+        if self.layout.folds_row_last(fold):
             order.insert(0, order.pop())
 
-        def descend(remaining: Sequence[int], cells: Mapping[int, Cell]) -> State:
+        def descend(remaining: Sequence[int], taps: Mapping[int, Tap]) -> State:
             if not remaining:
-                return fold.lift(_Element(self, cells))
+                return fold.lift(_Element(self, taps))
             number = remaining[0]
 
-            def visit(cell: Cell) -> State:
-                state = descend(remaining[1:], {**cells, number: cell})
-                if fold.label:
-                    state = fold.label(state, cell.tap * frames[number].number("weight"))
-                if fold.weigh and cell.window:
-                    state = fold.weigh(state, cell.window())
-                return fold.masked(cell.real, state)
+            def visit(tap: Tap) -> State:
+                state = descend(remaining[1:], {**taps, number: tap})
+                if fold.offset_index:
+                    state = fold.offset_index(state, tap.number * specs[number].tap_stride.get())
+                if fold.scale and tap.window:
+                    state = fold.scale(state, tap.window())
+                return fold.masked(tap.valid, state)
 
-            return self.courses[number].fold(fold, visit, self.line.lanes)
+            return self.reductions[number].fold(fold, visit, self.layout.lanes)
 
-        return self.line.collect(fold, descend(order, {}))
+        return self.layout.collect(fold, descend(order, {}))
 
-    def spans(self) -> Sequence[Span]:
+    def bounds(self) -> Sequence[WindowBounds]:
         return [
-            course.span() for course, axis in zip(self.courses, self.stencil.axes, strict=False) if axis.whole
+            reduction.bounds()
+            for reduction, axis in zip(self.reductions, self.stencil.axes, strict=False)
+            if axis.original
         ]
 
     def anchor(self, operand: int) -> tuple[Pointer, Value]:
-        return self.line.anchor(operand, self.line.pointer(operand, [stop.position for stop in self.place]))
+        return self.layout.anchor(
+            operand, self.layout.pointer(operand, [coord.position for coord in self.coords])
+        )
 
 
 class _Element(NamedTuple):
-    site: Site
-    cells: Mapping[int, Cell]
+    output: OutputVector
+    taps: Mapping[int, Tap]
 
     def load(self, operand: int) -> Value:
-        site, line = self.site, self.site.line
-        positions = [stop.position for stop in site.place]
-        for number, cell in self.cells.items():
+        output, layout = self.output, self.output.layout
+        positions = [coord.position for coord in output.coords]
+        for number, tap in self.taps.items():
             if number < len(positions):
-                assert isinstance(cell.place, Value)
-                positions[number] = cell.place
-        along_row = self.cells[len(positions)].place if len(positions) in self.cells else 0
+                assert isinstance(tap.offset, Value)
+                positions[number] = tap.offset
+        along_row = self.taps[len(positions)].offset if len(positions) in self.taps else 0
 
         def trace() -> Value:
-            return line.load(operand, line.pointer(operand, positions), along_row)
+            return layout.load(operand, layout.pointer(operand, positions), along_row)
 
-        return remember((line, operand, *map(str, positions), str(along_row)), trace)
+        return cse((layout, operand, *map(str, positions), str(along_row)), trace)
 
-    def is_real(self) -> Condition:
-        real: Condition = True
-        for cell in self.cells.values():
-            real = cell.real & real
-        return real
+    def is_valid(self) -> Condition:
+        valid: Condition = True
+        for tap in self.taps.values():
+            valid = tap.valid & valid
+        return valid
 
     def tap(self) -> Integer:
-        tap: Integer = 0
-        for number, cell in self.cells.items():
-            frame = self.site.stencil.axes[number].frame
-            assert frame
-            tap = tap + cell.tap * frame.number("weight")
-        return tap
+        number: Integer = 0
+        for axis, tap in self.taps.items():
+            spec = self.output.stencil.axes[axis].spec
+            assert spec
+            number = number + tap.number * spec.tap_stride.get()
+        return number

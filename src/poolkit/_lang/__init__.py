@@ -13,10 +13,11 @@ from poolkit._lang.arithmetic import (
     select,
     square_root,
 )
-from poolkit._lang.builder import Builder, Dialect, dialect, remember
-from poolkit._lang.control import Variable, loop, pin, repeat_while, unless, when
+from poolkit._lang.builder import Builder, Isa, cse, isa
+from poolkit._lang.control import Variable, loop, optimization_barrier, repeat_while, unless, when
 from poolkit._lang.conversions import as_type, convert, narrow_exactly
-from poolkit._lang.memory import CACHE_LINE, Pointer, array, call_kernel, local, parameter, shared
+from poolkit._lang.memory import CACHE_LINE, Pointer, array, call_kernel, local, shared
+from poolkit._lang.parameters import Constant, Parameter, rounded_to
 from poolkit._lang.types import (
     BFLOAT16,
     BOOL,
@@ -34,61 +35,4 @@ from poolkit._lang.types import (
     unsigned,
 )
 from poolkit._lang.values import Condition, Integer, Value, as_value, bitcast, constant, splat
-from poolkit._lang.vectors import Lane, any_lane, arrange, lane_numbers, shuffle
-
-__all__ = [
-    "BFLOAT16",
-    "BOOL",
-    "CACHE_LINE",
-    "FLOAT16",
-    "FLOAT32",
-    "FLOAT64",
-    "INT32",
-    "INT64",
-    "MASK",
-    "UINT32",
-    "UINT64",
-    "Builder",
-    "Condition",
-    "Dialect",
-    "Integer",
-    "Lane",
-    "Pointer",
-    "Type",
-    "Value",
-    "Variable",
-    "absolute",
-    "any_lane",
-    "arrange",
-    "array",
-    "as_type",
-    "as_value",
-    "bitcast",
-    "call_kernel",
-    "clamp",
-    "constant",
-    "convert",
-    "dialect",
-    "is_nan",
-    "lane_numbers",
-    "local",
-    "loop",
-    "maximum",
-    "minimum",
-    "narrow_exactly",
-    "parameter",
-    "pin",
-    "remember",
-    "repeat_while",
-    "round_to_integer",
-    "select",
-    "shared",
-    "shuffle",
-    "signed",
-    "splat",
-    "square_root",
-    "type_of",
-    "unless",
-    "unsigned",
-    "when",
-]
+from poolkit._lang.vectors import Lane, any_lane, gather_lanes, lane_numbers, shuffle

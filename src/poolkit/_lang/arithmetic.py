@@ -2,7 +2,7 @@
 
 from typing import overload
 
-from poolkit._lang.builder import dialect
+from poolkit._lang.builder import isa
 from poolkit._lang.types import MASK, signed
 from poolkit._lang.values import (
     Condition,
@@ -69,7 +69,7 @@ def _extreme(first: Number, second: Number, *, largest: bool) -> Number:
     name = "max" if largest else "min"
     if not left.type.is_float:
         return intrinsic(("s" if left.type.kind == "int" else "u") + name, left, right)
-    if dialect().family != "x86":
+    if isa().family != "x86":
         return intrinsic(name + "imum", left, right)
     # On x86, llvm.maximum spends six instructions, mostly on ordering the zeros. This takes three: the
     # plain maximum, and a comparison whose all-ones answer is itself a NaN.

@@ -16,12 +16,16 @@ def padded(lanes: int) -> int:
     return 1 << (lanes - 1).bit_length()
 
 
-class Dialect(NamedTuple):
+class Isa(NamedTuple):
     """What an instruction set changes about the IR that should be written for it."""
 
     family: Literal["x86", "aarch64", "nvptx", "other"]
     vector_bytes: int
     converts_half: bool  # between float16 and float32, without a runtime call
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.family == "nvptx"
 
     @property
     def packs_half(self) -> bool:
@@ -33,7 +37,7 @@ class Dialect(NamedTuple):
         """Whether an instruction can leave out some lanes at no cost, as AVX-512's can."""
         return self.family == "x86" and self.vector_bytes == 64
 
-    def spell(self, element: Type, lanes: int = 1) -> str:
+    def llvm_type(self, element: Type, lanes: int = 1) -> str:
         if not element.is_float or (element.is_half and not self.packs_half):
             name = f"i{element.bits}"
         else:
@@ -48,9 +52,9 @@ class Dialect(NamedTuple):
 class Builder:
     """The body may use `%array0`, ..., `%parameter0`, ... (i64) and `%shared`, which the target defines."""
 
-    def __init__(self, dialect: Dialect) -> None:
-        self.dialect = dialect
-        self.parameters: dict[Hashable, str] = {}
+    def __init__(self, isa: Isa) -> None:
+        self.isa = isa
+        self.parameters: dict[int, str] = {}  # the name of each Parameter in use, by its id
         self.arrays = 0
         self.shared_bytes = 0
         self.declarations: dict[str, None] = {}
@@ -66,9 +70,9 @@ class Builder:
 
     def pure(self, instruction: str) -> str:
         """The result of an instruction that gives the same value whenever it runs."""
-        return self.remember(instruction, lambda: self.impure(instruction))
+        return self.cse(instruction, lambda: self.impure(instruction))
 
-    def remember(self, key: Hashable, trace: Callable[[], Result]) -> Result:
+    def cse(self, key: Hashable, trace: Callable[[], Result]) -> Result:
         """What `trace` gave for this key, if that code is sure to have run; otherwise trace it now."""
         for known in self._known:
             if key in known:
@@ -87,9 +91,9 @@ class Builder:
     def label(self, name: str) -> None:
         self._lines.append(f"{name[1:]}:")
 
-    def allocate(self, spelled_type: str) -> str:
+    def allocate(self, llvm_type: str) -> str:
         slot = self.name("slot")
-        self._allocations.append(f"{slot} = alloca {spelled_type}")
+        self._allocations.append(f"{slot} = alloca {llvm_type}")
         return slot
 
     @contextmanager
@@ -121,9 +125,9 @@ _current: ContextVar[Builder] = ContextVar("builder")
 current = _current.get
 
 
-def remember(key: Hashable, trace: Callable[[], Result]) -> Result:
-    return current().remember(key, trace)
+def cse(key: Hashable, trace: Callable[[], Result]) -> Result:
+    return current().cse(key, trace)
 
 
-def dialect() -> Dialect:
-    return current().dialect
+def isa() -> Isa:
+    return current().isa

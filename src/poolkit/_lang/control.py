@@ -10,19 +10,19 @@ from poolkit._lang.vectors import shuffle
 class Variable:
     def __init__(self, initial: Value) -> None:
         self._initial = initial
-        self._slot = current().allocate(initial.spelled_type)
+        self._slot = current().allocate(initial.llvm_type)
         self.set(initial)
 
     def get(self) -> Value:
         like = self._initial
-        return Value(like.type, like.lanes, current().impure(f"load {like.spelled_type}, ptr {self._slot}"))
+        return Value(like.type, like.lanes, current().impure(f"load {like.llvm_type}, ptr {self._slot}"))
 
     def set(self, value: Number) -> None:
         stored = splat(as_value(value, self._initial.type), self._initial.lanes)
         current().statement(f"store {stored}, ptr {self._slot}")
 
 
-def pin(value: Value) -> None:
+def optimization_barrier(value: Value) -> None:
     """Makes x86 compute these floats here. LLVM may else put that off, and spill the operands meanwhile."""
     current().statement(f'call void asm sideeffect "", "v"({shuffle(value, [0])})')
 

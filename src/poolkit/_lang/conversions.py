@@ -1,7 +1,7 @@
 """Conversions between element types, none of which needs a runtime library. Floats round to nearest even."""
 
 from poolkit._lang.arithmetic import absolute, is_nan, select
-from poolkit._lang.builder import dialect, padded
+from poolkit._lang.builder import isa, padded
 from poolkit._lang.types import BFLOAT16, BOOL, FLOAT32, FLOAT64, UINT32, UINT64, Type, unsigned
 from poolkit._lang.values import Number, Value, bitcast, cast, constant, instruction
 
@@ -58,13 +58,13 @@ def _from_bits(bits: Value, element: Type) -> Value:
 
 def _widen_half(value: Value) -> Value:
     lanes = value.lanes
-    if dialect().packs_half:
+    if isa().packs_half:
         return cast("fpext", value, FLOAT32)
-    if value.type != BFLOAT16 and dialect().converts_half:
+    if value.type != BFLOAT16 and isa().converts_half:
         half = "half" if lanes == 1 else f"<{padded(lanes)} x half>"
         retyped = instruction(value.type, lanes, f"bitcast {value} to {half}")
         return instruction(
-            FLOAT32, lanes, f"fpext {half} {retyped.text} to {dialect().spell(FLOAT32, lanes)}"
+            FLOAT32, lanes, f"fpext {half} {retyped.text} to {isa().llvm_type(FLOAT32, lanes)}"
         )
     bits = convert(bitcast(value, _UINT16), UINT32)
     if value.type == BFLOAT16:
@@ -78,12 +78,12 @@ def _widen_half(value: Value) -> Value:
 
 def _round_to_half(value: Value, element: Type) -> Value:
     lanes = value.lanes
-    if dialect().packs_half:
+    if isa().packs_half:
         return cast("fptrunc", value, element)
-    if element != BFLOAT16 and dialect().converts_half:
+    if element != BFLOAT16 and isa().converts_half:
         half = "half" if lanes == 1 else f"<{padded(lanes)} x half>"
         rounded = instruction(element, lanes, f"fptrunc {value} to {half}")
-        return instruction(element, lanes, f"bitcast {half} {rounded.text} to {rounded.spelled_type}")
+        return instruction(element, lanes, f"bitcast {half} {rounded.text} to {rounded.llvm_type}")
     bits = bitcast(value, UINT32)
     if element == BFLOAT16:
         return _from_bits(select(is_nan(value), 0x7FC0, _drop_bits(bits, 16)), element)

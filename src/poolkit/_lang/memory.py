@@ -1,14 +1,13 @@
-"""A kernel's arguments, and loads and stores."""
+"""A kernel's arrays, and loads and stores."""
 
-from collections.abc import Hashable
 from typing import NamedTuple
 
 from poolkit._lang.arithmetic import select
-from poolkit._lang.builder import current, dialect, padded
+from poolkit._lang.builder import current, isa, padded
 from poolkit._lang.conversions import convert
 from poolkit._lang.types import INT64, Type
 from poolkit._lang.values import Condition, Integer, Value, instruction
-from poolkit._lang.vectors import arrange, shuffle
+from poolkit._lang.vectors import gather_lanes, shuffle
 
 CACHE_LINE = 64
 
@@ -22,11 +21,11 @@ class Pointer(NamedTuple):
     space: int
 
     def __str__(self) -> str:
-        return f"{self.spelled_type} {self.text}"
+        return f"{self.llvm_type} {self.text}"
 
     @property
-    def spelled_type(self) -> str:
-        return f"ptr addrspace({self.space})" if dialect().family == "nvptx" else "ptr"
+    def llvm_type(self) -> str:
+        return f"ptr addrspace({self.space})" if isa().family == "nvptx" else "ptr"
 
     def advance(self, count: Integer, stride: Integer = 1) -> "Pointer":
         """The product is taken in 64 bits, whatever the operands' width."""
@@ -58,7 +57,7 @@ class Pointer(NamedTuple):
     def store(self, value: Value) -> None:
         current().statement(f"store {value}, {self}, align {self._access(value.type.size * value.lanes)}")
 
-    def stream(self, value: Value) -> None:
+    def store_nontemporal(self, value: Value) -> None:
         """A CPU's store past its caches, which saves reading the line first. It must be aligned."""
         size = min(value.type.size * value.lanes, CACHE_LINE)
         current().statement(f"store {value}, {self}, align {size}, !nontemporal !{{i32 1}}")
@@ -73,7 +72,7 @@ class Pointer(NamedTuple):
 
     def exchange(self, value: Value) -> Value:
         """Atomically store an integer, and return what was there."""
-        scope = ' syncscope("device")' if dialect().family == "nvptx" else ""
+        scope = ' syncscope("device")' if isa().family == "nvptx" else ""
         return Value(value.type, 1, current().impure(f"atomicrmw xchg {self}, {value}{scope} monotonic"))
 
     def gather(self, element: Type, offsets: Value, wanted: Condition) -> Value:
@@ -83,16 +82,16 @@ class Pointer(NamedTuple):
         """
         safe = select(wanted, offsets, 0)
         loaded = [(self.advance(shuffle(safe, [lane])).load(element), 0) for lane in range(safe.lanes)]
-        return select(wanted, arrange(loaded), 0)
+        return select(wanted, gather_lanes(loaded), 0)
 
     def _load(self, element: Type, lanes: int) -> str:
-        return f"load {dialect().spell(element, lanes)}, {self}, align {self._access(element.size * lanes)}"
+        return f"load {isa().llvm_type(element, lanes)}, {self}, align {self._access(element.size * lanes)}"
 
     def _access(self, size: int) -> int:
         """The alignment to declare."""
         if size != padded(size):
             raise TypeError(f"an access of {size} bytes would touch its vector's spare lanes")
-        return min(size, 16) if dialect().family == "nvptx" else 1
+        return min(size, 16) if isa().family == "nvptx" else 1
 
 
 def array(number: int) -> Pointer:
@@ -100,12 +99,6 @@ def array(number: int) -> Pointer:
     builder = current()
     builder.arrays = max(builder.arrays, number + 1)
     return Pointer(f"%array{number}", _GLOBAL)
-
-
-def parameter(key: Hashable, element: Type = INT64) -> Value:
-    """An integer that the plan supplies under this key."""
-    parameters = current().parameters
-    return convert(Value(INT64, 1, parameters.setdefault(key, f"%parameter{len(parameters)}")), element)
 
 
 def local(size: int) -> Pointer:

@@ -1,11 +1,13 @@
 """Element types."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import NamedTuple
+
+from poolkit._dtypes import STORAGE, integer_range
 
 
 class Type(NamedTuple):
-    kind: Literal["float", "bfloat", "int", "uint", "bool", "mask"]
+    kind: str  # "float", "bfloat", "int", "uint", "bool" or "mask"
     bits: int
 
     @property
@@ -22,15 +24,11 @@ class Type(NamedTuple):
 
     @property
     def lowest(self) -> float:
-        if self.is_float:
-            return -math.inf
-        return -(1 << (self.bits - 1)) if self.kind == "int" else 0
+        return -math.inf if self.is_float else integer_range(self.kind, self.bits)[0]
 
     @property
     def highest(self) -> float:
-        if self.is_float:
-            return math.inf
-        return 1 if self.kind == "bool" else (1 << (self.bits - (self.kind == "int"))) - 1
+        return math.inf if self.is_float else integer_range(self.kind, self.bits)[1]
 
 
 def signed(bits: int) -> Type:
@@ -48,19 +46,9 @@ UINT32, UINT64 = unsigned(32), unsigned(64)
 FLOAT16, FLOAT32, FLOAT64 = Type("float", 16), Type("float", 32), Type("float", 64)
 BFLOAT16 = Type("bfloat", 16)
 
-_BY_DTYPE = {
-    f"{element.kind}{element.bits}": element
-    for element in (
-        FLOAT16,
-        BFLOAT16,
-        FLOAT32,
-        FLOAT64,
-        *map(signed, (8, 16, 32, 64)),
-        *map(unsigned, (8, 16, 32, 64)),
-    )
-}
+_BY_DTYPE = {name: Type(*storage) for name, storage in STORAGE.items()}
 
 
 def type_of(dtype: str) -> Type:
     """How elements of a dtype are stored."""
-    return BOOL if dtype == "bool" else _BY_DTYPE[dtype]
+    return _BY_DTYPE[dtype]

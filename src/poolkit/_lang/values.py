@@ -6,7 +6,7 @@ import struct
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from poolkit._lang.builder import current, dialect, padded
+from poolkit._lang.builder import current, isa, padded
 from poolkit._lang.types import MASK, Type
 
 Integer: TypeAlias = "Value | int"
@@ -25,11 +25,11 @@ class Value:
         self.text = text
 
     def __str__(self) -> str:
-        return f"{self.spelled_type} {self.text}"
+        return f"{self.llvm_type} {self.text}"
 
     @property
-    def spelled_type(self) -> str:
-        return dialect().spell(self.type, self.lanes)
+    def llvm_type(self) -> str:
+        return isa().llvm_type(self.type, self.lanes)
 
     def __bool__(self) -> bool:
         raise TypeError("a traced value has no truth at trace time; use select or when")
@@ -128,12 +128,12 @@ def instruction(element: Type, lanes: int, text: str) -> Value:
 def intrinsic(name: str, *operands: Value) -> Value:
     """An LLVM intrinsic whose result and operands share one type."""
     first = operands[0]
-    scalar = dialect().spell(first.type)
+    scalar = isa().llvm_type(first.type)
     suffix = {"half": "f16", "bfloat": "bf16", "float": "f32", "double": "f64"}.get(scalar, scalar)
     function = (
-        f"{first.spelled_type} @llvm.{name}.{f'v{padded(first.lanes)}' if first.lanes > 1 else ''}{suffix}"
+        f"{first.llvm_type} @llvm.{name}.{f'v{padded(first.lanes)}' if first.lanes > 1 else ''}{suffix}"
     )
-    current().declarations[f"declare {function}({', '.join(first.spelled_type for _ in operands)})"] = None
+    current().declarations[f"declare {function}({', '.join(first.llvm_type for _ in operands)})"] = None
     return instruction(first.type, first.lanes, f"call {function}({', '.join(map(str, operands))})")
 
 
@@ -141,7 +141,7 @@ def literal(element: Type, number: float) -> str:
     if element.is_half:
         # Only numbers that the type holds exactly are written, so cutting a float32 short is enough.
         packed = struct.pack(">e" if element.kind == "float" else ">f", number)[:2]
-        if dialect().packs_half:
+        if isa().packs_half:
             return f"0x{'H' if element.kind == 'float' else 'R'}{packed.hex().upper()}"
         return str(int.from_bytes(packed, "big", signed=True))
     if element.is_float:
@@ -158,7 +158,7 @@ def constant(element: Type, numbers: float | Sequence[float]) -> Value:
         return Value(element, 1, literal(element, numbers))
     if len(numbers) == 1:
         return constant(element, numbers[0])
-    name, spare = dialect().spell(element), [numbers[-1]] * (padded(len(numbers)) - len(numbers))
+    name, spare = isa().llvm_type(element), [numbers[-1]] * (padded(len(numbers)) - len(numbers))
     return Value(
         element,
         len(numbers),
@@ -173,7 +173,7 @@ def splat(value: Value, lanes: int) -> Value:
         raise TypeError(f"cannot widen {value} to {lanes} lanes")
     if not value.text.startswith("%"):
         return Value(value.type, lanes, f"splat ({value})")
-    spelled = dialect().spell(value.type, lanes)
+    spelled = isa().llvm_type(value.type, lanes)
     first = instruction(value.type, lanes, f"insertelement {spelled} poison, {value}, i32 0")
     return instruction(
         value.type, lanes, f"shufflevector {first}, {spelled} poison, <{padded(lanes)} x i32> zeroinitializer"
@@ -195,8 +195,8 @@ def unify(first: Number, second: Number) -> tuple[Value, Value]:
 
 
 def cast(operation: str, value: Value, element: Type) -> Value:
-    spelled = dialect().spell(element, value.lanes)
-    if spelled == value.spelled_type:
+    spelled = isa().llvm_type(element, value.lanes)
+    if spelled == value.llvm_type:
         return Value(element, value.lanes, value.text)
     return instruction(element, value.lanes, f"{operation} {value} to {spelled}")
 

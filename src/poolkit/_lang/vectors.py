@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from poolkit._lang.builder import current, dialect, padded
+from poolkit._lang.builder import current, isa, padded
 from poolkit._lang.types import MASK, Type
 from poolkit._lang.values import Value, constant, instruction
 
@@ -19,9 +19,9 @@ def shuffle(first: Value, picks: Sequence[int | None], second: Value | None = No
     """The picked lanes of `first` followed by `second`, which has as many. None leaves a lane undefined."""
     if second is None and list(picks) == list(range(first.lanes)):
         return first
-    other = f"{first.spelled_type} poison" if second is None else _as_vector(second)
+    other = f"{first.llvm_type} poison" if second is None else _as_vector(second)
     if first.lanes == 1 and second is None:
-        other = f"<1 x {first.spelled_type}> poison"
+        other = f"<1 x {first.llvm_type}> poison"
     if len(picks) == 1:
         source, lane = divmod(picks[0] or 0, first.lanes)
         return instruction(
@@ -48,15 +48,15 @@ def any_lane(mask: Value) -> Value:
 def _as_vector(value: Value) -> str:
     if value.lanes > 1:
         return str(value)
-    spelled = f"<1 x {value.spelled_type}>"
+    spelled = f"<1 x {value.llvm_type}>"
     return f"{spelled} {instruction(value.type, 1, f'insertelement {spelled} poison, {value}, i32 0').text}"
 
 
-def arrange(lanes: Sequence[Lane]) -> Value:
+def gather_lanes(lanes: Sequence[Lane]) -> Value:
     """A vector of the given lanes, which may come from any number of vectors and scalars."""
     if all(source is lanes[0][0] and lane == place for place, (source, lane) in enumerate(lanes)):
         return shuffle(lanes[0][0], range(len(lanes)))
-    register = max(dialect().vector_bytes // max(lanes[0][0].type.size, 1), 1)
+    register = max(isa().vector_bytes // max(lanes[0][0].type.size, 1), 1)
     parts = [_fill_register(lanes[start : start + register]) for start in range(0, len(lanes), register)]
     while len(parts) > 1:
         parts = [_concatenate(*parts[start : start + 2]) for start in range(0, len(parts), 2)]

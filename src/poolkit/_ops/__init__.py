@@ -1,4 +1,6 @@
-"""The public functions: check the arguments, describe the operation, hand it on.
+"""The operations, one file each: fields, checks, result types, reducer and derivative.
 
-torch.compile traces this package, so it keeps no caches and calls nothing but plain Python.
+A `size` holds the extents of the pooled axes before pooling. A *tap* is a position inside a window, numbered
+in row-major order; an *index* is a row-major position among the pooled axes of the input. Both use all ones
+for "none". torch.compile traces the making and checking of an operation, where extents may be symbolic.
 """

@@ -1,25 +1,20 @@
 """The types that reducers work in."""
 
 import math
-from typing import Any, Literal
 
-import numpy as np
+from poolkit._kernels.division import FLOAT32_BITS, FLOAT64_BITS
+from poolkit._lang import BOOL, FLOAT32, FLOAT64, Isa, Type, signed, unsigned
+from poolkit._plan.loop_nest import MERGED_LANES, SHORT_CHAIN, Windows
 
-from poolkit._kernels.reducers.division import FLOAT32_BITS, FLOAT64_BITS
-from poolkit._kernels.reducers.nodata import Skipping
-from poolkit._lang import BFLOAT16, BOOL, FLOAT32, FLOAT64, Dialect, Type, signed, unsigned
-from poolkit._plan.dimensions import SHORT_CHAIN
-from poolkit._plan.draft import Parameters
-from poolkit._problem import Divisor, Nodata
+# Where the width of an integer sum, or the way to divide it, changes. Two bits are for sign and rounding.
+_SUM_BITS = (14, FLOAT32_BITS, 24, 30, FLOAT64_BITS, 62, 126)
 
-# Where the width of an integer total, or the way to divide it, changes. Two bits are for sign and rounding.
-_TOTAL_BITS = (14, FLOAT32_BITS, 24, 30, FLOAT64_BITS, 62, 126)
-
-_LARGEST_COMPILED_DIVISOR = 64
+# What float32 loses in adding this many terms stays below a 16-bit result's own rounding.
+_SHORT_CHAIN_FOR_HALVES = 2**14
 
 
-def compared_type(stored: Type, dialect: Dialect) -> Type:
-    if dialect.packs_half:
+def compared_type(stored: Type, isa: Isa) -> Type:
+    if isa.packs_half:
         # A GPU has no 8-bit registers.
         return signed(16) if stored.bits == 8 else stored
     return FLOAT32 if stored.is_half else unsigned(8) if stored == BOOL else stored
@@ -32,54 +27,21 @@ def counter_type(most: int, beside: Type) -> Type:
     )
 
 
-def float_total(source: Type, result: Type, terms: int) -> Type:
+def longest_chain(windows: Windows) -> int:
+    """The most terms that are added one after another. Each axis has its own sum, unless it is merged."""
+    rows = math.prod(axis.terms for axis in windows.values() if axis.windows == 1)
+    merged = rows * max((axis.terms for axis in windows.values() if axis.windows > 1), default=1)
+    return max(*(axis.terms for axis in windows.values()), merged // MERGED_LANES if rows > 1 else 1)
+
+
+def float_accumulator(source: Type, result: Type, chain: int = 1) -> Type:
     """Long sums move to float64 before their error could show in the result."""
-    return (
-        FLOAT64
-        if FLOAT64 in (source, result) or terms > (2**14 if result.is_half else SHORT_CHAIN)
-        else FLOAT32
-    )
+    is_long = chain > (_SHORT_CHAIN_FOR_HALVES if result.is_half else SHORT_CHAIN)
+    return FLOAT64 if FLOAT64 in (source, result) or is_long else FLOAT32
 
 
-def integer_total(source: Type, terms: int) -> tuple[Type, int]:
-    """The type, and a bound on the bits of the total's magnitude."""
+def integer_accumulator(source: Type, terms: int) -> tuple[Type, int]:
+    """A type for the sum of this many elements, and a bound on the bits of the sum's magnitude."""
     needed = (int(max(-source.lowest, source.highest)) * terms).bit_length()
-    bits = next(bits for bits in _TOTAL_BITS if bits >= needed)
+    bits = next(bits for bits in _SUM_BITS if bits >= needed)
     return signed(1 << (bits + 1).bit_length()), bits
-
-
-def compiled_divisor(divisor: Divisor) -> tuple[Literal["real", "padded", "given"] | int, Parameters]:
-    """Its magnitude. Small ones are few, and worth a kernel each."""
-    if isinstance(divisor, str):
-        return divisor, {}
-    return (
-        (abs(divisor), {})
-        if abs(divisor) <= _LARGEST_COMPILED_DIVISOR
-        else ("given", {"divisor": abs(divisor)})
-    )
-
-
-def encoded_nodata(nodata: Nodata, stored: Type, *others: Type) -> tuple[Skipping, Parameters]:
-    """Rounded to the stored type, and then as the bits of each type."""
-    if nodata is None:
-        return "nothing", {}
-    if stored.is_float:
-        nodata = float(_as_float(nodata, stored))
-    return "nan" if math.isnan(nodata) else "value", {
-        ("nodata", element): float_bits(nodata, element) if element.is_float else int(nodata)
-        for element in (stored, *others)
-    }
-
-
-def float_bits(number: float, element: Type) -> int:
-    return int(_as_float(number, element).view(f"int{element.bits}"))
-
-
-def _as_float(number: float, element: Type) -> np.ndarray:
-    dtype: Any = f"float{element.bits}"
-    if element == BFLOAT16:
-        import ml_dtypes  # It takes longer to import than all the rest.
-
-        dtype = ml_dtypes.bfloat16
-    with np.errstate(over="ignore"):
-        return np.array(float(number)).astype(dtype)

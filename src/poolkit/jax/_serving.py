@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Primitive, primitives
 
+from poolkit._api.pooling import max_pool, min_pool, sum_pool
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
-from poolkit._ops.pooling import max_pool, min_pool, sum_pool
 
 Function = Callable[..., jax.Array]
 

@@ -10,8 +10,8 @@ from typing import Any
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 
-from poolkit._ops.gradients import avg_pool_grad
-from poolkit._ops.pooling import output_shape
+from poolkit._api.gradients import avg_pool_grad
+from poolkit._api.pooling import output_shape
 from poolkit.jax._serving import Server
 
 

@@ -8,13 +8,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from poolkit._buffers import Array
+from poolkit._api.arrays import Argument, float_array, real_array
+from poolkit._api.gradients import max_pool_grad_from_indices, max_pool_grad_grad_from_indices
+from poolkit._api.pooling import max_pool, output_shape
+from poolkit._api.scalars import flag
+from poolkit._arrays import Array
 from poolkit._dtypes import INTEGER_RANGES
 from poolkit._geometry import Shape
-from poolkit._ops.arrays import Argument, float_array, real_array
-from poolkit._ops.gradients import max_pool_grad_from_indices, max_pool_grad_grad_from_indices
-from poolkit._ops.pooling import max_pool, output_shape
-from poolkit._ops.scalars import flag
+from poolkit._ops.checks import check_shape
 from poolkit.tf._attributes import geometry, skipped_value
 
 
@@ -74,7 +75,7 @@ def MaxPoolGradWithArgmax(
     windows = numbered_geometry(source.shape, ksize, strides, padding, include_batch_in_index)
     shape = output_shape(source.shape, **windows)
     dy, winners = source.gradient("grad", grad, shape), source.indices(argmax, "argmax")
-    winners.check_shape(shape)
+    check_shape(winners.meta, shape)
     return max_pool_grad_from_indices(dy.array, winners.array, source.shape, axes=windows["axes"])
 
 
@@ -101,7 +102,7 @@ def MaxPoolGradGradWithArgmax(
     source = float_array("input", input)
     windows = numbered_geometry(source.shape, ksize, strides, padding, include_batch_in_index)
     ddx, winners = source.gradient("grad", grad, source.shape), source.indices(argmax, "argmax")
-    winners.check_shape(output_shape(source.shape, **windows))
+    check_shape(winners.meta, output_shape(source.shape, **windows))
     return max_pool_grad_grad_from_indices(ddx.array, winners.array, axes=windows["axes"])
 
 
@@ -119,7 +120,7 @@ def numbered_geometry(
 
 def _index_dtype(source: Argument, dtype: Any, axes: Sequence[int]) -> str:
     # A tf.DType has a name, but NumPy cannot read it.
-    name = source.library.dtype_name(getattr(dtype, "name", dtype))
+    name = source.backend.dtype_name(getattr(dtype, "name", dtype))
     if name is None or name not in ("int32", "int64"):
         raise TypeError(f"Targmax is {dtype!r}; use int32 or int64")
     positions = math.prod([source.shape[axis] for axis in axes])

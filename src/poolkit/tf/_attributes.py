@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from poolkit._api.arrays import Argument
+from poolkit._api.axes import PACKED_LAYOUT, layout_letters
+from poolkit._api.scalars import flag, integer, is_sequence
 from poolkit._dtypes import FLOAT_BITS
 from poolkit._geometry import Shape
-from poolkit._ops.arrays import Argument
-from poolkit._ops.axes import PACKED_LAYOUT, layout_letters
-from poolkit._ops.scalars import flag, integer, is_sequence
 
 PLANE_FORMATS = ("NHWC", "NCHW", PACKED_LAYOUT)
 VOLUME_FORMATS = ("NDHWC", "NCDHW")

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from poolkit._buffers import Array
+from poolkit._api.arrays import float_array, real_array
+from poolkit._api.gradients import avg_pool_grad
+from poolkit._api.pooling import avg_pool, output_shape
+from poolkit._arrays import Array
 from poolkit._geometry import Shape
-from poolkit._ops.arrays import float_array, real_array
-from poolkit._ops.gradients import avg_pool_grad
-from poolkit._ops.pooling import avg_pool, output_shape
+from poolkit._ops.checks import check_shape
 from poolkit.tf._attributes import PLANE_FORMATS, VOLUME_FORMATS, geometry, integers
 
 
@@ -87,7 +88,7 @@ def _spread(orig_input_shape: Any, grad: Any, *attributes: Any) -> Array:
     dy = float_array("grad", grad)
     shape = _parse_shape(orig_input_shape, len(dy.shape))
     windows = geometry(shape, *attributes)
-    dy.check_shape(output_shape(shape, **windows))
+    check_shape(dy.meta, output_shape(shape, **windows))
     return avg_pool_grad(dy.array, shape, **windows)
 
 

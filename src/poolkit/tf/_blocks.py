@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from poolkit._buffers import Array
-from poolkit._ops.arrays import any_array
-from poolkit._ops.blocks import depth_to_space, space_to_depth
-from poolkit._ops.scalars import integer
+from poolkit._api.arrays import any_array
+from poolkit._api.blocks import depth_to_space, space_to_depth
+from poolkit._api.scalars import integer
+from poolkit._arrays import Array
 from poolkit.tf._attributes import PLANE_FORMATS, parse_format
 
 

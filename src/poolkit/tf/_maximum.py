@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from poolkit._buffers import Array
-from poolkit._ops.arrays import Argument, float_array, real_array
-from poolkit._ops.gradients import max_pool_grad, max_pool_grad_grad
-from poolkit._ops.pooling import max_pool, output_shape
+from poolkit._api.arrays import Argument, float_array, real_array
+from poolkit._api.gradients import max_pool_grad, max_pool_grad_grad
+from poolkit._api.pooling import max_pool, output_shape
+from poolkit._arrays import Array
+from poolkit._ops.checks import check_shape
 from poolkit.tf._attributes import PLANE_FORMATS, VOLUME_FORMATS, geometry, skipped_value
 
 
@@ -150,7 +151,7 @@ def _first_order(
     source: Argument, output: Any, grad: Any, windows: dict[str, Any], propagate_nans: bool
 ) -> Array:
     shape = output_shape(source.shape, **windows)
-    source.companion("orig_output", output).check_shape(shape)
+    check_shape(source.same_backend("orig_output", output).meta, shape)
     dy = source.gradient("grad", grad, shape)
     return max_pool_grad(source.array, dy.array, **windows, nodata=skipped_value(source, propagate_nans))
 
@@ -158,7 +159,7 @@ def _first_order(
 def _second_order(
     source: Argument, output: Any, grad: Any, windows: dict[str, Any], propagate_nans: bool
 ) -> Array:
-    source.companion("orig_output", output).check_shape(output_shape(source.shape, **windows))
+    check_shape(source.same_backend("orig_output", output).meta, output_shape(source.shape, **windows))
     ddx = source.gradient("grad", grad, source.shape)
     return max_pool_grad_grad(
         source.array, ddx.array, **windows, nodata=skipped_value(source, propagate_nans)

@@ -11,9 +11,9 @@ import time
 from collections.abc import Callable, Sequence
 from ctypes import c_int64, c_void_p
 
-from poolkit._targets.cpu import host_processor
-from poolkit._targets.llvm import keep_loaded
-from poolkit._targets.xla import pointer
+from poolkit._runtime.cpu import host_processor
+from poolkit._runtime.llvm import keep_loaded
+from poolkit._runtime.xla import pointer
 from poolkit.tf._c_api import Status, functions
 from poolkit.tf._registry import Callbacks, labelled_factory
 

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
-from poolkit._geometry import Shape
-from poolkit._ops.blocks import depth_to_space, space_to_depth
-from poolkit._ops.gradients import (
+from poolkit._api.blocks import depth_to_space, space_to_depth
+from poolkit._api.gradients import (
     avg_pool_grad,
     max_pool_grad,
     max_pool_grad_from_indices,
     max_pool_grad_grad,
     max_pool_grad_grad_from_indices,
 )
-from poolkit._ops.pooling import avg_pool, max_pool, output_shape
+from poolkit._api.pooling import avg_pool, max_pool, output_shape
+from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
+from poolkit._geometry import Shape
 from poolkit.tf._argmax import numbered_geometry
 from poolkit.tf._attributes import geometry
 

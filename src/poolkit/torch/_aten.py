@@ -11,10 +11,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from poolkit._frameworks.torch.autograd import needs_gradient
+from poolkit._backends.torch.autograd import needs_gradient
 from poolkit._geometry import Window
-from poolkit._primitives.rules import saving_taps
-from poolkit._problem import Operation
+from poolkit._ops.base import Operation
 from poolkit.torch import _operations
 from poolkit.torch._dispatch import is_ordinary
 from poolkit.torch._formats import HALVES, row_major, suggested_order
@@ -57,7 +56,7 @@ def _max_pool(
             raise Declined("a window may hold only padding")
     # Of -0 and +0, PyTorch gives the first. Only the kernels that also find each winner's tap promise that.
     if x.is_floating_point() and not indices and not needs_gradient(x):
-        return saving_taps(operation)
+        return operation.for_training()
     return operation
 
 

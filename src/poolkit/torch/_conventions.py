@@ -6,22 +6,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from poolkit._buffers.torch import TORCH
-from poolkit._buffers.traced import as_operand
-from poolkit._frameworks.torch import apply_to_tensors
+from poolkit._backends.torch import TORCH
+from poolkit._backends.torch.traced import as_operand
 from poolkit._geometry import Pooling
-from poolkit._problem import Divisor, Extremum, Norm, Operation, Total
+from poolkit._ops.base import Operation
+from poolkit._ops.lp_pool import LpPool
+from poolkit._ops.min_max_pool import MinMaxPool
+from poolkit._ops.sum_pool import SumPool
 from poolkit.torch._formats import HALVES, max_pool_order, planar_order, row_major
 
 
-def truncated_mean(x: Tensor, mean: Total) -> Tensor:
-    total = _apply(mean._replace(divisor=1), x)
+def truncated_mean(x: Tensor, mean: SumPool) -> Tensor:
+    total = _apply(mean.replace(divisor=1), x)
     if not isinstance(mean.divisor, str):
         return total.div(as_operand(mean.divisor), rounding_mode="trunc")
-    count = _over_ones(x, mean.pooling, 1) / _over_ones(x, mean.pooling, mean.divisor)
-    # A window of padding alone gives 0 / 0, and its total is 0 whatever it is divided by.
-    quotient = total.div(count.nan_to_num(1).round().long(), rounding_mode="trunc")
-    return total.copy_(quotient)
+    count = _count(x, mean.pooling, padded=mean.divisor == "padded")
+    # A window of padding alone has a total of 0, whatever that is divided by.
+    return total.copy_(total.div(count.nan_to_num(1).round().long().clamp(min=1), rounding_mode="trunc"))
 
 
 def signed_norm(x: Tensor, pooling: Pooling, power: Any) -> Tensor:
@@ -32,17 +33,17 @@ def signed_norm(x: Tensor, pooling: Pooling, power: Any) -> Tensor:
         raise ValueError("norm_type is 0; use any other number")
     if is_number and power in (math.inf, -math.inf):
         order = max_pool_order(x, rank, with_indices=False)
-        return _apply(Extremum(pooling, power > 0, None, ("values",), order), x.abs())
+        return _apply(MinMaxPool(pooling, power > 0, None, ("values",), order), x.abs())
     if is_number and power > 0 and power % 2 == 0 and x.is_floating_point():
-        norm = _apply(Norm(pooling, float(power), planar_order(x, rank)), x)
+        norm = _apply(LpPool(pooling, float(power), planar_order(x, rank)), x)
         if not pooling.ceil_mode:
             return norm
-        return norm.mul_((taps / _over_ones(x, pooling, 1)) ** (1 / power))
+        return norm.mul_((taps / _count(x, pooling)) ** (1 / power))
 
     # Powers soon overflow 16 bits.
     is_narrow = x.dtype in HALVES
     powers = (x.float() if is_narrow else x).pow(power)
-    averaging = Total(pooling, "real", None, TORCH.dtype(powers), planar_order(powers, rank))
+    averaging = SumPool(pooling, "real", None, TORCH.dtype(powers), planar_order(powers, rank))
     mean = _apply(averaging, powers) if powers.is_floating_point() else truncated_mean(powers, averaging)
     # The same value, but with gradient 0 where it is 0, at which the root's own gradient is infinite.
     root = (mean.sign() * mean.abs().relu() * taps).pow(1.0 / power)
@@ -50,11 +51,14 @@ def signed_norm(x: Tensor, pooling: Pooling, power: Any) -> Tensor:
 
 
 def _apply(operation: Operation, x: Tensor) -> Tensor:
-    return apply_to_tensors(operation, (x,))[0]
+    return TORCH.apply(operation, (x,))[0]
 
 
-def _over_ones(x: Tensor, pooling: Pooling, divisor: Divisor) -> Tensor:
-    """The totals of one channel of ones."""
+def _count(x: Tensor, pooling: Pooling, *, padded: bool = False) -> Tensor:
+    """The taps of each window, as a pool of ones, which a trace follows to other extents and windows."""
     shape = [x.shape[axis] if axis in pooling.axes else 1 for axis in range(x.dim())]
     ones = torch.ones(shape, dtype=torch.float64, device=x.device)
-    return _apply(Total(pooling, divisor, None, "float64", row_major(x)), ones)
+    count = _apply(SumPool(pooling, 1, None, "float64", row_major(x)), ones)
+    return (
+        count / _apply(SumPool(pooling, "padded", None, "float64", row_major(x)), ones) if padded else count
+    )

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from poolkit._frameworks.torch.autograd import needs_gradient
-from poolkit._frameworks.torch.plain import is_plain
+from poolkit._backends.torch.autograd import needs_gradient
+from poolkit._backends.torch.plain import is_plain
 
 MAX_POOLS = (nn.MaxPool1d, nn.MaxPool2d, nn.MaxPool3d)
 

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from poolkit._buffers.torch import DTYPES, is_on_known_device, is_strided
+from poolkit._backends import call_cache
+from poolkit._backends.torch import TORCH
+from poolkit._backends.torch.plain import PLAIN_TYPES
+from poolkit._backends.torch.tensors import DTYPES, is_on_known_device, is_strided
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
-from poolkit._frameworks.repeats import key_of, recall, remember
-from poolkit._frameworks.torch import apply_to_tensors
-from poolkit._frameworks.torch.plain import PLAIN_TYPES
-from poolkit._problem import Operation
+from poolkit._ops.base import Operation
 
 _REAL_DTYPES = [DTYPES[name] for name in (*FLOAT_BITS, *INTEGER_RANGES)]
 
@@ -58,13 +58,17 @@ def dispatch(
     *arguments: Any,
 ) -> Any:
     """What `original(x, *arguments)` gives, computed by the operation `describe(x, rank, *arguments)`."""
-    key = key_of((describe, rank), x, arguments)
-    call = None if key is None else recall(key)
+    key = call_cache.key_of((describe, rank), (x,), arguments)
+    call = None if key is None else call_cache.get(key)
     if call is not None:
         results = call(x)
     else:
         operation = describe(x, rank, *arguments) if is_served(x) else None
         if operation is None:
             return original(x, *arguments)
-        results = apply_to_tensors(operation, (x,)) if key is None else remember(key, operation, x)(x)
+        results = (
+            TORCH.apply(operation, (x,))
+            if key is None
+            else call_cache.put(key, TORCH.prepare(operation, (x,)))(x)
+        )
     return results[0] if len(results) == 1 else results

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from poolkit._buffers.torch import TORCH
-from poolkit._frameworks.torch.autograd import needs_gradient
-from poolkit._problem import Order
+from poolkit._backends.torch import TORCH
+from poolkit._backends.torch.autograd import needs_gradient
+from poolkit._geometry import Order
 
 HALVES = (torch.float16, torch.bfloat16)
 

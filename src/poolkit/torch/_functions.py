@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from poolkit._frameworks.torch import apply_to_tensors
-from poolkit._ops.axes import Integers
-from poolkit._ops.windows import Padding
+from poolkit._api.axes import Integers
+from poolkit._api.windows import Padding
+from poolkit._backends.torch import TORCH
 from poolkit.torch import _operations
 from poolkit.torch._conventions import signed_norm, truncated_mean
 from poolkit.torch._dispatch import dispatch, is_served
@@ -257,4 +257,4 @@ def _max_unpool(original: Callable[..., Tensor], rank: int, x: Tensor, indices: 
     if not is_served(x):
         return original(x, indices, *rest)
     x = autocast_to_float32(x)
-    return apply_to_tensors(_operations.max_unpool(x, rank, indices, *rest), (x, indices))[0]
+    return TORCH.apply(_operations.max_unpool(x, rank, indices, *rest), (x, indices))[0]

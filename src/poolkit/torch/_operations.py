@@ -7,14 +7,17 @@ from typing import Any
 
 from torch import Tensor
 
-from poolkit._buffers.torch import TORCH
+from poolkit._api.arrays import real_array
+from poolkit._api.axes import PooledAxes
+from poolkit._api.scalars import flag, integer, is_sequence, parse_divisor
+from poolkit._api.windows import parse_pooling
+from poolkit._backends.torch import TORCH
 from poolkit._dtypes import FLOAT_BITS
-from poolkit._geometry import Pooling, Shape, adaptive_window
-from poolkit._ops.arrays import real_array
-from poolkit._ops.axes import PooledAxes
-from poolkit._ops.scalars import flag, integer, is_sequence, parse_divisor
-from poolkit._ops.windows import parse_pooling
-from poolkit._problem import Extremum, Move, Scatter, Total
+from poolkit._geometry import Order, Pooling, Shape, adaptive_window
+from poolkit._ops.depth_space import DepthSpace
+from poolkit._ops.indexed import Scatter
+from poolkit._ops.min_max_pool import MinMaxPool
+from poolkit._ops.sum_pool import Divisor, SumPool
 from poolkit.torch._formats import max_pool_order, planar_order, row_major, suggested_order
 
 
@@ -27,10 +30,10 @@ def max_pool(
     dilation: Any,
     ceil_mode: Any,
     indices: Any,
-) -> Extremum:
+) -> MinMaxPool:
     pooling = windows(x, rank, kernel_size, stride, padding, dilation, ceil_mode)
     results = _results(indices)
-    return Extremum(pooling, True, None, results, max_pool_order(x, rank, with_indices=len(results) == 2))
+    return MinMaxPool(pooling, True, None, results, max_pool_order(x, rank, with_indices=len(results) == 2))
 
 
 def avg_pool(
@@ -42,26 +45,26 @@ def avg_pool(
     ceil_mode: Any,
     count_include_pad: Any,
     divisor_override: Any = None,
-) -> Total:
+) -> SumPool:
     pooling = windows(x, rank, kernel_size, stride, padding, 1, ceil_mode)
     divisor = parse_divisor(count_include_pad, divisor_override)
-    return Total(pooling, divisor, None, _mean_dtype(x), planar_order(x, rank))
+    return _mean(x, pooling, divisor, planar_order(x, rank))
 
 
-def adaptive_max_pool(x: Tensor, rank: int, output_size: Any, indices: Any) -> Extremum | None:
+def adaptive_max_pool(x: Tensor, rank: int, output_size: Any, indices: Any) -> MinMaxPool | None:
     pooling = _bins(x, rank, output_size)
     return (
-        None if pooling is None else Extremum(pooling, True, None, _results(indices), planar_order(x, rank))
+        None if pooling is None else MinMaxPool(pooling, True, None, _results(indices), planar_order(x, rank))
     )
 
 
-def adaptive_avg_pool(x: Tensor, rank: int, output_size: Any) -> Total | None:
+def adaptive_avg_pool(x: Tensor, rank: int, output_size: Any) -> SumPool | None:
     pooling = _bins(x, rank, output_size)
     if pooling is None:
         return None
     is_global = all([window.bins == 1 for window in pooling.windows])  # noqa: C419  (torch.compile needs the list)
     order = suggested_order(x, rank) if is_global else planar_order(x, rank)
-    return Total(pooling, "real", None, _mean_dtype(x), order)
+    return _mean(x, pooling, "real", order)
 
 
 def max_unpool(
@@ -99,27 +102,15 @@ def unpool_to(x: Tensor, rank: int, indices: Any, size: Shape) -> Scatter:
     if TORCH.shape(indices) != shape:
         raise ValueError(f"indices has shape {TORCH.shape(indices)}; give it the input's shape, {shape}")
     order = suggested_order(x, rank) if rank == 2 and not x.is_cuda else row_major(x)
-    return Scatter(axes, size, order, False)
+    return Scatter(axes, size, False, order)
 
 
-def pixel_shuffle(x: Tensor, rank: int, upscale_factor: Any) -> Move:
-    block, shape = _block(x, "upscale_factor", upscale_factor)
-    if shape[-3] % (block * block) != 0:
-        raise ValueError(
-            f"upscale_factor {block} needs a multiple of {block * block} channels, but input has "
-            f"{shape[-3]}; change the factor or the channels"
-        )
-    return _move(x, rank, block, to_space=True)
+def pixel_shuffle(x: Tensor, rank: int, upscale_factor: Any) -> DepthSpace:
+    return _move(x, rank, "upscale_factor", upscale_factor, to_space=True)
 
 
-def pixel_unshuffle(x: Tensor, rank: int, downscale_factor: Any) -> Move:
-    block, shape = _block(x, "downscale_factor", downscale_factor)
-    if shape[-2] % block != 0 or shape[-1] % block != 0:
-        raise ValueError(
-            f"downscale_factor {block} does not divide the height and width of shape {shape}; "
-            "crop or pad input to a multiple of it"
-        )
-    return _move(x, rank, block, to_space=False)
+def pixel_unshuffle(x: Tensor, rank: int, downscale_factor: Any) -> DepthSpace:
+    return _move(x, rank, "downscale_factor", downscale_factor, to_space=False)
 
 
 def windows(
@@ -181,22 +172,21 @@ def _results(return_indices: Any) -> tuple[str, ...]:
     return ("values", "indices") if flag("return_indices", return_indices) else ("values",)
 
 
-def _mean_dtype(x: Tensor) -> str:
-    dtype = TORCH.dtype(x)
-    if dtype == "bool":
+def _mean(x: Tensor, pooling: Pooling, divisor: Divisor, order: Order) -> SumPool:
+    mean = SumPool(pooling, divisor, None, TORCH.dtype(x), order)
+    if mean.dtype == "bool":
         raise TypeError(
             f"input has dtype bool, which holds no mean; convert it to one of {tuple(FLOAT_BITS)}"
         )
-    return dtype
+    mean.check([TORCH.meta("input", x)])
+    return mean
 
 
-def _block(x: Tensor, name: str, factor: Any) -> tuple[int, Shape]:
+def _move(x: Tensor, rank: int, name: str, factor: Any, *, to_space: bool) -> DepthSpace:
     if x.dim() < 3:
         raise ValueError(f"input has shape {TORCH.shape(x)}; give it at least channels, height and width")
-    return integer(name, factor, least=1, most=2**30), TORCH.shape(x)
-
-
-def _move(x: Tensor, rank: int, block: int, *, to_space: bool) -> Move:
-    last = x.dim() - 1
+    block, last = integer(name, factor, least=1, most=2**30), x.dim() - 1
     order = row_major(x) if x.is_cuda else suggested_order(x, rank)
-    return Move(to_space, last - 2, (last - 1, last), (block, block), False, False, order)
+    move = DepthSpace(to_space, last - 2, (last - 1, last), (block, block), False, False, order)
+    move.check([TORCH.meta("input", x)], name)
+    return move

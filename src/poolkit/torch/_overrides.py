@@ -18,20 +18,18 @@ from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet, _functorch
 from torch._subclasses.functional_tensor import FunctionalTensor
 
-from poolkit._frameworks.repeats import key_of, remember
-from poolkit._frameworks.torch import apply_to_tensors
+from poolkit._backends import call_cache
+from poolkit._backends.torch import TORCH
 from poolkit._switch import SERVED, count
 from poolkit.torch._aten import INVALID, Declined, Operator, check_ordinary
 
 # Called with the dispatcher's keys, and then the operator's arguments.
 Kernel = Callable[..., Any]
 
-Results = tuple[Tensor, ...]
+Results = Sequence[Tensor]
 
 # How to serve a call, or why not to.
 Verdict = Callable[[Tensor], Results] | str
-
-_MOST_VERDICTS = 256
 
 # With fewer reads than this, PyTorch's kernel is done before poolkit's has started.
 FEWEST_READS = 4096
@@ -60,14 +58,14 @@ class Override:
     shortcut: Kernel
     devices: Container[str]
     is_backend: bool
-    _verdicts: dict[Hashable, Verdict] = field(default_factory=dict)
+    _identity: object = field(default_factory=object)  # sets its verdicts apart in the call cache
 
     def __call__(self, keys: DispatchKeySet, x: Tensor, *arguments: Any) -> Any:
         if _thread.has_declined:
             return self.stock(keys, x, *arguments)
         with torch._C.DisableTorchFunction():
             source = x.detach() if x.requires_grad and self._is_below_autograd() else x
-            key = None if self.operator.is_unpool else key_of(self.operator, source, (repr(arguments),))
+            key = None if self.operator.is_unpool else call_cache.key_of(self._identity, (source,), arguments)
             is_bare = key is not None and x.is_cpu and not x.requires_grad
             outcome, results = self._attempt(key, source, arguments)
             if outcome is not None and (key is not None or not _is_rehearsal(x)):
@@ -87,7 +85,7 @@ class Override:
     def _attempt(self, key: Hashable, x: Tensor, arguments: Sequence[Any]) -> tuple[str | None, Results]:
         """The outcome, unless the call passes through, and the results if it is served."""
         try:
-            verdict = self._verdicts.get(key) or self._judge(key, x, arguments)
+            verdict = call_cache.get(key) or self._judge(key, x, arguments)
             return (SERVED, verdict(x)) if callable(verdict) else (verdict, ())
         except (ValueError, TypeError, IndexError):
             return INVALID, ()
@@ -108,13 +106,9 @@ class Override:
         else:
             if key is None:
                 indices = arguments[:1] if self.operator.is_unpool else ()
-                return lambda x: apply_to_tensors(operation, (x, *indices))
-            verdict = remember(key, operation, x)
-        if len(self._verdicts) >= _MOST_VERDICTS:
-            self._verdicts.clear()
-        if key is not None:
-            self._verdicts[key] = verdict
-        return verdict
+                return lambda x: TORCH.apply(operation, (x, *indices))
+            verdict = TORCH.prepare(operation, (x,))
+        return verdict if key is None else call_cache.put(key, verdict)
 
     def _passes_through(self, x: Tensor) -> bool:
         """An unpool does, to keep PyTorch's gradient of repeated indices."""

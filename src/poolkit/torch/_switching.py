@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from torch import Tensor, nn
 from torch.nn import functional as F  # noqa: F401  (TorchScript looks it up here; see `_standing_in`)
 
-from poolkit._frameworks.torch.autograd import needs_gradient
+from poolkit._backends.torch.autograd import needs_gradient
 from poolkit.torch import _deferring, _modules
 
 Model = TypeVar("Model", bound=nn.Module)

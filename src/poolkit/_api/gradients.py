@@ -1,0 +1,186 @@
+"""First- and second-order gradients, for callers without autograd, and unpooling."""
+
+from typing import Any
+
+from poolkit._api.arrays import Argument, any_array, apply, float_array, real_array
+from poolkit._api.axes import Integers, pooled_axes
+from poolkit._api.calls import Described, call
+from poolkit._api.scalars import parse_divisor, parse_nodata
+from poolkit._api.windows import Padding, parse_geometry, parse_pooling
+from poolkit._arrays import Array
+from poolkit._geometry import Pooling, extents_of, with_extents
+from poolkit._ops.indexed import Gather, Scatter
+from poolkit._ops.min_max_pool import MinMaxPool
+from poolkit._ops.select_at_argmax import MaxPoolBackward, SelectAtArgmax
+from poolkit._ops.sum_pool import SumPoolBackward
+
+
+def max_pool_grad(
+    x: Array,
+    dy: Array,
+    window: Integers,
+    stride: Integers | None = None,
+    padding: Padding = 0,
+    *,
+    dilation: Integers = 1,
+    ceil_mode: bool = False,
+    layout: str | None = None,
+    axes: Integers | None = None,
+    nodata: float | None = None,
+    out: Array | None = None,
+) -> Array:
+    """The gradient of `max_pool(x, ...)`: each element of `dy` is added to its window's winner.
+
+    >>> max_pool_grad(np.array([1.0, 5.0, 2.0, 2.0]), np.array([10.0, 20.0]), 2)
+    array([ 0., 10., 20.,  0.])
+    """
+    source = float_array("x", x)
+    pooling = parse_geometry(source.shape, layout, axes, window, stride, padding, dilation, ceil_mode)
+    gradient = source.gradient("dy", dy, pooling.output_shape(source.shape))
+    source.check_no_alias(out)
+    backward = MaxPoolBackward(pooling, extents_of(source.shape, pooling.axes), source.order)
+    return apply(backward, gradient, _winners(source, pooling, nodata), out=out)
+
+
+def max_pool_grad_grad(
+    x: Array,
+    ddx: Array,
+    window: Integers,
+    stride: Integers | None = None,
+    padding: Padding = 0,
+    *,
+    dilation: Integers = 1,
+    ceil_mode: bool = False,
+    layout: str | None = None,
+    axes: Integers | None = None,
+    nodata: float | None = None,
+    out: Array | None = None,
+) -> Array:
+    """The second-order gradient of `max_pool(x, ...)`: `ddx` at each window's winner, 0 if it has none.
+
+    >>> max_pool_grad_grad(np.array([1.0, 5.0, 2.0, 2.0]), np.array([10.0, 20.0, 30.0, 40.0]), 2)
+    array([20., 30.])
+    """
+    source = float_array("x", x)
+    pooling = parse_geometry(source.shape, layout, axes, window, stride, padding, dilation, ceil_mode)
+    gradient = source.gradient("ddx", ddx, source.shape)
+    source.check_no_alias(out)
+    return apply(SelectAtArgmax(pooling, source.order), gradient, _winners(source, pooling, nodata), out=out)
+
+
+def max_pool_grad_from_indices(
+    dy: Array,
+    indices: Array,
+    size: Integers,
+    *,
+    layout: str | None = None,
+    axes: Integers | None = None,
+    out: Array | None = None,
+) -> Array:
+    """The gradient of a max or min pool, from the indices that it returned.
+
+    >>> max_pool_grad_from_indices(np.array([10.0, 20.0]), np.array([1, 1]), 3)
+    array([ 0., 30.,  0.])
+
+    `size` is the input's shape, or the extents of its pooled axes. Repeated indices add up in row-major
+    order, and -1 is skipped. Any other index out of range is an IndexError on the CPU and skipped on a GPU.
+    """
+    return call(_scatter, (dy, indices), out, size, layout, axes, True)
+
+
+def max_unpool(
+    y: Array,
+    indices: Array,
+    size: Integers,
+    *,
+    layout: str | None = None,
+    axes: Integers | None = None,
+    out: Array | None = None,
+) -> Array:
+    """Zeros, with each element of `y` put back at its index. The last of repeated indices wins.
+
+    >>> max_unpool(np.array([5, 4]), np.array([1, 5]), 6)
+    array([0, 5, 0, 0, 0, 4])
+
+    `size` and indices out of range are as in `max_pool_grad_from_indices`.
+    """
+    return call(_scatter, (y, indices), out, size, layout, axes, False)
+
+
+def max_pool_grad_grad_from_indices(
+    ddx: Array,
+    indices: Array,
+    *,
+    layout: str | None = None,
+    axes: Integers | None = None,
+    out: Array | None = None,
+) -> Array:
+    """`ddx` read at each index, 0 at -1: the second-order gradient of a max or min pool.
+
+    >>> max_pool_grad_grad_from_indices(np.array([10.0, 20.0, 30.0]), np.array([2, -1]))
+    array([30.,  0.])
+    """
+    return call(_gather, (ddx, indices), out, layout, axes)
+
+
+def avg_pool_grad(
+    dy: Array,
+    size: Integers,
+    window: Integers,
+    stride: Integers | None = None,
+    padding: Padding = 0,
+    *,
+    dilation: Integers = 1,
+    ceil_mode: bool = False,
+    layout: str | None = None,
+    axes: Integers | None = None,
+    count_include_pad: bool = False,
+    divisor: int | None = None,
+    out: Array | None = None,
+) -> Array:
+    """The gradient of `avg_pool`, or with `divisor=1` of `sum_pool`.
+
+    `size` is the input's shape, or the extents of its pooled axes.
+
+    >>> avg_pool_grad(np.array([6.0, 60.0, 600.0]), 3, 3, 1, "same")
+    array([ 23., 323., 320.])
+    """
+    windows = (window, stride, padding, dilation, ceil_mode)
+    return call(_means_gradient, (dy,), out, size, count_include_pad, divisor, layout, axes, *windows)
+
+
+def _means_gradient(
+    dy: Any, size: Any, count_include_pad: Any, divisor: Any, layout: Any, axes: Any, *windows: Any
+) -> Described:
+    gradient = float_array("dy", dy)
+    pooled = pooled_axes(gradient.shape, layout, axes)
+    extents = pooled.size(size, "dy", gradient.shape)
+    shape = with_extents(gradient.shape, pooled.ascending, extents)
+    pooling = parse_pooling(shape, pooled, *windows)
+    if pooling.output_shape(shape) != gradient.shape:
+        raise ValueError(
+            f"size {size!r} pools to shape {pooling.output_shape(shape)}, but dy has shape {gradient.shape}; "
+            "give the size and windows of the forward call"
+        )
+    divided_by = parse_divisor(count_include_pad, divisor)
+    return SumPoolBackward(pooling, divided_by, extents, gradient.dtype, gradient.order), [gradient]
+
+
+def _gather(ddx: Any, indices: Any, layout: Any, axes: Any) -> Described:
+    gradient = float_array("ddx", ddx)
+    positions, pooled = gradient.indices(indices), pooled_axes(gradient.shape, layout, axes)
+    pooled.check_indexable()
+    return Gather(pooled.ascending, gradient.order), [gradient, positions]
+
+
+def _scatter(values: Any, indices: Any, size: Any, layout: Any, axes: Any, adds: bool) -> Described:
+    source = float_array("dy", values) if adds else real_array("y", values)
+    positions, pooled = source.indices(indices), pooled_axes(source.shape, layout, axes)
+    pooled.check_indexable()
+    extents = pooled.size(size, source.name, source.shape)
+    return Scatter(pooled.ascending, extents, adds, source.order), [source, positions]
+
+
+def _winners(source: Argument, pooling: Pooling, nodata: object) -> Argument:
+    finding = MinMaxPool(pooling, True, parse_nodata(nodata, source.dtype), ("taps",), source.order)
+    return any_array("taps", apply(finding, source))

@@ -1,0 +1,71 @@
+"""The one cache of calls: what a call worked out, for the next with the same arguments and kinds of array.
+
+Checking arguments and planning take many times as long as pooling a small array.
+"""
+
+import math
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from poolkit._arrays import Array
+from poolkit._runtime import override
+
+# Takes the inputs, and then any `out` arrays.
+Call = Callable[..., Sequence[Array]]
+
+# By an array's exact type: all that a call depends on, or None if it must take the long way every time.
+TRAITS: dict[type, Callable[[Array], Hashable | None]] = {}
+
+# Arguments of these types can be keys as they are. A backend may add its own.
+PLAIN_ARGUMENTS: set[type] = {type(None), bool, int, str, type}
+
+_MOST_CALLS = 1024
+
+Entry = TypeVar("Entry")
+
+# Most entries are of type `Call`.
+_calls: dict[Hashable, Any] = {}
+get = _calls.get
+
+
+def put(key: Hashable, call: Entry) -> Entry:
+    """A full cache is emptied, which costs no compilation."""
+    if len(_calls) >= _MOST_CALLS:
+        _calls.clear()
+    _calls[key] = call
+    return call
+
+
+def key_of(function: object, arrays: Sequence[Array], arguments: Sequence[Any] = ()) -> Hashable | None:
+    """None for a call that cannot be cached."""
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.compiler.is_dynamo_compiling():
+        return None
+    key = [function, override(), typed_key(arguments) if arguments else ()]
+    for array in arrays:
+        traits = TRAITS.get(type(array))
+        key.append(traits and traits(array))
+    return None if None in key else tuple(key)
+
+
+def typed_key(values: Sequence[Any], depth: int = 2) -> Hashable | None:
+    """The values with their types, since 2.0 equals 2 and yet is no window."""
+    types = tuple(map(type, values))
+    if PLAIN_ARGUMENTS.issuperset(types):
+        return tuple(values), types
+    parts = list(values)
+    for place, value in enumerate(values):
+        if types[place] in PLAIN_ARGUMENTS:
+            continue
+        if isinstance(value, (float, np.number, np.bool_, np.dtype)):
+            parts[place] = value if value == value else math.nan  # One NaN object is found again.
+        elif depth and isinstance(value, (tuple, list, range)) and len(value) <= 64:
+            parts[place] = typed_key(value, depth - 1)
+        else:
+            parts[place] = None
+        if parts[place] is None:
+            return None
+    return tuple(parts), types

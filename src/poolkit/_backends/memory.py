@@ -1,0 +1,131 @@
+"""Libraries whose arrays a kernel can reach by address and strides: allocate, plan, compile and launch."""
+
+import math
+import operator
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+
+from poolkit import _runtime
+from poolkit._arrays import LARGE_RESULT_BYTES, Array, Layout
+from poolkit._backends import call_cache
+from poolkit._backends.base import Backend
+from poolkit._backends.call_cache import Call
+from poolkit._backends.outputs import check_out, out_guard
+from poolkit._dtypes import STORAGE
+from poolkit._geometry import Order, Shape, dense_strides
+from poolkit._ops.base import Operation
+from poolkit._plan.builder import together
+from poolkit._runtime.base import Run, Target
+
+
+class MemoryBackend(Backend):
+    @abstractmethod
+    def traits(self, array: Array) -> Hashable:
+        """All that a plan and its allocations depend on."""
+
+    @abstractmethod
+    def address(self, array: Array) -> int: ...
+
+    @abstractmethod
+    def device(self, array: Array) -> int | None:
+        """The CUDA device's number, or None for the CPU."""
+
+    @abstractmethod
+    def queue(self, array: Array) -> int:
+        """Where work goes: a CUDA stream, or the address of a parallel-for (0 for poolkit's own threads)."""
+
+    @abstractmethod
+    def allocator(
+        self, like: Array, shape: Shape, dtype: str | None, order: Order
+    ) -> Callable[[Array], Array]:
+        """What makes a new array on the device of one like `like`, and of its dtype if none is given."""
+
+    def locator(self, array: Array) -> Callable[[Array], int]:
+        """`address`, with any check that the memory of the caller's arrays with these traits needs."""
+        return self.address
+
+    def is_writable(self, array: Array) -> bool:
+        return True
+
+    def place(self, array: Array) -> object:
+        return array.device
+
+    def layout(self, array: Array, alignment: int = 1) -> Layout:
+        return Layout(tuple(array.shape), self.strides(array), self.dtype(array), array.itemsize, alignment)
+
+    def apply(
+        self, operation: Operation, inputs: Sequence[Array], out: Sequence[Array] = ()
+    ) -> Sequence[Array]:
+        return self.launch((operation,), inputs, out)
+
+    def prepare(self, operation: Operation, inputs: Sequence[Array], out: Sequence[Array] = ()) -> Call:
+        """`apply`, for any arrays with the traits of these."""
+        return self.bind((operation,), inputs, out)
+
+    def launch(
+        self, operations: tuple[Operation, ...], inputs: Sequence[Array], out: Sequence[Array], *detail: int
+    ) -> Sequence[Array]:
+        """Runs the kernels, and tells the library nothing. `detail` sets this call apart in the cache."""
+        key = (self, operations, detail, _runtime.override(), *map(self.traits, (*inputs, *out)))
+        return (call_cache.get(key) or call_cache.put(key, self.bind(operations, inputs, out)))(*inputs, *out)
+
+    def bind(self, operations: tuple[Operation, ...], inputs: Sequence[Array], out: Sequence[Array]) -> Call:
+        """`launch`, with all but the addresses worked out. Several operations have one result each."""
+        first, target = inputs[0], _runtime.for_device(self.device(inputs[0]))
+        locators = [self.locator(array) for array in (*inputs, *out)]
+        read = [
+            self.layout(array, target.alignment(self.address(array)) if target.is_gpu else 1)
+            for array in inputs
+        ]
+        shapes = [layout.shape for layout in read]
+        wanted = [
+            (each.result_shape(shapes), dtype, each.order)
+            for each in operations
+            for dtype in each.result_dtypes()
+        ]
+        allocators = [] if out else [self.allocator(first, *result) for result in wanted]
+        written = [_as_result(self.layout(array), self.address(array), target) for array in out]
+        check_out(written, [(shape, dtype or read[0].dtype) for shape, dtype, _ in wanted[: len(out)]])
+        guard = out_guard(read, written, self.is_writable) if out else None
+        written = written or [_as_result(_dense_layout(read[0], *result), 0, target) for result in wanted]
+
+        if len(operations) == 1:
+            plan = operations[0].plan(target.isa, (*read, *written))
+        else:
+            plan = together([each.plan(target.isa, (*read, written[n])) for n, each in enumerate(operations)])
+        allocators += [self.allocator(first, (size,), "uint8", (0,)) for size in plan.scratch]
+        locators += [self.address] * len(allocators)
+        dry_run = _runtime.override().dry_run
+        run: Run = (lambda *_: dry_run(plan, target)) if dry_run else target.bind(target.load(plan))
+        limit = None if target.is_gpu or dry_run else operations[0].index_limit(shapes)
+        aligned = [(n, each.alignment) for n, each in enumerate((*read, *written)) if each.alignment > 1]
+        results, queue = slice(len(read), len(read) + len(written)), self.queue
+
+        def call(*arrays: Array) -> Sequence[Array]:
+            first = arrays[0]
+            for allocate in allocators:
+                arrays += (allocate(first),)
+            addresses = [*map(operator.call, locators, arrays)]
+            if guard:
+                guard(arrays, addresses)
+            for number, alignment in aligned:
+                if addresses[number] % alignment:  # The plan's accesses would fault.
+                    detail = map(target.alignment, addresses[: results.stop])
+                    return self.launch(operations, arrays[: results.start], arrays[results], *detail)
+            if limit is not None:
+                self.check_indices(arrays[1], limit)
+            run(addresses, queue(first), arrays)
+            return arrays[results]
+
+        return call
+
+
+def _dense_layout(like: Layout, shape: Shape, dtype: str | None, order: Order) -> Layout:
+    itemsize = STORAGE[dtype][1] // 8 if dtype else like.itemsize
+    return Layout(shape, dense_strides(shape, order, itemsize), dtype or like.dtype, itemsize, 1)
+
+
+def _as_result(layout: Layout, address: int, target: Target) -> Layout:
+    """The layout with its alignment, if a plan can depend on that."""
+    matters = target.is_gpu or math.prod(layout.shape) * layout.itemsize >= LARGE_RESULT_BYTES
+    return layout._replace(alignment=target.alignment(address)) if matters else layout

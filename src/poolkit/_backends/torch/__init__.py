@@ -1,0 +1,70 @@
+"""PyTorch's operators and autograd.
+
+Plain tensors go straight to the kernels. Everything that PyTorch must see (tracing, compiling, torch.func,
+forward-mode gradients, modes and subclasses) goes through a registered operator. Both record the same node.
+"""
+
+from collections.abc import Hashable, Sequence
+
+import torch
+from torch import Tensor
+
+from poolkit._backends import call_cache
+from poolkit._backends.call_cache import Call
+from poolkit._backends.outputs import check_out
+from poolkit._backends.torch.autograd import Differentiable, needs_gradient
+from poolkit._backends.torch.operators import OPERATORS
+from poolkit._backends.torch.plain import PLAIN_TYPES, is_plain
+from poolkit._backends.torch.tensors import Tensors
+from poolkit._ops.base import Operation
+
+
+class Torch(Tensors):
+    def apply(
+        self, operation: Operation, inputs: Sequence[Tensor], out: Sequence[Tensor] = ()
+    ) -> Sequence[Tensor]:
+        key = call_cache.key_of(operation, (*inputs, *out))
+        if key is not None:
+            call = call_cache.get(key) or call_cache.put(key, self.prepare(operation, inputs, out))
+            return call(*inputs, *out)
+        if not out:
+            return OPERATORS.apply(operation, inputs)
+        _refuse_gradients(*inputs, *out)
+        results = OPERATORS.apply(operation, inputs)
+        # `copy_` would broadcast and convert in silence.
+        check_out([self.meta("out", each) for each in out], [self.meta("", each)[1:] for each in results])
+        return tuple([out[number].copy_(result) for number, result in enumerate(results)])
+
+    def prepare(self, operation: Operation, inputs: Sequence[Tensor], out: Sequence[Tensor] = ()) -> Call:
+        if not out and needs_gradient(inputs[0]) and operation.is_continuous:
+            return Differentiable(
+                self, operation, inputs[0], lambda training: self.bind((training,), inputs, ())
+            )
+        if not out:
+            return self.bind((operation,), inputs, ())
+        _refuse_gradients(*inputs, *out)
+        fill = self.bind((operation,), inputs, out)
+
+        def call(*tensors: Tensor) -> Sequence[Tensor]:
+            results = fill(*tensors)
+            torch.autograd.graph.increment_version(results)
+            return results
+
+        return call
+
+
+def _refuse_gradients(*tensors: Tensor) -> None:
+    for tensor in tensors:
+        if needs_gradient(tensor):
+            raise ValueError(
+                "out is given, but an argument requires a gradient; leave out out, or use torch.no_grad()"
+            )
+
+
+def _plain_traits(x: Tensor) -> Hashable | None:
+    return (TORCH.traits(x), needs_gradient(x)) if is_plain(x) else None
+
+
+TORCH = Torch()
+call_cache.TRAITS.update(dict.fromkeys(PLAIN_TYPES, _plain_traits))
+call_cache.PLAIN_ARGUMENTS.add(torch.dtype)

@@ -1,0 +1,82 @@
+"""Connects an operation to PyTorch's backward and forward modes of differentiation."""
+
+# mypy: allow-untyped-calls
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from poolkit._arrays import TensorMeta
+from poolkit._backends.call_cache import Call
+from poolkit._backends.torch.tensors import Tensors
+from poolkit._ops.base import Operation
+from poolkit._ops.jacobian import pull_back, push_forward
+
+
+def needs_gradient(tensor: Tensor) -> bool:
+    if not (tensor.requires_grad and torch.is_grad_enabled()):
+        return False
+    # `enable_grad` does not leave inference mode, which torch.compile cannot be asked about.
+    return torch.compiler.is_dynamo_compiling() or not torch.is_inference_mode_enabled()
+
+
+class Differentiable:
+    """An operation on first inputs like `x`, which joins the backward graph when it is called."""
+
+    def __init__(
+        self, xp: Tensors, operation: Operation, x: Tensor, bind: Callable[[Operation], Call]
+    ) -> None:
+        """`bind` gives what computes an operation's results. Derivatives run theirs with `xp`."""
+        self.xp, self.x = xp, TensorMeta("x", tuple(x.shape), xp.dtype(x))
+        self.returned = len(operation.result_dtypes())
+        self.operation = operation.for_training(any_extent=torch.compiler.is_exporting())
+        self.compute = bind(self.operation)
+        linear = self.operation.linearized()
+        self._transposed = linear and linear.transpose(self.x.shape, self.x.dtype)
+
+    def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
+        return _record(inputs[0], self, inputs, self.returned)
+
+    def with_tangent(self, *inputs: Tensor) -> Sequence[Tensor]:
+        """Not the node's own `jvp`: that runs with tangents switched off, which makes a jvp of a jvp zero."""
+        xp, (primal, tangent) = self.xp, forward_ad.unpack_dual(inputs[0], level=0)
+        values, *others = results = _record(primal, self, inputs, None)
+        terms = self.operation.jacobian(
+            xp, self.x, self.operation.residuals(xp, (primal, *inputs[1:]), results)
+        )
+        # A tangent need not have its primal's dtype.
+        pushed = push_forward(xp, terms, xp.astype(tangent, self.x.dtype), xp.dtype(values))
+        return (forward_ad.make_dual(values, pushed, level=0), *others)[: self.returned]
+
+    def pull_back(self, gradient: Tensor, residuals: Sequence[Tensor]) -> Any:
+        if self._transposed:
+            return self.xp.apply(self._transposed, (gradient, *residuals))[0]
+        return pull_back(self.xp, self.operation.jacobian(self.xp, self.x, residuals), gradient, self.x)
+
+
+class Pool(torch.autograd.Function):
+    """A node of one backward graph. torch.func's other levels are reached through the operator."""
+
+    @staticmethod
+    def forward(
+        context: Any, primal: Tensor, step: Differentiable, inputs: Sequence[Tensor], returned: int | None
+    ) -> Sequence[Tensor]:
+        results = step.compute(primal, *inputs[1:])
+        context.step = step
+        # From the inputs as they were given, so that the backward pass has tangents too.
+        context.save_for_backward(*step.operation.residuals(step.xp, inputs, results))
+        # Otherwise every backward pass fills a tensor of zeros for the indices.
+        context.set_materialize_grads(False)
+        return results[:returned]
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        pulled = None if gradients[0] is None else context.step.pull_back(gradients[0], context.saved_tensors)
+        return pulled, None, None, None
+
+
+# `Function.apply` would hand the call to torch.func, which is at this level already, or has no part.
+_record: Callable[..., tuple[Tensor, ...]] = super(torch.autograd.Function, Pool).apply

@@ -1,0 +1,133 @@
+"""How an operation's fields are spelled as the arguments of its operator.
+
+Exported and traced programs store these names and arguments. An axis with `bins` above 0 is adaptive: its
+window is worked out from the tensor at hand, so that a stored program serves every extent.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from poolkit._arrays import TensorMeta
+from poolkit._backends.torch.tensors import DTYPES, NAMES
+from poolkit._geometry import Pooling, Window, adaptive_window
+from poolkit._ops.base import OPERATIONS, Operation
+from poolkit._ops.checks import check_axes
+
+Arguments = Mapping[str, Any]
+
+_WINDOW_LISTS = ("window", "stride", "dilation", "before", "after", "bins")
+_RESULTS = ("values", "indices", "taps")
+
+
+class _Codec(NamedTuple):
+    declarations: tuple[str, ...]
+    encode: Callable[[Any], Sequence[Any]]
+    decode: Callable[[Arguments, TensorMeta], Any]
+
+
+def _encode_pooling(pooling: Pooling) -> Sequence[Any]:
+    windows = [Window(bins=window.bins) if window.bins else window for window in pooling.windows]
+    columns = [[window[field] for window in windows] for field in range(len(_WINDOW_LISTS))]
+    return (pooling.axes, *columns, pooling.ceil_mode)
+
+
+def _decode_pooling(given: Arguments, x: TensorMeta) -> Pooling:
+    axes, columns = given["axes"], [given[name] for name in _WINDOW_LISTS]
+    check_axes(x.shape, axes, given["order"], *columns, given.get("size", axes))
+    extents = given.get("size") or [x.shape[axis] for axis in axes]
+    windows = map(Window._make, zip(*columns, strict=True))
+    fitted = (
+        adaptive_window(n, each.bins) if each.bins > 0 else each
+        for each, n in zip(windows, extents, strict=True)
+    )
+    return Pooling(axes, tuple(fitted), given["ceil_mode"])
+
+
+def _decode_divisor(given: Arguments, x: TensorMeta) -> str | int:
+    counted = "padded" if given["count_include_pad"] else "real"
+    return counted if given["divisor"] is None else given["divisor"]
+
+
+def _encode_nodata(nodata: float | None) -> Sequence[Any]:
+    """Stored programs hold signed 64-bit integers, so the upper half of uint64 wraps around."""
+    return (nodata - 2**64 if isinstance(nodata, int) and nodata >= 2**63 else nodata,)
+
+
+def _decode_nodata(given: Arguments, x: TensorMeta) -> Any:
+    nodata = given["nodata"]
+    if isinstance(nodata, float) and math.isnan(nodata):
+        return math.nan
+    return nodata % 2**64 if isinstance(nodata, int) and x.dtype == "uint64" else nodata
+
+
+# By the field's name. Any other field is one argument of its own name.
+_CODECS = {
+    "pooling": _Codec(
+        ("int[] axes", *[f"SymInt[] {name}" for name in _WINDOW_LISTS], "bool ceil_mode"),
+        _encode_pooling,
+        _decode_pooling,
+    ),
+    "divisor": _Codec(
+        ("int? divisor", "bool count_include_pad"),
+        lambda divisor: (None, divisor == "padded") if isinstance(divisor, str) else (divisor, False),
+        _decode_divisor,
+    ),
+    "results": _Codec(
+        tuple(f"bool {name}" for name in _RESULTS),
+        lambda results: [name in results for name in _RESULTS],
+        lambda given, _: tuple(name for name in _RESULTS if given[name]),
+    ),
+    "nodata": _Codec(("Scalar? nodata",), _encode_nodata, _decode_nodata),
+    "dtype": _Codec(
+        ("ScalarType dtype",), lambda dtype: (DTYPES[dtype],), lambda given, _: NAMES[given["dtype"]]
+    ),
+}
+
+_TYPES = {bool: "bool", int: "int", float: "float", str: "str", tuple[int, ...]: "int[]"}
+_MAY_BE_SYMBOLIC = ("size", "blocks")
+
+
+def _codec(field: dataclasses.Field[Any]) -> _Codec:
+    name = field.name
+    if name in _CODECS:
+        return _CODECS[name]
+    default = "" if field.default is dataclasses.MISSING else f"={field.default!r}"
+    declaration = f"{'SymInt[]' if name in _MAY_BE_SYMBOLIC else _TYPES[field.type]} {name}{default}"  # type: ignore[index]
+    # PyTorch leaves out trailing arguments that are at their defaults.
+    return _Codec((declaration,), lambda value: (value,), lambda given, _: given.get(name, field.default))
+
+
+_FIELDS = {
+    name: [(field.name, _codec(field)) for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    for name, kind in OPERATIONS.items()
+}
+_DECLARATIONS = {
+    name: [each for _, codec in _FIELDS[name] for each in codec.declarations] for name in _FIELDS
+}
+
+
+def returns_list(name: str) -> bool:
+    return "results" in dict(_FIELDS[name])
+
+
+def schema(name: str) -> str:
+    arguments = [*(f"Tensor {operand}" for operand in OPERATIONS[name].operands), *_DECLARATIONS[name]]
+    return f"{name}({', '.join(arguments)}) -> Tensor{'[]' * returns_list(name)}"
+
+
+def encode(operation: Operation) -> list[Any]:
+    """The operator's arguments after the tensors. torch.compile traces this."""
+    return [
+        value for name, codec in _FIELDS[operation.name] for value in codec.encode(getattr(operation, name))
+    ]
+
+
+def decode(name: str, arguments: Sequence[Any], x: TensorMeta) -> Operation:
+    """The inverse of `encode`, for this first input."""
+    given = {
+        declaration.split()[1].partition("=")[0]: tuple(value) if isinstance(value, list) else value
+        for declaration, value in zip(_DECLARATIONS[name], arguments, strict=False)
+    }
+    return OPERATIONS[name](*(codec.decode(given, x) for _, codec in _FIELDS[name]))

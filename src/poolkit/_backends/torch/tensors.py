@@ -1,0 +1,145 @@
+"""The memory and the arithmetic of PyTorch's tensors."""
+
+# mypy: allow-untyped-calls, disable-error-code="attr-defined"
+
+import ctypes
+import functools
+import math
+import operator
+import sys
+from collections.abc import Callable, Hashable
+from pathlib import Path
+
+import torch
+
+from poolkit._arrays import Array, TensorMeta
+from poolkit._backends.capacity import check_capacity
+from poolkit._backends.memory import MemoryBackend
+from poolkit._backends.pages import advise_huge_pages
+from poolkit._backends.torch.traced import TracedInt
+from poolkit._geometry import Order, Shape, dense_strides
+
+NAMES = {
+    dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if type(dtype) is torch.dtype
+}
+DTYPES = {name: dtype for dtype, name in NAMES.items()}
+
+# Too few to need huge pages, and so few that allocating them takes longer than pooling.
+_SMALL_ELEMENTS = 1 << 18
+
+
+@functools.cache
+def _parallel_for() -> int:
+    """The address of PyTorch's parallel-for, or 0 before 2.10. A second pool would fight its threads."""
+    file = {"darwin": "libtorch_cpu.dylib", "win32": "torch_cpu.dll"}.get(sys.platform, "libtorch_cpu.so")
+    try:
+        function = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / file)).torch_parallel_for
+    except (OSError, AttributeError):
+        return 0
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def is_strided(tensor: Array) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_quantized
+
+
+def is_on_known_device(tensor: Array) -> bool:
+    return bool(tensor.is_cpu or tensor.is_meta or (tensor.is_cuda and torch.version.hip is None))
+
+
+class Tensors(MemoryBackend):
+    name = "PyTorch tensor"
+    namespace = torch
+
+    def check(self, name: str, array: Array) -> None:
+        if not is_strided(array):
+            raise TypeError(f"{name} is a sparse, nested or quantized tensor; convert it to an ordinary one")
+        if not is_on_known_device(array):
+            raise ValueError(
+                f"{name} is on {array.device}; poolkit runs on CPUs and NVIDIA GPUs, so pass {name}.cpu()"
+            )
+
+    def shape(self, array: Array) -> Shape:
+        return tuple(map(TracedInt, array.shape) if torch.jit.is_tracing() else array.shape)
+
+    def meta(self, name: str, array: Array) -> TensorMeta:
+        return TensorMeta(name, self.shape(array), self.dtype(array))
+
+    def traits(self, array: Array) -> Hashable:
+        device = array.get_device()
+        return array.shape, array.stride(), array.dtype, device, device >= 0 and array.data_ptr() % 16
+
+    def dtype(self, array: Array) -> str:
+        return NAMES[array.dtype]
+
+    def dtype_name(self, dtype: object) -> str | None:
+        if isinstance(dtype, torch.dtype):
+            return NAMES[dtype]
+        return dtype if isinstance(dtype, str) and dtype in DTYPES else super().dtype_name(dtype)
+
+    def strides(self, array: Array) -> tuple[int, ...]:
+        itemsize = array.element_size()
+        return tuple([stride * itemsize for stride in array.stride()])
+
+    address = staticmethod(torch.Tensor.data_ptr)  # type: ignore[assignment]
+
+    def locator(self, array: Array) -> Callable[[Array], int]:
+        """Sharded training frees a tensor's storage, and leaves its shape."""
+        size, last = array.itemsize, sum(map(operator.mul, array.shape, array.stride())) - sum(array.stride())
+
+        def locate(tensor: Array) -> int:
+            if (tensor.storage_offset() + last) * size + size > tensor.untyped_storage().nbytes():
+                raise ValueError(
+                    f"a tensor of shape {tuple(tensor.shape)} has only {tensor.untyped_storage().nbytes()} "
+                    "bytes of storage, which was freed or resized; gather it first"
+                )
+            return tensor.data_ptr()  # type: ignore[no-any-return]
+
+        return locate if array.numel() else self.address
+
+    def device(self, array: Array) -> int | None:
+        return int(array.device.index) if array.is_cuda else None
+
+    def queue(self, array: Array) -> int:
+        if array.is_cuda:
+            # The public route builds a Stream object on every call; Triton and Inductor use this one too.
+            return int(torch._C._cuda_getCurrentRawStream(array.device.index))
+        return _parallel_for()
+
+    def allocator(
+        self, like: Array, shape: Shape, dtype: str | None, order: Order
+    ) -> Callable[[Array], Array]:
+        element, strides = DTYPES[dtype] if dtype else like.dtype, dense_strides(shape, order)
+
+        def allocate(first: Array) -> Array:
+            return first.new_empty_strided(shape, strides, dtype=element)
+
+        if not like.is_cpu or math.prod(shape) <= _SMALL_ELEMENTS:
+            return allocate
+        check_capacity(shape, element.itemsize)
+
+        def allocate_large(first: Array) -> Array:
+            array = allocate(first)
+            advise_huge_pages(array.data_ptr(), array.nbytes)
+            return array
+
+        return allocate_large
+
+    def is_writable(self, array: Array) -> bool:
+        return not array.is_inference() or torch.is_inference_mode_enabled()
+
+    def extremes(self, array: Array) -> tuple[int, int]:
+        if array.dtype.is_signed:
+            lowest, highest = array.aminmax()
+            return int(lowest), int(highest)
+        # PyTorch has no min or max for its wider unsigned integers.
+        return super().extremes(array)
+
+    def astype(self, array: Array, dtype: str) -> Array:
+        return array if array.dtype == DTYPES[dtype] else array.to(DTYPES[dtype])
+
+    def arange(self, count: int, like: Array) -> Array:
+        return torch.arange(count, device=like.device)
+
+    def scalar(self, number: float, like: Array) -> Array:
+        return torch.full((), number, dtype=torch.float64, device=like.device).to(like.dtype)

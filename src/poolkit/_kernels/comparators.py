@@ -1,0 +1,90 @@
+"""How elements are compared: as they are, or as integer keys where a CPU cannot compare them itself."""
+
+from dataclasses import dataclass
+
+from poolkit._lang import (
+    BFLOAT16,
+    Condition,
+    Type,
+    Value,
+    bitcast,
+    constant,
+    convert,
+    is_nan,
+    maximum,
+    minimum,
+    narrow_exactly,
+    select,
+)
+
+
+@dataclass(frozen=True)
+class Comparator:
+    stored: Type
+    compared: Type
+    largest: bool
+
+    def key(self, value: Value) -> Value:
+        return convert(value, self.compared)
+
+    def value(self, key: Value) -> Value:
+        return narrow_exactly(key, self.stored)
+
+    def identity(self) -> Value:
+        """What an empty window gives."""
+        return constant(self.compared, self.stored.lowest if self.largest else self.stored.highest)
+
+    def better(self, one: Value, other: Value) -> Value:
+        return (maximum if self.largest else minimum)(one, other)
+
+    def beats(self, later: Value, earlier: Value) -> Value:
+        """Whether the later key takes the earlier's place: if it is strictly better, or a NaN."""
+        nan: Condition = is_nan(later)
+        return (later > earlier if self.largest else later < earlier) | nan
+
+
+@dataclass(frozen=True)
+class NoNaNComparator(Comparator):
+    """For floats that are known to be no NaN, which x86 compares in a third of the instructions."""
+
+    def better(self, one: Value, other: Value) -> Value:
+        return select(self.beats(one, other), one, other)
+
+    def beats(self, later: Value, earlier: Value) -> Value:
+        return later > earlier if self.largest else later < earlier
+
+
+@dataclass(frozen=True)
+class HalfKeyComparator(Comparator):
+    """16-bit floats as int16 keys, twice as many to a vector as float32 would be. A better key is larger.
+
+    Flipping a negative number's magnitude sorts the bits, with NaNs at both ends. Subtracting the number of
+    NaNs at the bottom wraps them round to the top.
+    """
+
+    @property
+    def _nans(self) -> int:
+        return (1 << (7 if self.stored == BFLOAT16 else 10)) - 1
+
+    def _sorted(self, bits: Value) -> Value:
+        return bits ^ ((bits >> 15) & 0x7FFF)
+
+    def _directed(self, bits: Value) -> Value:
+        return bits if self.largest else ~bits
+
+    def key(self, value: Value) -> Value:
+        return self._directed(self._sorted(bitcast(value, self.compared))) - self._nans
+
+    def value(self, key: Value) -> Value:
+        return bitcast(self._sorted(self._directed(key + self._nans)), self.stored)
+
+    def identity(self) -> Value:
+        return constant(self.compared, self.compared.lowest)
+
+    def better(self, one: Value, other: Value) -> Value:
+        return maximum(one, other)
+
+    def beats(self, later: Value, earlier: Value) -> Value:
+        # One zero must not beat the other, and any NaN must beat any other.
+        better_zero, best_number = -self._nans, self.compared.highest - 2 * self._nans
+        return later > select(earlier.equals(better_zero - 1), better_zero, minimum(earlier, best_number))

@@ -1,0 +1,60 @@
+"""Integer division that rounds half to even, by the cheapest exact method."""
+
+from poolkit._geometry import rounds_up
+from poolkit._lang import (
+    FLOAT32,
+    FLOAT64,
+    UINT64,
+    Integer,
+    Value,
+    Variable,
+    absolute,
+    as_type,
+    bitcast,
+    constant,
+    convert,
+    loop,
+    round_to_integer,
+    select,
+    splat,
+    unsigned,
+)
+
+# Totals of up to this many bits divide exactly enough in each float: the quotient's rounding error is
+# below the least distance, 1 / (2 * divisor), between it and a tie.
+FLOAT32_BITS, FLOAT64_BITS = 22, 51
+
+# Dividing more than 64 bits goes digit by digit, and a digit must fit beside a remainder.
+SMALL_DIVISOR = 2**32
+
+
+def divide_to_even(total: Value, divisor: Integer, total_bits: int, *, small_divisor: bool) -> Value:
+    """The rounded quotient of a positive divisor and a signed total, two bits wider than `total_bits`."""
+    if isinstance(divisor, int) and divisor & (divisor - 1) == 0 and divisor.bit_length() <= total_bits:
+        shift = divisor.bit_length() - 1
+        return (total + (divisor // 2 - 1) + ((total >> shift) & 1)) >> shift if shift else total
+    if total_bits <= FLOAT64_BITS:
+        real = FLOAT32 if total_bits <= FLOAT32_BITS else FLOAT64
+        return convert(round_to_integer(convert(total, real) / as_type(divisor, real)), total.type)
+    wide = as_type(divisor, UINT64)
+    magnitude = bitcast(absolute(total), unsigned(total.type.bits))
+    quotient, remainder = _long_division(magnitude, wide, 32 if small_divisor else 1)
+    carry = rounds_up(convert(quotient, UINT64), remainder, wide)
+    rounded = bitcast(quotient + convert(carry, quotient.type), total.type)
+    return select(total < 0, -rounded, rounded)
+
+
+def _long_division(dividend: Value, divisor: Value, digit_bits: int) -> tuple[Value, Value]:
+    """The quotient and the remainder, for which LLVM would call a runtime library at 128 bits."""
+    if dividend.type == UINT64:
+        return dividend // divisor, dividend % divisor
+    lanes = max(dividend.lanes, divisor.lanes)
+    high = convert(dividend >> 64, UINT64)
+    # The low half's digits leave at the top of `digits` as the quotient's enter at the bottom.
+    digits, remainder = Variable(splat(convert(dividend, UINT64), lanes)), Variable(high % divisor)
+    for _ in loop(constant(UINT64, 0), 64, digit_bits):
+        partial = remainder.get() << digit_bits | digits.get() >> (64 - digit_bits)
+        digits.set(digits.get() << digit_bits | partial // divisor)
+        remainder.set(partial % divisor)
+    quotient = convert(high // divisor, dividend.type) << 64 | convert(digits.get(), dividend.type)
+    return quotient, remainder.get()

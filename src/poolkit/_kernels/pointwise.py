@@ -1,0 +1,33 @@
+"""Reducers that fold nothing, for the element-wise steps of a plan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from poolkit._kernels.reducer import Fold, OutputVector, Reducer, State
+from poolkit._lang import Type, Value, constant, convert
+
+
+@dataclass(frozen=True)
+class Pointwise(Reducer):
+    """The state is the first operand's element at the result's own position."""
+
+    loaded: Type
+    result: Type
+
+    @property
+    def state(self) -> tuple[Type, ...]:
+        return (self.loaded,)
+
+    def fold(self) -> Fold:
+        return Fold((constant(self.loaded, 0),), lambda element: (element.load(0),), lambda _, later: later)
+
+    def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
+        return [convert(state[0], self.result)]
+
+
+@dataclass(frozen=True)
+class Fill(Pointwise):
+    number: int
+
+    def fold(self) -> Fold:
+        return super().fold()._replace(lift=lambda _: (constant(self.loaded, self.number),))

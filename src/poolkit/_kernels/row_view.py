@@ -1,0 +1,83 @@
+"""Vector loads and stores along the last two axes of an operand: pixels, and their channels."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from poolkit._kernels.stencil import Stencil
+from poolkit._lang import INT64, Integer, Lane, Parameter, Pointer, Value, constant, gather_lanes, splat
+
+
+def power_of_two_within(number: int) -> int:
+    return 1 << (number.bit_length() - 1)
+
+
+def chunk_start(wanted: int, chunk: int, origin: int, readable: range) -> int:
+    """The start of the chunk that holds `wanted`: counted off from `origin`, and kept readable."""
+    return max(min(wanted - (wanted - origin) % chunk, readable.stop - chunk), readable.start)
+
+
+class RowView(NamedTuple):
+    """Pixels of `channels` elements each, numbered from the one at `pointer`."""
+
+    stencil: Stencil
+    operand: int
+    pointer: Pointer
+    channels: int
+
+    def moved(self, pixels: Integer) -> "RowView":
+        element, dense, *_ = self.stencil.operands[self.operand]
+        stride = element.size * self.channels if dense else self.stencil.stride(self.operand, -2)
+        return self._replace(pointer=self.pointer.advance(pixels, stride))
+
+    def moved_across(self, channels: Integer) -> "RowView":
+        element, dense, *_ = self.stencil.operands[self.operand]
+        stride = element.size if dense else self.stencil.stride(self.operand, -1)
+        return self._replace(pointer=self.pointer.advance(channels, stride))
+
+    def address(self, element: int) -> Pointer:
+        pixel, channel = divmod(element, self.channels)
+        return self.moved(pixel).moved_across(channel).pointer
+
+    def read(self, pixels: Sequence[int], readable: range, first: int) -> Value:
+        """Loads these pixels, from chunks that stay `readable` and are counted off from pixel `first`."""
+        element, _, chunk, *_ = self.stencil.operands[self.operand]
+        count = len(pixels) * self.channels
+        if chunk == 0:
+            return splat(self.pointer.load(element), count)
+        self._prefetch(first, len(set(pixels)) * self.channels)
+        low, high, origin = (pixel * self.channels for pixel in (readable.start, readable.stop, first))
+        chunk = power_of_two_within(min(chunk, high - low, (pixels[-1] + 1 - first) * self.channels * 2 - 1))
+        chunks: dict[int, Value] = {}
+        lanes = []
+        for pixel in pixels:
+            for wanted in range(pixel * self.channels, (pixel + 1) * self.channels):
+                start = chunk_start(wanted, chunk, origin, range(low, high))
+                if start not in chunks:
+                    chunks[start] = self.address(start).load(element, chunk)
+                lanes.append((chunks[start], wanted - start))
+        return gather_lanes(lanes)
+
+    def write(self, lanes: Sequence[Lane]) -> None:
+        """Stores consecutive elements. A last chunk that would run past them is shifted inward."""
+        self._prefetch(0, len(lanes))
+        operand = self.stencil.operands[self.operand]
+        chunk = power_of_two_within(min(max(operand.chunk, 1), len(lanes)))
+        store = Pointer.store_nontemporal if operand.nontemporal else Pointer.store
+        for unshifted in range(0, len(lanes), chunk):
+            start = min(unshifted, len(lanes) - chunk)
+            store(self.address(start), gather_lanes(lanes[start : start + chunk]))
+
+    def _prefetch(self, pixel: int, elements: int) -> None:
+        operand = self.stencil.operands[self.operand]
+        if isinstance(operand.prefetch, Parameter):
+            ahead = self.moved(pixel).pointer.advance(operand.prefetch.get())
+            ahead.prefetch(elements * operand.type.size)
+
+    def write_vector(self, vector: Value) -> None:
+        self.write([(vector, lane) for lane in range(vector.lanes)])
+
+    def offsets(self, pixels: Sequence[int]) -> Value:
+        """The bytes from `pointer` to each element of these pixels."""
+        along = constant(INT64, [pixel for pixel in pixels for _ in range(self.channels)])
+        across = constant(INT64, list(range(self.channels)) * len(pixels))
+        return along * self.stencil.stride(self.operand, -2) + across * self.stencil.stride(self.operand, -1)

@@ -1,1 +1,0 @@
-"""The loops. Each schedule is a frozen description that a target traces and compiles."""

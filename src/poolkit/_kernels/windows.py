@@ -1,0 +1,90 @@
+"""Where windows lie along one axis, as traced arithmetic."""
+
+from typing import NamedTuple
+
+from poolkit._geometry import Window, taps_before
+from poolkit._lang import INT64, Constant, Integer, Parameter, Type, Value, convert, maximum, minimum
+
+# Stands for a parameter among the numbers that are compiled in.
+_UNKNOWN = -1
+
+
+class WindowSpec(NamedTuple):
+    """The windows along one axis, as a kernel knows them. The fields are those of `AxisWindows`."""
+
+    size: Constant | Parameter
+    stride: Constant | Parameter
+    dilation: Constant | Parameter
+    before: Constant | Parameter
+    tap_stride: Constant | Parameter
+    after: Parameter
+    bins: Parameter | None
+    extent: Parameter
+    windows: Parameter
+    index_stride: Parameter
+    byte_stride: Parameter
+    rank: int
+    touches_padding: bool
+    may_be_empty: bool
+
+    @property
+    def position(self) -> Type:
+        return self.extent.element
+
+    @property
+    def known(self) -> Window:
+        """What is compiled in of the window."""
+        numbers = (self.size, self.stride, self.dilation, self.before)
+        return Window(*(number.value if isinstance(number, Constant) else _UNKNOWN for number in numbers))
+
+    def bounds(self, number: Value, *, inside: bool = False) -> "WindowBounds":
+        """Window `number`, which the caller may know to lie wholly `inside` the axis."""
+        size, dilation, extent = self.size.get(), self.dilation.get(), self.extent.get()
+        if self.bins:
+            start, stop = _adaptive_bounds(number, number, extent, self.bins.get())
+            return WindowBounds(self, start, 0, stop - start, stop - start, complete=False)
+        start = number * self.stride.get() - self.before.get()
+        if inside or not self.touches_padding:
+            return WindowBounds(self, start, 0, size, size, complete=True)
+        padded, first, stop = (
+            taps_before(limit, start, size, dilation, maximum, minimum)
+            for limit in (extent + self.after.get(), 0, extent)
+        )
+        return WindowBounds(self, start, first, stop, padded, complete=False)
+
+    def covering(self, first: Value, last: Value) -> tuple[Value, Value]:
+        """The range of the windows that cover any position from `first` to `last`."""
+        if self.bins:
+            return _adaptive_bounds(first, last, self.bins.get(), self.extent.get())
+        stride, before = self.stride.get(), self.before.get()
+        last_tap = (self.size.get() - 1) * self.dilation.get()
+        start = (maximum(first + before - last_tap, 0) + (stride - 1)) // stride
+        return start, minimum((last + before) // stride + 1, self.windows.get())
+
+
+class WindowBounds(NamedTuple):
+    """One window along one axis. Its real taps are `first` up to `stop`."""
+
+    spec: WindowSpec
+    start: Value  # the position of tap 0
+    first: Integer
+    stop: Integer
+    padded: Integer  # how many taps are real or in declared padding
+    complete: bool  # known to have all its taps
+
+    def counted(self, divisor: str) -> Integer:
+        return self.padded if divisor == "padded" else self.stop - self.first
+
+    def position(self, tap: Value) -> Value:
+        """Where the tap with this number in the whole window lies along the axis."""
+        along = convert(tap, self.spec.position) // self.spec.tap_stride.get()
+        if self.spec.rank > 0:
+            along = along % self.spec.size.get()
+        return self.start + along * self.spec.dilation.get()
+
+
+def _adaptive_bounds(first: Value, last: Value, extent: Value, bins: Value) -> tuple[Value, Value]:
+    """The positions that bins `first` to `last` cover. With extent and bins swapped, the reverse."""
+    low, high, length, parts = (convert(number, INT64) for number in (first, last, extent, bins))
+    start, stop = low * length // parts, ((high + 1) * length + (parts - 1)) // parts
+    return convert(start, first.type), convert(stop, first.type)

@@ -1,0 +1,59 @@
+"""The numbers in a kernel's description: those that are compiled in, and those that each launch supplies."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from poolkit._lang.builder import current
+from poolkit._lang.conversions import convert
+from poolkit._lang.types import BFLOAT16, INT64, Type, signed
+from poolkit._lang.values import Value, bitcast
+
+
+class Constant(NamedTuple):
+    """An integer that is compiled in, where a Parameter could also stand."""
+
+    value: int
+
+    def get(self) -> int:
+        return self.value
+
+
+class Parameter:
+    """A number that a kernel takes as an argument, so that one kernel serves all its values.
+
+    Parameters of one type are equal, so kernels that differ in nothing else share their code. For that reason
+    tracing must never look at `argument`.
+    """
+
+    __slots__ = ("argument", "element")
+
+    def __init__(self, number: float, element: Type = INT64) -> None:
+        bits = rounded_to(element, number).view(f"int{element.bits}") if element.is_float else number
+        self.argument, self.element = (int(bits) + 2**63) % 2**64 - 2**63, element
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Parameter) and other.element == self.element
+
+    def __hash__(self) -> int:
+        return hash(self.element)
+
+    def __repr__(self) -> str:
+        return f"Parameter({self.argument})"
+
+    def get(self, element: Type | None = None) -> Value:
+        """The traced number, in its own type or as an integer of another."""
+        names, element = current().parameters, element or self.element
+        word = Value(INT64, 1, names.setdefault(id(self), f"%parameter{len(names)}"))
+        return bitcast(convert(word, signed(element.bits)), element)
+
+
+def rounded_to(element: Type, number: float) -> np.ndarray:
+    """The nearest float of this type."""
+    dtype: Any = f"float{element.bits}"
+    if element == BFLOAT16:
+        import ml_dtypes  # It takes longer to import than all the rest.
+
+        dtype = ml_dtypes.bfloat16
+    with np.errstate(over="ignore"):
+        return np.array(float(number)).astype(dtype)

@@ -1,0 +1,139 @@
+"""Reading at the caller's indices, and its transpose: sending values there."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from poolkit._arrays import Array, TensorMeta
+from poolkit._geometry import Order, Shape, extents_of, with_extents
+from poolkit._kernels.indices import FlatAxis
+from poolkit._kernels.pointwise import Pointwise
+from poolkit._kernels.reducer import OutputVector, State
+from poolkit._lang import Value
+from poolkit._ops.base import Operation, operation, shifted
+from poolkit._ops.checks import (
+    check_axes,
+    check_extents,
+    check_float,
+    check_integer,
+    check_range,
+    check_real,
+    check_shape,
+)
+from poolkit._ops.jacobian import Algebra, Series, Term
+from poolkit._plan.builder import PlanBuilder
+from poolkit._schedules import passes, scatter
+
+
+class _Indexed(Operation):
+    axes: tuple[int, ...]
+
+    @property
+    def coupled_axes(self) -> tuple[int, ...]:
+        return self.axes
+
+    def check(self, inputs: Sequence[TensorMeta]) -> None:
+        check_real(inputs[0])
+        check_integer(inputs[1])
+        check_axes(inputs[0].shape, self.axes, self.order)
+
+    def batched(self) -> Self:
+        return self.replace(axes=shifted(self.axes), order=(0, *shifted(self.order)))
+
+
+@operation("gather", ("x", "indices"))
+class Gather(_Indexed):
+    axes: tuple[int, ...]
+    order: Order
+
+    def check(self, inputs: Sequence[TensorMeta]) -> None:
+        super().check(inputs)
+        x, indices = inputs
+        if len(indices.shape) != len(x.shape):
+            raise ValueError(
+                f"indices has shape {indices.shape}; give it as many axes as {x.name}, {x.shape}"
+            )
+        check_extents(x.shape, self.axes)
+        check_shape(indices, with_extents(x.shape, self.axes, extents_of(indices.shape, self.axes)))
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return tuple(shapes[1])
+
+    def index_limit(self, shapes: Sequence[Shape]) -> int:
+        return math.prod(extents_of(shapes[0], self.axes))
+
+    def schedule(self, plan: PlanBuilder) -> None:
+        source, indices, result = plan.bits(0), plan.array(1), plan.bits(2)
+        reducer = ElementAtIndex(
+            indices.type, result.type, FlatAxis.of(source.shape, source.strides, self.axes)
+        )
+        passes.run_pointwise(plan, reducer, [indices, source.anchored(self.axes, result.shape)], result)
+
+    def linearized(self) -> Operation:
+        return self
+
+    def transpose(self, shape: Shape, dtype: str) -> Operation:
+        return Scatter(self.axes, extents_of(shape, self.axes), True, self.order)
+
+
+@operation("scatter", ("dy", "indices"))
+class Scatter(_Indexed):
+    axes: tuple[int, ...]
+    size: Shape
+    adds: bool  # or else the last of repeated indices wins
+    order: Order
+
+    def check(self, inputs: Sequence[TensorMeta]) -> None:
+        super().check(inputs)
+        if self.adds:
+            check_float(inputs[0])
+        check_axes(inputs[0].shape, self.axes, self.order, self.size)
+        check_range("size", *self.size, least=1)
+        check_shape(inputs[1], inputs[0].shape)
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return with_extents(shapes[0], self.axes, self.size)
+
+    def index_limit(self, shapes: Sequence[Shape]) -> int:
+        return math.prod(self.size)
+
+    def schedule(self, plan: PlanBuilder) -> None:
+        values, result = map(plan.array if self.adds else plan.bits, (0, 2))
+        scatter.schedule(plan, (values, plan.array(1), result), self.axes, adds=self.adds)
+
+    @property
+    def is_linear(self) -> bool:
+        return True
+
+    def linearized(self) -> Operation | None:
+        return self if self.adds else None
+
+    def transpose(self, shape: Shape, dtype: str) -> Operation:
+        return Gather(self.axes, self.order) if self.adds else super().transpose(shape, dtype)
+
+    def jacobian(self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array]) -> Sequence[Term | Series]:
+        """Keeping only the last of repeated indices is adding, once the others are masked."""
+        kept = [] if self.adds else [self._is_last(xp, residuals[0])]
+        return [Term(self.replace(adds=True), x.dtype, kept, positions=residuals)]
+
+    def _is_last(self, xp: Algebra, indices: Array) -> Array:
+        """Which elements no later one overwrites: those that read their own number back."""
+        extents = extents_of(indices.shape, self.axes)
+        count = math.prod(extents)
+        numbers = xp.arange(count, indices) + 1
+        if type(count) is int and count < 2**31:
+            numbers = xp.astype(numbers, "int32")
+        plane = numbers.reshape(with_extents([1] * indices.ndim, self.axes, extents))
+        numbers = xp.namespace.broadcast_to(plane, indices.shape)
+        (written,) = xp.apply(self, (numbers, indices))
+        return xp.apply(Gather(self.axes, self.order), (written, indices))[0] == numbers
+
+
+@dataclass(frozen=True)
+class ElementAtIndex(Pointwise):
+    flat: FlatAxis
+
+    def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
+        pointer, offsets = output.anchor(1)
+        return [pointer.gather(self.result, offsets + self.flat.offset(state[0]), self.flat.holds(state[0]))]

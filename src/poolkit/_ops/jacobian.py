@@ -1,0 +1,125 @@
+"""Derivatives as linear operations between element-wise weights.
+
+All of that is differentiable again, so one statement serves every framework, both modes and every order.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from poolkit._arrays import Array, TensorMeta
+from poolkit._geometry import Pooling, Shape, taps_before
+
+
+class Algebra(Protocol):
+    """The arithmetic of an array library."""
+
+    @property
+    def namespace(self) -> Any:
+        """The module of NumPy-like functions, such as `where`."""
+
+    def apply(self, operation: Any, inputs: Sequence[Array]) -> Sequence[Array]: ...
+
+    def available_dtype(self, dtype: str) -> str:
+        """The dtype itself, or the nearest that the library can use."""
+
+    def astype(self, array: Array, dtype: str) -> Array: ...
+
+    def dtype(self, array: Array) -> str: ...
+
+    def arange(self, count: int, like: Array) -> Array:
+        """The integers below `count`, on the device of `like`."""
+
+    def scalar(self, number: float, like: Array) -> Array:
+        """The number, rounded to the dtype of `like`."""
+
+    def sum_over(self, count: int, function: Callable[[Any], Array]) -> Array:
+        """The sum of `function(0)` up to `function(count - 1)`, whose argument may be traced."""
+
+
+class Term(NamedTuple):
+    """tangent -> outer * linear(inner * tangent, *positions), computed in `dtype`. Weights may be masks."""
+
+    linear: Any
+    dtype: str
+    inner: Sequence[Array] = ()
+    outer: Sequence[Array] = ()
+    positions: Sequence[Array] = ()
+
+
+class Series(NamedTuple):
+    """Terms that are made one at a time, since together their weights would take much memory."""
+
+    length: int
+    term: Callable[[Any], Term]
+
+
+def push_forward(xp: Algebra, terms: Sequence[Term | Series], tangent: Array, dtype: str) -> Array:
+    """The tangent of the result, which has this dtype."""
+
+    def part(term: Term) -> Array:
+        weighted = weigh(xp, xp.astype(tangent, term.dtype), *term.inner)
+        return weigh(xp, xp.apply(term.linear, (weighted, *term.positions))[0], *term.outer)
+
+    return xp.astype(_sum(xp, terms, part), dtype)
+
+
+def pull_back(xp: Algebra, terms: Sequence[Term | Series], gradient: Array, x: TensorMeta) -> Array:
+    def part(term: Term) -> Array:
+        transposed, weighted = (
+            term.linear.transpose(x.shape, term.dtype),
+            weigh(xp, gradient, *term.outer[::-1]),
+        )
+        return weigh(xp, xp.apply(transposed, (weighted, *term.positions))[0], *term.inner[::-1])
+
+    return xp.astype(_sum(xp, terms, part), x.dtype)
+
+
+def _sum(xp: Algebra, terms: Sequence[Term | Series], part: Callable[[Term], Array]) -> Array:
+    def whole(term: Term | Series) -> Array:
+        return (
+            part(term) if isinstance(term, Term) else xp.sum_over(term.length, lambda n: part(term.term(n)))
+        )
+
+    first, *others = map(whole, terms)
+    return sum(others, first)
+
+
+def weigh(xp: Algebra, array: Array, *weights: Array) -> Array:
+    """A mask selects, where a product would let NaN and infinity through."""
+    for weight in weights:
+        array = xp.namespace.where(weight, array, 0) if xp.dtype(weight) == "bool" else array * weight
+    return array
+
+
+def power_or_zero(xp: Algebra, base: Array, exponent: float) -> Array:
+    """0 where the base is 0, with no infinity in its own derivative either."""
+    return weigh(xp, xp.namespace.where(base != 0, base, 1) ** exponent, base != 0)
+
+
+def is_data(xp: Algebra, x: Array, nodata: float) -> Array:
+    return x == x if nodata != nodata else x != xp.scalar(nodata, x)
+
+
+def along(line: Array, axis: int, rank: int) -> Array:
+    """A line of values, shaped to broadcast along one axis."""
+    return line.reshape([-1 if other == axis else 1 for other in range(rank)])
+
+
+def count_taps(
+    xp: Algebra, pooling: Pooling, shape: Shape, like: Array, *, padded: bool = False, unit: Array = 1
+) -> Array:
+    """How many taps of each window lie on an array of this shape or, if `padded`, on its padding too.
+
+    The result is a multiple of `unit`, and so has its chunks.
+    """
+    count = unit
+    limits = (lambda array, low: array.clip(low, None)), (lambda array, high: array.clip(None, high))
+    for rank, axis in enumerate(pooling.axes):
+        window = pooling.windows[rank]
+        starts = (
+            xp.arange(window.outputs(shape[axis], pooling.ceil_mode), like) * window.stride - window.before
+        )
+        first, stop = (-window.before, shape[axis] + window.after) if padded else (0, shape[axis])
+        taps = [taps_before(limit, starts, window.size, window.dilation, *limits) for limit in (first, stop)]
+        count = count * along(taps[1] - taps[0], axis, len(shape))
+    return count

@@ -1,0 +1,207 @@
+"""The largest or smallest element of each window, and where it is."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from poolkit._arrays import Array, TensorMeta
+from poolkit._dtypes import tap_dtype
+from poolkit._geometry import Order, Pooling, Shape
+from poolkit._kernels.comparators import Comparator, HalfKeyComparator, NoNaNComparator
+from poolkit._kernels.indices import index_of
+from poolkit._kernels.nodata import NodataMarker, nodata_marker
+from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, choose
+from poolkit._lang import Condition, Integer, Isa, Type, Value, as_type, constant, convert, select, signed
+from poolkit._ops.base import Operation, operation
+from poolkit._ops.checks import check_nodata
+from poolkit._ops.indexed import Gather
+from poolkit._ops.jacobian import Algebra
+from poolkit._ops.pieces import Piece
+from poolkit._ops.select_at_argmax import SelectAtArgmax
+from poolkit._ops.windowed import Nodata, Reduction
+from poolkit._plan import precision
+from poolkit._plan.loop_nest import Windows
+
+
+@operation("extremum")
+class MinMaxPool(Reduction):
+    may_be_adaptive: ClassVar[bool] = True
+
+    pooling: Pooling
+    largest: bool
+    nodata: Nodata
+    results: tuple[str, ...]  # any of "values", "indices" and "taps", in that order
+    order: Order
+
+    def check(self, inputs: Sequence[TensorMeta]) -> None:
+        super().check(inputs)
+        check_nodata(self.nodata, inputs[0].dtype)
+        if not self.results:
+            raise ValueError("values, indices and taps are all False; ask for at least one")
+
+    def result_dtypes(self) -> tuple[str | None, ...]:
+        # Asking for the taps' dtype would pin a symbolic window, so it is done only when they are wanted.
+        taps = tap_dtype(self.pooling.taps) if "taps" in self.results else None
+        return tuple([{"values": None, "indices": "int64", "taps": taps}[name] for name in self.results])
+
+    def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> Reducer:
+        stored, *results = types
+        compared = precision.compared_type(stored, isa)
+        nodata = nodata_marker(self.nodata, stored, compared)
+        comparator = Comparator(stored, compared, self.largest)
+        if stored.is_half and compared != stored and not nodata:
+            comparator = HalfKeyComparator(stored, signed(16), self.largest)
+        elif nodata and nodata.is_nan and isa.family == "x86":
+            comparator = NoNaNComparator(stored, compared, self.largest)
+        if self.results == ("values",):
+            return MinMax(comparator, nodata)
+        # A scan numbers the taps of two windows in a row.
+        tap = precision.counter_type(2 * self.pooling.taps, comparator.compared)
+        return ArgMinMax(comparator, nodata, tap, tuple(zip(self.results, results, strict=True)))
+
+    def for_training(self, *, any_extent: bool = False) -> Self:
+        """Taps take the least memory, but their dtype depends on the window, and so may on the extents."""
+        if "taps" in self.results:
+            return self
+        if any_extent and type(self.pooling.taps) is not int:
+            return self.replace(results=("values", "indices"))
+        return self.replace(results=(*self.results, "taps"))
+
+    def residuals(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
+        return results[-1:]
+
+    def linearized(self) -> Operation | None:
+        if "taps" in self.results:
+            return SelectAtArgmax(self.pooling, self.order)
+        return Gather(self.pooling.axes, self.order) if "indices" in self.results else None
+
+    def pieces(self, edges: Sequence[Sequence[int]]) -> list[list[Piece]]:
+        """Taps are only for gradients, which chunked arrays do not offer."""
+        return Operation.pieces(self, edges) if "taps" in self.results else super().pieces(edges)
+
+    def from_pieces(self, results: Sequence[Array], pieces: Sequence[Piece], shape: Shape) -> Sequence[Array]:
+        if "indices" not in self.results:
+            return results
+        values, indices = results
+        renumbered, remaining, step = np.zeros_like(indices), indices, 1
+        for axis in reversed(self.pooling.axes):
+            remaining, position = np.divmod(remaining, pieces[axis].stop - pieces[axis].start)
+            renumbered += (position + pieces[axis].start) * step
+            step *= shape[axis]
+        renumbered[indices < 0] = -1
+        return values, renumbered
+
+
+@dataclass(frozen=True)
+class MinMax(Reducer):
+    """The value alone. With nodata, the state also says whether any element was seen."""
+
+    comparator: Comparator
+    nodata: NodataMarker | None
+
+    @property
+    def state(self) -> tuple[Type, ...]:
+        key = self.comparator.compared
+        return (key, signed(key.bits)) if self.nodata else (key,)
+
+    @property
+    def has_nnan_merge(self) -> bool:
+        return self.comparator.compared.is_float and not isinstance(self.comparator, NoNaNComparator)
+
+    def fold(self) -> Fold:
+        fold, comparator = self._fold(), self.comparator
+        if not self.has_nnan_merge:
+            return fold
+        without_nan = NoNaNComparator(comparator.stored, comparator.compared, comparator.largest)
+        return fold._replace(merge_nnan=dataclasses.replace(self, comparator=without_nan).fold().merge)
+
+    def _fold(self) -> Fold:
+        identity = (self.comparator.identity(), *(constant(element, 0) for element in self.state[1:]))
+
+        def lift(element: Element) -> State:
+            value = self.comparator.key(element.load(0))
+            if not self.nodata:
+                return (value,)
+            return choose(self.nodata.is_data(value), (value, constant(self.state[1], -1)), identity)
+
+        def merge(earlier: State, later: State) -> State:
+            seen = [earlier[1] | later[1]] if len(earlier) > 1 else []
+            return (self.comparator.better(earlier[0], later[0]), *seen)
+
+        return Fold(identity, lift, merge, idempotent=True)
+
+    def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
+        return [self.narrowed(state[0], self.nodata is not None and state[1].equals(0))]
+
+    def narrowed(self, value: Value, empty: Condition) -> Value:
+        if self.nodata:
+            value = select(empty, self.nodata.value(value.type), value)
+        return self.comparator.value(value)
+
+
+@dataclass(frozen=True)
+class ArgMinMax(MinMax):
+    """The first best element and its tap."""
+
+    tap: Type
+    results: tuple[tuple[str, Type], ...]
+
+    @property
+    def state(self) -> tuple[Type, ...]:
+        return (self.comparator.compared, self.tap)
+
+    @property
+    def needs_bounds(self) -> bool:
+        return True
+
+    @property
+    def gives_indices(self) -> bool:
+        return any(name == "indices" for name, _ in self.results)
+
+    def _fold(self) -> Fold:
+        # Only with nodata does the state mark "no element yet"; `finish` can tell that of padding.
+        skips = self.nodata is not None
+        identity = (self.comparator.identity(), constant(self.tap, -1 if skips else 0))
+
+        def lift(element: Element) -> State:
+            state = (self.comparator.key(element.load(0)), constant(self.tap, 0))
+            return choose(self.nodata.is_data(state[0]), state, identity) if self.nodata else state
+
+        def merge(earlier: State, later: State) -> State:
+            beaten = self.comparator.beats(later[0], earlier[0])
+            return choose(beaten | (skips and earlier[1].equals(-1)), later, earlier)
+
+        def merge_unordered(one: State, other: State) -> State:
+            in_order = one[1] < other[1]
+            return merge(choose(in_order, one, other), choose(in_order, other, one))
+
+        def offset_index(state: State, taps: Integer) -> State:
+            moved = state[1] + as_type(taps, self.tap)
+            return (state[0], select(state[1].equals(-1), -1, moved) if skips else moved)
+
+        return Fold(identity, lift, merge, merge_unordered=merge_unordered, offset_index=offset_index)
+
+    def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
+        value, tap = state
+        empty: Condition = False
+        if self.nodata:
+            empty = tap.equals(-1)
+        else:
+            # The worst value ties with padding. Then all real elements hold it, and the first one wins.
+            first: Integer = 0
+            for bounds in output.bounds():
+                first = first + bounds.first * bounds.spec.tap_stride.get()
+                if bounds.spec.may_be_empty and isinstance(bounds.first, Value):
+                    empty = bounds.first.equals(bounds.stop) | empty
+            tap = select(value.equals(self.comparator.identity()), as_type(first, self.tap), tap)
+
+        def result(name: str, element: Type) -> Value:
+            if name == "values":
+                return self.narrowed(value, empty)
+            found = convert(tap, element) if name == "taps" else index_of(tap, output, element)
+            return select(empty, -1, found)
+
+        return [result(*wanted) for wanted in self.results]

@@ -1,0 +1,103 @@
+"""A plan while it is being made."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from poolkit._arrays import Layout
+from poolkit._geometry import Order, Shape, ceil_divide, dense_strides, memory_order, with_extents
+from poolkit._kernels.grid import Grid
+from poolkit._lang import INT32, INT64, Isa, Type, type_of, unsigned
+from poolkit._runtime.base import BLOCK_THREADS, Kernel, Plan, Step
+
+# Kernels add a few positions together, so 32 bits must leave room. 64 bits halve the lanes that hold them.
+_MOST_NARROW_POSITIONS = 2**29
+
+
+class View(NamedTuple):
+    """One of a plan's arrays, as a kernel takes it. Strides and alignment are in bytes."""
+
+    number: int
+    type: Type
+    shape: Shape
+    strides: tuple[int, ...]
+    alignment: int
+
+    @property
+    def order(self) -> Order:
+        return memory_order(self.shape, self.strides)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.type.size
+
+    def anchored(self, axes: Sequence[int], shape: Shape) -> "View":
+        """The first position along `axes`, repeated to another shape."""
+        return self._replace(shape=shape, strides=with_extents(self.strides, axes, [0] * len(axes)))
+
+
+def position_type(*largest: int) -> Type:
+    return INT32 if max(largest) < _MOST_NARROW_POSITIONS else INT64
+
+
+def alignment_of(*offsets: int) -> int:
+    """The largest power of two, up to a GPU's widest access, that divides them all."""
+    return math.gcd(16, *offsets)
+
+
+class PlanBuilder:
+    """Collects the steps for these arrays: the inputs, and then the results."""
+
+    def __init__(self, isa: Isa, layouts: Sequence[Layout]) -> None:
+        self.isa, self.layouts = isa, layouts
+        self._steps: list[Step] = []
+        self._scratch: list[int] = []
+
+    def array(self, number: int, element: Type | None = None) -> View:
+        shape, strides, dtype, itemsize, alignment = self.layouts[number]
+        element = element or type_of(dtype)
+        used = [stride for stride, extent in zip(strides, shape, strict=True) if extent > 1]
+        if self.isa.is_gpu and alignment_of(alignment, *used) < element.size:
+            raise ValueError(
+                f"an array on the GPU is not aligned to its {itemsize}-byte elements; pass a copy"
+            )
+        return View(number, element, shape, strides, alignment)
+
+    def arrays(self) -> list[View]:
+        return [self.array(number) for number in range(len(self.layouts))]
+
+    def bits(self, number: int) -> View:
+        """An array whose elements are only moved, so that one kernel serves all dtypes of their size."""
+        return self.array(number, unsigned(8 * self.layouts[number].itemsize))
+
+    def temporary(self, element: Type, shape: Sequence[int], order: Sequence[int] | None = None) -> View:
+        strides = dense_strides(shape, order or range(len(shape)), element.size)
+        array = View(len(self.layouts) + len(self._scratch), element, tuple(shape), strides, 16)
+        self._scratch.append(array.size)
+        return array
+
+    def launch(
+        self, kernel: Kernel, grid: Grid, arrays: Sequence[View], *, lanes: int, relative_cost: float = 1
+    ) -> None:
+        """`relative_cost` is the kernel's time as a multiple of copying its arrays."""
+        units = grid.units.argument
+        work = ceil_divide(units * grid.subwarp, BLOCK_THREADS) if self.isa.is_gpu else units
+        cost = min(int(relative_cost * sum(array.size for array in arrays)), 2**62)
+        self._steps.append(Step(kernel, tuple(array.number for array in arrays), lanes, work, cost))
+
+    def finish(self) -> Plan:
+        return Plan(tuple(self._steps), tuple(self._scratch))
+
+
+def together(plans: Sequence[Plan]) -> Plan:
+    """One plan for several that each make one result of the same input. Its results are theirs, in order."""
+    steps: list[Step] = []
+    scratch: list[int] = []
+    for number, plan in enumerate(plans):
+        first = 1 + len(plans) + len(scratch)
+        renumbered = (0, 1 + number, *range(first, first + len(plan.scratch)))
+        steps += [
+            step._replace(arrays=tuple(renumbered[each] for each in step.arrays)) for step in plan.steps
+        ]
+        scratch += plan.scratch
+    return Plan(tuple(steps), tuple(scratch), interleaved=all(len(plan.steps) == 1 for plan in plans))

@@ -1,0 +1,246 @@
+"""A stencil's axes in memory order, merged until few are left."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from poolkit._geometry import Pooling, Shape, Window, ceil_divide, coalesce
+from poolkit._kernels.reducer import Reducer
+from poolkit._plan.builder import View
+
+# float32 holds a sum of this many terms well. Longer windows are merged only where they are consecutive in
+# memory, so that lanes or threads share out their terms.
+SHORT_CHAIN, MERGED_LANES = 256, 16
+
+
+class AxisWindows(NamedTuple):
+    """The windows along one axis."""
+
+    window: Window
+    extent: int
+    windows: int
+    rank: int  # among the pooled axes, in the array's order
+    tap_stride: int  # what a step adds to a tap's number
+    index_stride: int  # and to an index
+    byte_stride: int = 0  # and to the address of an array that is read at taps
+
+    @property
+    def touches_padding(self) -> bool:
+        return bool(self.window.bins) or self.window.touches_padding(self.extent, self.windows)
+
+    @property
+    def may_be_empty(self) -> bool:
+        """Whether some window may have no tap inside the axis."""
+        window = self.window
+        if window.bins or not self.touches_padding:
+            return False
+        last_start = (self.windows - 1) * window.stride - window.before
+        return window.dilation > 1 or window.before >= window.size or last_start >= self.extent
+
+    @property
+    def tiles(self) -> bool:
+        """Whether each position is in exactly one window, and each window is complete."""
+        size = self.window.size
+        adjoin = self.window.stride == size and self.window.dilation == 1
+        return adjoin and not self.touches_padding and self.windows * size == self.extent
+
+    @property
+    def trivial(self) -> bool:
+        return self.tiles and self.window.size == 1
+
+    @property
+    def terms(self) -> int:
+        """The most real elements in a window."""
+        return min(self.window.size, self.extent)
+
+    @property
+    def overlap(self) -> int:
+        """How many windows hold a position, on average and rounded up."""
+        return ceil_divide(self.windows * self.terms, self.extent)
+
+
+class Windows(dict[int, AxisWindows]):
+    """The windows of a call, by pooled axis."""
+
+    @property
+    def terms(self) -> int:
+        return math.prod(axis.terms for axis in self.values())
+
+    @property
+    def overlap(self) -> int:
+        return math.prod(axis.overlap for axis in self.values())
+
+    @property
+    def touches_padding(self) -> bool:
+        return any(axis.touches_padding for axis in self.values())
+
+
+def windows_by_axis(pooling: Pooling, shape: Shape) -> Windows:
+    """The windows on an unpooled array of this shape. Those that mean the same are spelled the same."""
+    axes = Windows()
+    tap_stride = index = 1
+    for rank, (axis, window) in reversed(list(enumerate(zip(pooling.axes, pooling.windows, strict=True)))):
+        extent, count = shape[axis], window.outputs(shape[axis], pooling.ceil_mode)
+        if window.bins and extent == count * window.size:
+            window = Window(window.size, window.size)
+        if window.size == 1:
+            window = window._replace(dilation=1)
+        if count == 1 and not window.bins:
+            window = window._replace(stride=window.span)
+        axes[axis] = AxisWindows(window, extent, count, rank, tap_stride, index)
+        tap_stride, index = tap_stride * window.size, index * extent
+    return axes
+
+
+class Dimension(NamedTuple):
+    sources: int
+    results: int
+    strides: tuple[int, ...]  # of each array
+    reduced: AxisWindows | None = None
+    original: AxisWindows | None = None  # for a reducer that asks where its windows lie
+
+    @property
+    def is_batch(self) -> bool:
+        return self.reduced is None and self.original is None
+
+
+class LoopNest(NamedTuple):
+    """A stencil, with every number known."""
+
+    reducer: Reducer
+    arrays: tuple[View, ...]
+    sources: int  # how many of the arrays are read
+    dimensions: tuple[Dimension, ...]
+    transposed: bool = False
+    gives_indices: bool = False
+
+    @property
+    def reduced(self) -> list[AxisWindows]:
+        return [dimension.reduced for dimension in self.dimensions if dimension.reduced]
+
+    @property
+    def taps(self) -> int:
+        return math.prod(pooled.window.size for pooled in self.reduced)
+
+    @property
+    def overlap(self) -> int:
+        return math.prod(pooled.overlap for pooled in self.reduced)
+
+    @property
+    def result_count(self) -> int:
+        return math.prod(dimension.results for dimension in self.dimensions)
+
+    @property
+    def relative_cost(self) -> float:
+        """Roughly, the time as a multiple of a copy's."""
+        if not self.reducer.splittable:
+            return 4 * self.overlap * self.taps
+        return 1 + self.overlap / 8
+
+    def extent(self, dimension: Dimension, array: int) -> int:
+        return dimension.sources if array < self.sources else dimension.results
+
+    def follows(self, outer: Dimension, inner: Dimension) -> bool:
+        """Whether the two axes could be one in every array."""
+        return all(
+            outer.strides[array] == inner.strides[array] * self.extent(inner, array)
+            or 1 in (self.extent(outer, array), self.extent(inner, array))
+            for array in range(len(self.arrays))
+        )
+
+    def joined(self, outer: Dimension, inner: Dimension, pooled: AxisWindows | None = None) -> Dimension:
+        strides = tuple(
+            (outer if self.extent(inner, array) == 1 else inner).strides[array]
+            for array in range(len(self.arrays))
+        )
+        original = pooled if inner.original else None
+        return Dimension(
+            outer.sources * inner.sources, outer.results * inner.results, strides, pooled, original
+        )
+
+    def merged(self, merge: Callable[["LoopNest", Dimension, Dimension], Dimension | None]) -> "LoopNest":
+        def join(outer: Dimension, inner: Dimension) -> Dimension | None:
+            return merge(self, outer, inner) if self.follows(outer, inner) else None
+
+        kept = [each for each in self.dimensions if not (each.is_batch and each.results == 1)]
+        return self._replace(dimensions=tuple(coalesce(kept, join)))
+
+
+def make_loop_nest(
+    reducer: Reducer,
+    sources: Sequence[View],
+    results: Sequence[View],
+    pooled: Mapping[int, AxisWindows],
+    *,
+    transposed: bool = False,
+    folds: bool = True,
+) -> LoopNest:
+    """The nest of a reducer over these arrays. Unless it `folds`, it only asks where the windows lie."""
+    dimensions, indexes = [], reducer.gives_indices
+    # The unpooled array is the larger, so its order decides.
+    for axis in (sources if folds and not transposed else results)[0].order:
+        along = pooled.get(axis)
+        reduced = along if along and folds and not along.trivial else None
+        original = (
+            along
+            if along and reducer.needs_bounds and (not along.trivial or (indexes and along.extent > 1))
+            else None
+        )
+        strides = tuple(array.strides[axis] for array in (*sources, *results))
+        dimensions.append(
+            Dimension(sources[0].shape[axis], results[0].shape[axis], strides, reduced, original)
+        )
+    nest = LoopNest(reducer, (*sources, *results), len(sources), tuple(dimensions), transposed, indexes)
+    return nest.merged(merge_batch).merged(merge_global)
+
+
+def merge_batch(nest: LoopNest, outer: Dimension, inner: Dimension) -> Dimension | None:
+    return nest.joined(outer, inner) if outer.is_batch and inner.is_batch else None
+
+
+def merge_global(nest: LoopNest, outer: Dimension, inner: Dimension) -> Dimension | None:
+    """Windows that hold whole rows are windows along the flattened axis: 7x7 of 7x7 is 49 of 49."""
+    above, below = outer.reduced, inner.reduced
+    if not (above and below and below.windows == 1 and below.tiles):
+        return None
+    window, row = above.window, below.extent
+    if (
+        window.size * row > SHORT_CHAIN
+        and not nest.transposed
+        and inner.strides[0] != nest.arrays[0].type.size
+    ):
+        return None
+    if (
+        window.dilation > 1
+        or window.bins
+        or (above.tap_stride, above.index_stride) != (below.tap_stride * row, below.index_stride * row)
+    ):
+        return None
+    window = Window(window.size * row, window.stride * row, 1, window.before * row, window.after * row)
+    flat = AxisWindows(
+        window, above.extent * row, above.windows, above.rank, below.tap_stride, below.index_stride
+    )
+    return nest.joined(outer, inner, flat)
+
+
+def merge_rows(nest: LoopNest) -> LoopNest:
+    """Rows that their windows tile exactly are one long row. Needs the trailing axes of `with_channels`."""
+    *leading, row, channels = nest.dimensions
+    if not (leading and leading[-1].is_batch and row.reduced and row.reduced.tiles):
+        return nest
+    outer = leading.pop()
+    if nest.gives_indices or not nest.follows(outer, row):
+        return nest
+    long = row.reduced._replace(
+        extent=row.reduced.extent * outer.results, windows=row.reduced.windows * outer.results
+    )
+    return nest._replace(dimensions=(*leading, nest.joined(outer, row, long), channels))
+
+
+def with_channels(nest: LoopNest) -> LoopNest:
+    """The nest with at least three axes, the last of which passes through."""
+    unit = Dimension(1, 1, tuple(array.type.size for array in nest.arrays))
+    dimensions = (
+        nest.dimensions if nest.dimensions and nest.dimensions[-1].is_batch else (*nest.dimensions, unit)
+    )
+    return nest._replace(dimensions=(unit,) * (3 - len(dimensions)) + dimensions)

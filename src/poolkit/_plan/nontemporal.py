@@ -1,0 +1,34 @@
+"""When a CPU writes a result past its caches."""
+
+import functools
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from poolkit._lang import CACHE_LINE
+from poolkit._plan.builder import PlanBuilder, View
+
+# The least that a last-level cache is taken to hold.
+_CACHE_BYTES = 32 << 20
+
+
+@functools.cache
+def _cache_bytes() -> int:
+    try:
+        kibibytes = Path("/sys/devices/system/cpu/cpu0/cache/index3/size").read_text().removesuffix("K\n")
+        return max(int(kibibytes) << 10, _CACHE_BYTES)
+    except (OSError, ValueError):
+        return _CACHE_BYTES
+
+
+def wants_nontemporal(plan: PlanBuilder, sources: Sequence[View], result: View) -> bool:
+    """Whether the result would not stay cached anyway: it is huge, or its sources would push it out."""
+    read = sum(source.size for source in sources)
+    is_evicted = 2 * result.size >= max(_CACHE_BYTES, read) or result.size + read > _cache_bytes()
+    return plan.isa.family == "x86" and is_evicted and result.alignment >= CACHE_LINE
+
+
+def nontemporal_bytes(*offsets: int) -> int:
+    """The width of stores at multiples of all these offsets, or 0 if they would be too narrow."""
+    width = math.gcd(CACHE_LINE, *offsets)
+    return width if width >= CACHE_LINE // 2 else 0

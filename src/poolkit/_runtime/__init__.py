@@ -1,0 +1,46 @@
+"""Compiling, loading and launching kernels on each kind of device."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from poolkit._runtime.base import Plan, Target
+from poolkit._runtime.cpu import CpuTarget, host_processor
+from poolkit._runtime.cuda import CudaTarget
+
+
+class Override(NamedTuple):
+    """Where calls go in place of their own device."""
+
+    host: Target | None = None  # takes the arrays in host memory
+    dry_run: Callable[[Plan, Target], None] | None = None  # takes every plan, and then nothing is launched
+
+
+_override = ContextVar("override", default=Override())  # noqa: B039  (immutable)
+override = _override.get
+
+
+def for_device(device: int | None) -> Target:
+    """The target of a CUDA device, or of the CPU for None."""
+    return (override().host if device is None else None) or _target(device)
+
+
+@functools.cache
+def _target(device: int | None) -> Target:
+    return CpuTarget(*host_processor()) if device is None else CudaTarget(device)
+
+
+@contextmanager
+def overriding(replacement: Override) -> Iterator[None]:
+    token = _override.set(replacement)
+    try:
+        yield
+    finally:
+        _override.reset(token)
+
+
+def override_host(target: Target) -> AbstractContextManager[None]:
+    """Send arrays in host memory to another target, such as one for another vector width."""
+    return overriding(Override(host=target))

@@ -1,0 +1,119 @@
+"""What a target is, and what it asks of kernels and plans."""
+
+import dataclasses
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from poolkit._lang import CACHE_LINE, Isa, Parameter, Value
+from poolkit._runtime.llvm_lock import compiling
+
+BLOCK_THREADS = 256
+
+_MOST_CPU_KERNELS = 1024
+
+# Traces what one thread does between two barriers, given its block's number (int64) and its own (int32).
+Phase = Callable[[Value, Value], None]
+
+# Takes the arrays' addresses, the queue, and whatever keeps the memory at those addresses alive.
+Run = Callable[[Sequence[int], int, object], None]
+
+
+class CpuKernel(Protocol):
+    def trace(self, begin: Value, end: Value) -> None:
+        """Write the code that does the units of work in [begin, end)."""
+
+
+class GpuKernel(Protocol):
+    def phases(self) -> Sequence[Phase]: ...
+
+
+Kernel = CpuKernel | GpuKernel
+
+
+class Step(NamedTuple):
+    """One launch of a plan. Its kernel is a frozen description, which holds its parameters."""
+
+    kernel: Kernel
+    arrays: tuple[int, ...]  # which of the call's arrays the kernel's are
+    lanes: int
+    work: int  # units on a CPU, blocks on a GPU
+    cost: int  # in bytes that could be copied in the same time
+
+
+class Plan(NamedTuple):
+    """Steps name arrays by number: the inputs, the results, and then scratch arrays of these sizes."""
+
+    steps: tuple[Step, ...] = ()
+    scratch: tuple[int, ...] = ()
+    interleaved: bool = False  # the steps read one array and not each other's results, so they may take turns
+
+
+class Compiled(NamedTuple):
+    """Code that takes `arrays` addresses and then one int64 for each of `parameters`."""
+
+    code: Any
+    arrays: int
+    parameters: tuple[int, ...]  # from `build`, their ids; in the cache, their places in the kernel
+    holder: object = None  # keeps the code loaded
+
+
+class Launch(NamedTuple):
+    """A step with its code."""
+
+    compiled: Compiled
+    arrays: tuple[int, ...]
+    values: tuple[int, ...]
+    work: int
+    cost: int
+
+
+class Target(ABC):
+    """A device, with the kernels compiled for it. A GPU's are never unloaded: a CUDA graph may hold one."""
+
+    is_gpu: bool
+    isa: Isa
+
+    def __init__(self) -> None:
+        self._compiled: dict[tuple[Any, ...], Compiled] = {}
+
+    def load(self, plan: Plan) -> list[Launch]:
+        return [self.compile(step) for step in plan.steps]
+
+    def compile(self, step: Step) -> Launch:
+        """Equal kernels share their code, if the same of their parameters are one object."""
+        parameters = list(_parameters_in(step.kernel))
+        places = {id(parameter): place for place, parameter in enumerate(parameters)}
+        key: tuple[Any, ...] = (step.kernel, *[places[id(parameter)] for parameter in parameters])
+        with compiling():
+            compiled = self._compiled.pop(key, None)
+            if compiled is None:
+                built = self.build(step.kernel)
+                compiled = built._replace(parameters=tuple(places[each] for each in built.parameters))
+            self._compiled[key] = compiled
+            if len(self._compiled) > _MOST_CPU_KERNELS and not self.is_gpu:
+                # The one that was asked for longest ago. Its code goes once no call holds it.
+                del self._compiled[next(iter(self._compiled))]
+        values = tuple(parameters[place].argument for place in compiled.parameters)
+        return Launch(compiled, step.arrays[: compiled.arrays], values, step.work, step.cost)
+
+    def alignment(self, address: int) -> int:
+        """What a plan needs to know of an address."""
+        return math.gcd(address, 16 if self.is_gpu else CACHE_LINE)
+
+    @abstractmethod
+    def build(self, kernel: Any) -> Compiled: ...
+
+    @abstractmethod
+    def bind(self, launches: Sequence[Launch]) -> Run:
+        """What runs the launches in order."""
+
+
+def _parameters_in(part: Any) -> Iterator[Parameter]:
+    """The parameters in a kernel's tuples and dataclasses, in an order that equal kernels share."""
+    for member in part if isinstance(part, tuple) else vars(part).values():
+        if isinstance(member, Parameter):
+            yield member
+        elif isinstance(member, tuple) or dataclasses.is_dataclass(member):
+            yield from _parameters_in(member)

@@ -1,0 +1,82 @@
+"""Kernels as functions of this process."""
+
+from collections.abc import Sequence
+
+from poolkit._lang import INT64, Builder, Isa, Value
+from poolkit._runtime import llvm, thread_pool
+from poolkit._runtime.base import Compiled, CpuKernel, Launch, Plan, Run, Target
+from poolkit._runtime.interleave import interleave
+from poolkit._runtime.llvm import Machine
+from poolkit._runtime.llvm_lock import holding_llvm_lock
+
+# no-builtins keeps loops from becoming calls to memset; the widths let AVX-512 use whole registers.
+_ATTRIBUTES = (
+    'nounwind "no-builtins" "probe-stack"="inline-asm" '
+    '"min-legal-vector-width"="512" "prefer-vector-width"="512"'
+)
+
+
+@holding_llvm_lock
+def host_processor() -> tuple[Machine, Isa]:
+    binding = llvm.binding()
+    triple = binding.get_process_triple()
+    try:
+        features = binding.get_host_cpu_features()
+    except RuntimeError:  # Some systems cannot tell; the processor's name then implies them.
+        features = binding.FeatureMap()
+    machine = Machine(triple, binding.get_host_cpu_name(), features.flatten())
+    if triple.startswith("x86_64"):
+        width = 64 if features.get("avx512bw") else 32 if features.get("avx2") else 16
+        return machine, Isa("x86", width, converts_half=bool(features.get("f16c")))
+    if triple.startswith(("aarch64", "arm64")):
+        return machine, Isa("aarch64", 16, converts_half=True)
+    return machine, Isa("other", 16, converts_half=False)
+
+
+def host_module(builder: Builder) -> str:
+    """A traced body as `kernel(begin, end, arguments)`, where the arguments are an array of int64."""
+    loads = [(f"%array{number}", "ptr") for number in range(builder.arrays)]
+    loads += [(name, "i64") for name in builder.parameters.values()]
+    # Using the stack at once keeps its set-up at the entry. Moved further in, LLVM's probes of a large frame
+    # overwrite a register that may be in use.
+    lines = ["%anchor = alloca i8", "store volatile i8 0, ptr %anchor"]
+    for place, (name, spelled) in enumerate(loads):
+        lines.append(f"{name}.at = getelementptr i64, ptr %arguments, i64 {place}")
+        lines.append(f"{name} = load {spelled}, ptr {name}.at")
+    return builder.module(f"void @kernel(i64 %begin, i64 %end, ptr %arguments) {_ATTRIBUTES}", lines)
+
+
+class CpuTarget(Target):
+    is_gpu = False
+
+    def __init__(self, machine: Machine, isa: Isa) -> None:
+        super().__init__()
+        self.machine = machine
+        self.isa = isa
+
+    def trace(self, kernel: CpuKernel) -> Builder:
+        builder = Builder(self.isa)
+        with builder.tracing():
+            kernel.trace(Value(INT64, 1, "%begin"), Value(INT64, 1, "%end"))
+        return builder
+
+    def build(self, kernel: CpuKernel) -> Compiled:
+        builder = self.trace(kernel)
+        linked = self.machine.link(host_module(builder), "kernel")
+        return Compiled(linked.address, builder.arrays, tuple(builder.parameters), linked)
+
+    def load(self, plan: Plan) -> list[Launch]:
+        launches = super().load(plan)
+        return [interleave(launches, self)] if plan.interleaved else launches
+
+    def bind(self, launches: Sequence[Launch]) -> Run:
+        jobs = [
+            thread_pool.BoundLaunch(thread_pool.worker_for(self.machine, self.isa), launch)
+            for launch in launches
+        ]
+
+        def run(addresses: Sequence[int], queue: int, owners: object) -> None:
+            for job in jobs:
+                job.run(addresses, queue, owners)
+
+        return jobs[0].run if len(jobs) == 1 else run

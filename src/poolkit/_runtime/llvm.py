@@ -1,0 +1,125 @@
+"""From IR text to machine code, through llvmlite."""
+
+import functools
+import itertools
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from poolkit._runtime.llvm_lock import holding_llvm_lock
+
+_kept: list[object] = []
+_abandoned: list[tuple[Any, Any]] = []
+_library_numbers = itertools.count()
+
+# A linker keeps 10 KB for each library that it has ever had, until it goes itself.
+_LIBRARIES_PER_LINKER = 128
+
+_LAST_UNSOUND_LLVM = 20
+
+
+@functools.cache
+@holding_llvm_lock
+def binding() -> Any:
+    """llvmlite's binding, loaded on first use because it maps a very large library."""
+    from llvmlite import __version__, binding
+
+    # pip sees to this too, but a checkout on the path bypasses pip.
+    if binding.llvm_version_info[0] <= _LAST_UNSOUND_LLVM:
+        raise ImportError(
+            f"poolkit needs llvmlite 0.48 or later, since the LLVM in {__version__} aborts the process "
+            "on some kernels; run: pip install --upgrade llvmlite"
+        )
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    return binding
+
+
+class Machine(NamedTuple):
+    triple: str
+    processor: str
+    features: str = ""
+
+    @holding_llvm_lock
+    def assembly(self, text: str) -> str:
+        with _optimised(self, text) as module:
+            return str(_target_machine(self).emit_assembly(module))
+
+    @holding_llvm_lock
+    def object_code(self, text: str) -> bytes:
+        with _optimised(self, text) as module:
+            return bytes(_target_machine(self).emit_object(module))
+
+    @holding_llvm_lock
+    def link(self, text: str, function: str) -> "Linked":
+        """Compile a module into this process.
+
+        The process's own symbols are not offered, so code that needs one is an exception, not a crash.
+        """
+        while _abandoned:
+            library, its_linker = _abandoned.pop()
+            library.close()
+            del its_linker  # only now may it go
+        builder = binding().JITLibraryBuilder().add_object_img(self.object_code(text))
+        number = next(_library_numbers)
+        linker = _linker(number // _LIBRARIES_PER_LINKER)
+        return Linked(builder.export_symbol(function).link(linker, f"poolkit{number}"), linker, function)
+
+    def load(self, text: str, function: str) -> int:
+        """The address of a function that is linked for good."""
+        linked = self.link(text, function)
+        keep_loaded(linked)
+        return linked.address
+
+
+class Linked:
+    """A function whose code stays loaded for as long as this object lives."""
+
+    def __init__(self, library: Any, linker: Any, function: str) -> None:
+        self.address = int(library[function])
+        # A finaliser may run on any thread at any time, so it leaves the unloading to the lock's next holder.
+        weakref.finalize(self, _abandoned.append, (library, linker)).atexit = False
+
+
+def keep_loaded(holder: object) -> None:
+    """For code whose address is given to something that never gives it back."""
+    _kept.append(holder)
+
+
+@functools.cache
+def _target_machine(machine: Machine) -> Any:
+    target = binding().Target.from_triple(machine.triple)
+    return target.create_target_machine(
+        machine.processor, machine.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    binding().check_jit_execution()
+    return binding().create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+
+
+@contextmanager
+def _optimised(machine: Machine, text: str) -> Iterator[Any]:
+    llvm = binding()
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        target_machine = _target_machine(machine)
+        module.triple = machine.triple
+        module.data_layout = str(target_machine.target_data)
+        module.verify()
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        # Schedules choose their own vectors and unrolling; a second opinion only costs compile time.
+        options.loop_vectorization = options.slp_vectorization = False
+        options.loop_interleaving = options.loop_unrolling = False
+        with (
+            options,
+            llvm.create_pass_builder(target_machine, options) as builder,
+            builder.getModulePassManager() as passes,
+        ):
+            passes.run(module, builder)
+            # Closing the passes would leak 90 KB a kernel: llvmlite inherits an empty method for it.
+            llvm.newpassmanagers.NewPassManager._dispose(passes)
+            passes.detach()
+        yield module

@@ -1,0 +1,83 @@
+"""Keeps other threads, forks and signal handlers out of llvmlite while poolkit is in it.
+
+llvmlite locks single calls, not sequences of them. And if an exception such as Ctrl-C's is raised between
+its freeing an object and its noting so, it frees the object again, which aborts the process.
+"""
+
+import _thread
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import ParamSpec, TypeVar
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+# Whoever wants both takes them in this order. An interrupted caller gives up the first, and leaves the
+# second with the thread that finishes its work.
+_COMPILING, _IN_LLVM = threading.RLock(), threading.RLock()
+
+if hasattr(os, "register_at_fork"):
+    # A child must not inherit a compilation that no thread of its own will finish.
+    for _lock in (_IN_LLVM, _COMPILING):  # A fork takes them in reverse.
+        os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class _ThisThread(threading.local):
+    is_in_llvm = False
+
+
+_this_thread = _ThisThread()
+
+
+def compiling() -> AbstractContextManager[object]:
+    """A lock for a cache of kernels. A finaliser amid LLVM's work must not wait for its own caller."""
+    return nullcontext() if _this_thread.is_in_llvm else _COMPILING
+
+
+def holding_llvm_lock(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    @functools.wraps(function)
+    def guarded(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        def locked() -> Result:
+            with _IN_LLVM:
+                _this_thread.is_in_llvm = True
+                try:
+                    return function(*arguments, **options)
+                finally:
+                    _this_thread.is_in_llvm = False
+
+        if _this_thread.is_in_llvm:
+            return function(*arguments, **options)
+        # Python runs signal handlers on the main thread alone, and at its very end runs no other.
+        is_exposed = threading.get_ident() == threading.main_thread().ident and not sys.is_finalizing()
+        return _on_another_thread(locked) if is_exposed else locked()
+
+    return guarded
+
+
+def _on_another_thread(call: Callable[[], Result]) -> Result:
+    """Without `threading.Thread`, whose own locks an interruption can leave held."""
+    results: list[Result] = []
+    errors: list[BaseException] = []
+    running = threading.Lock()
+
+    def run() -> None:
+        try:
+            results.append(call())
+        except BaseException as error:
+            errors.append(error)
+        finally:
+            running.release()
+
+    running.acquire()
+    try:
+        _thread.start_new_thread(run, ())
+    except RuntimeError:  # At shutdown, or at a limit on threads.
+        run()
+    running.acquire()
+    if errors:
+        raise errors.pop()
+    return results.pop()

@@ -1,0 +1,164 @@
+"""A plan as an XLA handler for the CPU, which shares its work with XLA's own threads.
+
+XLA may start a task late or on the caller's thread, so the handler never waits for one to start. It works
+too, and then waits only for chunks under way. The job is on the heap, and whoever leaves it last frees it.
+"""
+
+import ctypes
+import functools
+import sys
+from collections.abc import Sequence
+
+from poolkit._runtime import llvm, thread_pool, xla
+from poolkit._runtime.base import Launch
+from poolkit._runtime.cpu import host_processor
+from poolkit._runtime.worker import ARGUMENTS, CHUNK, FINISHED, INLINE_ATOMICS, SHARE_WORDS, WORK
+
+# XLA's threads spin briefly between tasks and then sleep.
+_COST_PER_THREAD = 256 << 10
+
+
+def cpu_handler(launches: Sequence[Launch]) -> int:
+    """The address of a handler that runs the launches in order."""
+    llvm.keep_loaded(launches)
+    thread_pool.limit()  # settles the default, which the handler reads from memory
+    lines = ["define internal ptr @execute(ptr %frame) {"]
+    for number, launch in enumerate(launches):
+        job = f"%job{number}"
+        # One share, since XLA does not say which thread runs a task.
+        fields = [*[0] * SHARE_WORDS, 0, launch.work, 1, launch.work, launch.compiled.code]
+        lines += xla.words(job, fields, launch)
+        length = SHARE_WORDS + ARGUMENTS + len(launch.arrays) + len(launch.values)
+        worthwhile = min(launch.work, launch.cost // _COST_PER_THREAD)
+        lines.append(
+            f"call void {xla.pointer(_runner())}(ptr %frame, ptr {job}, i64 {length}, i64 {worthwhile})"
+        )
+    return xla.load_handler([*lines, "ret ptr null", "}"])
+
+
+@functools.cache
+def _runner() -> int:
+    """The address of `run(frame, job, length, worthwhile)`, which uses at most `worthwhile` threads."""
+    machine, isa = host_processor()
+    worker = xla.pointer(thread_pool.worker_for(machine, isa).address)
+    # These two need no interpreter lock, and have the same names on every system.
+    allocate, free = (xla.pointer(ctypes.pythonapi[name]) for name in ("PyMem_RawMalloc", "PyMem_RawFree"))
+    if sys.platform == "win32":
+        yield_processor = xla.pointer(ctypes.windll.kernel32.SwitchToThread)
+    else:
+        yield_processor = xla.pointer(ctypes.CDLL(None).sched_yield)
+    attributes = f'nounwind "no-builtins" {INLINE_ATOMICS.get(isa.family, "")}'
+    text = f"""
+    {xla.PRELUDE}
+    declare i64 @llvm.smin.i64(i64, i64)
+
+    ; A shared job is a count of its holders, followed by its share's line and the job.
+    define internal void @leave(ptr %shared) {attributes} {{
+        %holders = atomicrmw sub ptr %shared, i64 1 acq_rel
+        %is_last = icmp eq i64 %holders, 1
+        br i1 %is_last, label %release, label %done
+    release:
+        call void {free}(ptr %shared)
+        br label %done
+    done:
+        ret void
+    }}
+
+    define internal void @help(ptr %shared) {attributes} {{
+        %job = getelementptr i64, ptr %shared, i64 {1 + SHARE_WORDS}
+        call void {worker}(i64 0, i64 0, ptr %job)
+        call void @leave(ptr %shared)
+        ret void
+    }}
+
+    ; Without a pool, the caller does the work itself, so an error is only destroyed.
+    define internal i1 @ask_pool(ptr %frame, i64 %function, i64 %size,
+                                 ptr %first, ptr %second) {attributes} {{
+        %request = alloca %Request
+        %context = call ptr @context(ptr %frame)
+        %word = ptrtoint ptr %first to i64
+        %error = call ptr @request(ptr %frame, i64 %function, ptr %request,
+                                   i64 %size, ptr %context, i64 %word, ptr %second)
+        %succeeded = icmp eq ptr %error, null
+        br i1 %succeeded, label %done, label %discard
+    discard:
+        call ptr @request(ptr %frame, i64 {xla.ERROR_DESTROY}, ptr %request,
+                          i64 24, ptr %error, i64 0, ptr null)
+        br label %done
+    done:
+        ret i1 %succeeded
+    }}
+
+    define void @run(ptr %frame, ptr %original, i64 %length, i64 %worthwhile) {attributes} {{
+        %pool_size.at = alloca i64
+        store i64 1, ptr %pool_size.at
+        %limit = load atomic i64, ptr {xla.pointer(ctypes.addressof(thread_pool.LIMIT))} monotonic, align 8
+        %wanted = call i64 @llvm.smin.i64(i64 %worthwhile, i64 %limit)
+        %wants_help = icmp sgt i64 %wanted, 1
+        br i1 %wants_help, label %count, label %alone
+    count:
+        call i1 @ask_pool(ptr %frame, i64 {xla.POOL_SIZE}, i64 32, ptr %pool_size.at, ptr null)
+        %pool_size = load i64, ptr %pool_size.at
+        %threads = call i64 @llvm.smin.i64(i64 %wanted, i64 %pool_size)
+        %has_help = icmp sgt i64 %threads, 1
+        br i1 %has_help, label %allocate, label %alone
+    allocate:
+        %words = add i64 %length, 1
+        %bytes = mul i64 %words, 8
+        %shared = call ptr {allocate}(i64 %bytes)
+        %words.at = getelementptr i64, ptr %shared, i64 1
+        %job = getelementptr i64, ptr %words.at, i64 {SHARE_WORDS}
+        %has_memory = icmp ne ptr %shared, null
+        br i1 %has_memory, label %copy, label %alone
+    copy:
+        %place = phi i64 [0, %allocate], [%next_place, %copy]
+        %from = getelementptr i64, ptr %original, i64 %place
+        %to = getelementptr i64, ptr %words.at, i64 %place
+        %word = load i64, ptr %from
+        store i64 %word, ptr %to
+        %next_place = add i64 %place, 1
+        %copies_more = icmp slt i64 %next_place, %length
+        br i1 %copies_more, label %copy, label %split
+    split:
+        store i64 %threads, ptr %shared
+        %work.at = getelementptr i64, ptr %job, i64 {WORK}
+        %chunk.at = getelementptr i64, ptr %job, i64 {CHUNK}
+        %finished.at = getelementptr i64, ptr %job, i64 {FINISHED}
+        %work = load i64, ptr %work.at
+        %chunks = mul i64 %threads, {thread_pool.CHUNKS_PER_THREAD}
+        %last_unit = sub i64 %work, 1
+        %rounded_down = sdiv i64 %last_unit, %chunks
+        %chunk = add i64 %rounded_down, 1
+        store i64 %chunk, ptr %chunk.at
+        br label %offer
+    offer:
+        %helper = phi i64 [1, %split], [%next_helper, %offered]
+        %accepted = call i1 @ask_pool(ptr %frame, i64 {xla.POOL_SCHEDULE}, i64 40, ptr @help, ptr %shared)
+        br i1 %accepted, label %offered, label %refused
+    refused:
+        call void @leave(ptr %shared)
+        br label %offered
+    offered:
+        %next_helper = add i64 %helper, 1
+        %offers_more = icmp slt i64 %next_helper, %threads
+        br i1 %offers_more, label %offer, label %join
+    join:
+        call void {worker}(i64 0, i64 0, ptr %job)
+        br label %wait
+    wait:
+        %finished = load atomic i64, ptr %finished.at acquire, align 8
+        %is_under_way = icmp slt i64 %finished, %work
+        br i1 %is_under_way, label %pause, label %done
+    pause:
+        call i32 {yield_processor}()
+        br label %wait
+    done:
+        call void @leave(ptr %shared)
+        ret void
+    alone:
+        %own_job = getelementptr i64, ptr %original, i64 {SHARE_WORDS}
+        call void {worker}(i64 0, i64 0, ptr %own_job)
+        ret void
+    }}
+    """
+    return machine.load(text, "run")

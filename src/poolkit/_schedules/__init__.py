@@ -1,0 +1,1 @@
+"""The loops. A schedule's file says when it applies, and holds its parameters and its kernel."""

@@ -1,0 +1,50 @@
+"""Lanes across the channels of one pixel. With one lane, this takes any loop nest.
+
+for channel in range(0, channels, lanes):
+    for result in tile:
+        result[channel : channel + lanes] = finish(fold(its window))
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from poolkit._kernels.lanes import ChannelLanes
+from poolkit._kernels.prefetch import prefetch_tile
+from poolkit._kernels.row_view import power_of_two_within
+from poolkit._lang import CACHE_LINE, Value
+from poolkit._plan import stencils
+from poolkit._plan.builder import PlanBuilder
+from poolkit._plan.loop_nest import LoopNest
+from poolkit._schedules.cpu import operands
+from poolkit._schedules.cpu.base import CpuSchedule, launch
+from poolkit._schedules.cpu.block_scan import block_scan_lanes
+
+# A loop over taps waits on its own last step, unless it has several vectors in hand. More would spill.
+_VECTORS_IN_HAND = 8
+
+
+def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
+    rolled, scan_lanes = stencils.rolled_axes(nest), block_scan_lanes(nest, lanes, -1)
+    stencil = operands.make_stencil(plan.isa, nest, rolled, along_row=False, scans=scan_lanes > 0)
+    if len(nest.dimensions) - 2 in rolled and nest.reducer.splittable:
+        lanes *= _VECTORS_IN_HAND // len(nest.reducer.state)
+    lanes = power_of_two_within(min(scan_lanes or lanes, nest.dimensions[-1].results))
+    if operands.is_strided(nest, along_row=False):
+        lanes = min(lanes, operands.STRIDED_LANES)
+    if not scan_lanes:
+        # Part of a cache line is slow to write past the caches if other lines come before the rest of it.
+        line = max(lanes, min(CACHE_LINE // nest.arrays[nest.sources].type.size, 4 * lanes))
+        if nontemporal := operands.with_nontemporal_stores(plan, nest, stencil, line, along_row=False):
+            stencil, lanes = nontemporal, line
+    return launch(plan, nest, AcrossChannels(stencil, 1, lanes), lanes)
+
+
+@dataclass(frozen=True)
+class AcrossChannels(CpuSchedule):
+    vector_axis: ClassVar[int] = -1
+
+    def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
+        for channel in self.steps(start, stop, self.channels):
+            prefetch_tile(self.stencil, tiles, channel, self.channels)
+            self.trace_vector(tiles, ChannelLanes(self.stencil, channel, self.channels))

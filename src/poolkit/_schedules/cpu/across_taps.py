@@ -1,0 +1,98 @@
+"""Lanes across the taps of one long, undilated window, for few channels.
+
+for result in row:
+    for tap in range(0, window, lanes):
+        state = merge(state, lift(source[tap : tap + lanes]))
+    result = finish(the lanes of state, merged by halves)
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from poolkit._geometry import ceil_divide
+from poolkit._kernels.lanes import PixelLanes
+from poolkit._kernels.reducer import Fold, State
+from poolkit._kernels.reductions import AxisReduction, Tap, Visit, merge_in_loop, original_bounds
+from poolkit._kernels.row_view import power_of_two_within
+from poolkit._kernels.stencil import Axis
+from poolkit._kernels.windows import WindowBounds
+from poolkit._lang import Pointer, Value, loop, minimum, shuffle, splat, when
+from poolkit._plan import stencils
+from poolkit._plan.builder import PlanBuilder
+from poolkit._plan.loop_nest import LoopNest
+from poolkit._schedules.cpu import operands
+from poolkit._schedules.cpu.base import CpuSchedule, launch
+
+
+def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
+    pooled, channels = nest.dimensions[-2].reduced, nest.dimensions[-1].results
+    if not pooled or nest.transposed or not nest.reducer.splittable or pooled.window.dilation > 1:
+        return False
+    if operands.is_strided(nest, along_row=True):
+        lanes = min(lanes, operands.STRIDED_LANES)
+    else:
+        # Several vectors hide each other's latency, as long as the last, partial step stays a small share.
+        lanes *= max(min(pooled.terms * channels // (3 * lanes), 4 // len(nest.reducer.state)), 1)
+    pixels = pixels_for(lanes, channels, pooled.terms)
+    if pixels < 2:
+        return False
+    stencil = operands.make_stencil(plan.isa, nest, stencils.rolled_axes(nest, row=True), along_row=True)
+    return launch(plan, nest, AcrossTaps(stencil, pixels, channels), 1)
+
+
+def pixels_for(lanes: int, channels: int, most: int) -> int:
+    """The power of two of pixels whose channels come nearest to filling the lanes."""
+    return power_of_two_within(min(ceil_divide(lanes, channels) * 3 // 2, most))
+
+
+@dataclass(frozen=True)
+class AcrossTaps(CpuSchedule):
+    def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
+        for position in loop(start, stop):
+            self.trace_vector(tiles, TapLanes(self.stencil, position, self.pixels, self.channels))
+
+
+class TapLanes(PixelLanes):
+    """Consecutive taps of one undilated window, in a row of at least `pixels`, which is a power of two."""
+
+    def reductions(self) -> Sequence[AxisReduction | None]:
+        return [_VectorTapLoop(self.row, self)]
+
+    def collect(self, fold: Fold, state: State) -> State:
+        merge, lanes = fold.merge_unordered or fold.merge, self.lanes
+        while lanes > self.channels:
+            state = merge(*(tuple(shuffle(value, half) for value in state) for half in self.halves(lanes)))
+            lanes //= 2
+        return state
+
+    def halves(self, lanes: int) -> Iterator[Sequence[int]]:
+        """Which of the remaining lanes hold each window's first half, and which its second."""
+        return (range(start, start + lanes // 2) for start in (0, lanes // 2))
+
+    def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None:
+        self.view(operand, pointer).moved(self.position).write_vector(splat(vectors[0], self.channels))
+
+
+class _VectorTapLoop(NamedTuple):
+    axis: Axis
+    layout: TapLanes
+
+    def fold(self, fold: Fold, visit: Visit, lanes: int) -> State:
+        return merge_in_loop(fold, map(visit, self._taps()), lanes)
+
+    def _taps(self) -> Iterator[Tap]:
+        layout = self.layout
+        assert self.axis.spec
+        bounds = self.axis.spec.bounds(layout.position)
+        start, stop = bounds.start + bounds.first, bounds.start + bounds.stop
+        rest = stop - (stop - start) % layout.pixels
+        for offset in loop(start, rest, layout.pixels):
+            yield Tap(offset, layout.along(offset) - bounds.start)
+        for _ in when(rest < stop):
+            offset = minimum(rest, self.axis.sources.get() - layout.pixels)
+            positions = layout.along(offset)
+            yield Tap(offset, positions - bounds.start, (positions >= rest) & (positions < stop))
+
+    def bounds(self) -> WindowBounds:
+        return original_bounds(self.axis, self.layout.position)

@@ -1,0 +1,107 @@
+"""What a CPU's stencil schedules share: their outer loop, and their units of work.
+
+for tile in this thread's share of the leading axes:
+    for segment in the vectorised axis:    # only if tiles are too few to share out
+        sweep(tile, segment)
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
+
+from poolkit._geometry import ceil_divide
+from poolkit._kernels.grid import Grid
+from poolkit._kernels.lanes import LaneLayout
+from poolkit._kernels.no_nan import AssumeNoNaN, NaNDetector
+from poolkit._kernels.stencil import Stencil
+from poolkit._kernels.tiles import groups_of, trace_tile
+from poolkit._lang import Integer, Isa, Parameter, Value, constant, loop, minimum, when
+from poolkit._plan import stencils
+from poolkit._plan.builder import PlanBuilder
+from poolkit._plan.loop_nest import LoopNest
+from poolkit._schedules.cpu.block_scan import scan_block
+
+# A unit of work should be long enough to stream memory, and short enough to share out.
+_SEGMENT_BYTES = 64 << 10
+_ENOUGH_UNITS, _MOST_SEGMENTS = 64, 256
+
+# Above this overlap, the cheaper merges save more than watching for a NaN costs.
+_SPECULATIVE_OVERLAP = 4
+
+
+@dataclass(frozen=True)
+class CpuSchedule(ABC):
+    """Vectors of `pixels` by `channels` lanes. `launch` sets the fields after those."""
+
+    vector_axis: ClassVar[int] = -2
+
+    stencil: Stencil
+    pixels: int
+    channels: int
+    grid: Grid = field(default=Grid.of(()), kw_only=True)
+    segment: Parameter | None = field(default=None, kw_only=True)
+    assumes_no_nan: bool = field(default=False, kw_only=True)
+
+    def trace(self, begin: Value, end: Value) -> None:
+        leading = len(self.stencil.axes) + self.vector_axis
+        for tiles in self.grid.iterate(begin, end, self.stencil.position):
+            start, stop = constant(self.stencil.position, 0), self.extent()
+            if self.segment:
+                length = self.segment.get()
+                start = tiles[-1] * length
+                stop = minimum(start + length, stop)
+            (self._sweep_speculatively if self.assumes_no_nan else self.sweep)(tiles[:leading], start, stop)
+
+    def _sweep_speculatively(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
+        """Sweeps as if there were no NaN. If there was one, again, without tiles to keep the code short."""
+        stencil = self.stencil
+        detector = NaNDetector(stencil.reducer.state[0], self.pixels * self.channels)
+        speculative = stencil._replace(reducer=AssumeNoNaN(stencil.reducer, detector))
+        replace(self, stencil=speculative).sweep(tiles, start, stop)
+        careful = stencil._replace(axes=tuple(axis._replace(tile=1) for axis in stencil.axes))
+        for _ in when(detector.suspects_nan()):
+            for groups in groups_of(stencil, tiles):
+                replace(self, stencil=careful).sweep(groups, start, stop)
+
+    @abstractmethod
+    def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
+        """Makes a tile's results from `start` up to `stop` along the vectorised axis."""
+
+    def trace_vector(self, tiles: Sequence[Value], layout: LaneLayout) -> None:
+        is_scanned = any(axis.scanned for axis in self.stencil.axes)
+        (scan_block if is_scanned else trace_tile)(self.stencil, tiles, layout)
+
+    def extent(self) -> Value:
+        return self.stencil.axes[self.vector_axis].groups.get()
+
+    def steps(self, start: Value, stop: Value, step: int, margin: Integer = 0) -> Iterator[Value]:
+        """A loop whose last step is shifted inward, to end `margin` before the axis does."""
+        for position in loop(start, stop, step):
+            yield minimum(position, self.extent() - (margin + step)) if step > 1 else position
+
+
+def launch(plan: PlanBuilder, nest: LoopNest, kernel: CpuSchedule, step: int | None) -> bool:
+    """Adds a kernel that moves along its axis by `step`, or else cannot be segmented. Returns True."""
+    vector_axis, stencil = len(nest.dimensions) + kernel.vector_axis, kernel.stencil
+    extents = stencils.leading_grid(nest, stencil, vector_axis)
+    extent, units = stencil.axes[vector_axis].groups.argument, math.prod(extents)
+    segments = int(nest.relative_cost * sum(array.size for array in nest.arrays)) // (units * _SEGMENT_BYTES)
+    if step and units < _ENOUGH_UNITS and segments > 1 and extent > step:
+        length = ceil_divide(extent, min(segments, _MOST_SEGMENTS) * step) * step
+        kernel = replace(kernel, segment=Parameter(length, stencil.position))
+        extents.append(ceil_divide(extent, length))
+    kernel = replace(kernel, grid=Grid.of(extents), assumes_no_nan=_speculation_pays(plan.isa, nest))
+    lanes = kernel.pixels * kernel.channels
+    plan.launch(kernel, kernel.grid, nest.arrays, lanes=lanes, relative_cost=nest.relative_cost)
+    return True
+
+
+def _speculation_pays(isa: Isa, nest: LoopNest) -> bool:
+    """Only x86 is slow to keep a NaN. Without masks, choosing a tap costs so much that it hardly matters."""
+    if isa.family != "x86" or not nest.reducer.has_nnan_merge:
+        return False
+    if len(nest.reducer.state) == 1:
+        return nest.overlap > _SPECULATIVE_OVERLAP
+    return nest.overlap > 1 and isa.masks_arithmetic

@@ -1,0 +1,107 @@
+"""How a CPU's stencil reaches its arrays: in what vectors and tiles, and with what prefetches and stores."""
+
+import math
+
+from poolkit._kernels.prefetch import LONE_PREFETCH_BYTES, PREFETCH_BYTES
+from poolkit._kernels.row_view import power_of_two_within
+from poolkit._kernels.stencil import Operand, Stencil
+from poolkit._lang import Isa, Parameter
+from poolkit._plan import stencils
+from poolkit._plan.builder import PlanBuilder
+from poolkit._plan.loop_nest import LoopNest
+from poolkit._plan.nontemporal import nontemporal_bytes, wants_nontemporal
+
+# Where each lane is an instruction of its own, more lanes only lengthen the code.
+STRIDED_LANES = 8
+
+# The most that a loop over taps keeps in registers.
+REGISTER_BYTES = 512
+
+# Rows this long are streams of their own to the hardware's prefetcher.
+_STREAM_BYTES = 16 << 10
+
+
+def filling_pixels(lanes: int, channels: int) -> int:
+    """As few pixels as fill whole vectors, unless that takes more than three vectors."""
+    return min(lanes // math.gcd(lanes, channels), power_of_two_within(max(3 * lanes // channels, 1)))
+
+
+def is_strided(nest: LoopNest, *, along_row: bool) -> bool:
+    """Whether some array's lanes must be accessed one by one."""
+    return not all(
+        stencils.is_dense(nest, array, along_row=along_row)
+        or stencils.is_uniform(nest, array, along_row=along_row)
+        for array in range(len(nest.arrays))
+    )
+
+
+def operand_of(isa: Isa, nest: LoopNest, number: int, *, along_row: bool, ahead: int | None) -> Operand:
+    """Each access prefetches `ahead` bytes. For None, each tile prefetches its rows."""
+    element = nest.arrays[number].type
+    if not stencils.is_dense(nest, number, along_row=along_row):
+        return stencils.strided_operand(nest, number, along_row=along_row)
+    operand = Operand(element, True, max(isa.vector_bytes // element.size, 1))
+    if ahead:
+        return operand._replace(prefetch=Parameter(ahead))
+    *_, above, inner = nest.dimensions[: -1 if along_row else None]
+    adjacent = above.strides[number] == nest.extent(inner, number) * inner.strides[number] < _STREAM_BYTES
+    return operand._replace(prefetch="adjacent rows" if adjacent else "each row")
+
+
+def _prefetch_distance(nest: LoopNest, number: int, rolled: set[int], *, along_row: bool) -> int:
+    if along_row and len(nest.dimensions) - 2 in rolled:
+        return LONE_PREFETCH_BYTES
+    # A loop that goes down long rows comes back for the next part of each, and not for the next page.
+    row = math.prod(nest.extent(each, number) for each in nest.dimensions[-2 if along_row else -1 :])
+    return REGISTER_BYTES if row * nest.arrays[number].type.size > 2 * REGISTER_BYTES else PREFETCH_BYTES
+
+
+def _tiles(nest: LoopNest, rolled: set[int], *, along_row: bool, dense: bool) -> dict[int, int]:
+    """How many results a tile has along each axis where neighbouring windows can share loads and merges."""
+    one_vector = dense and (nest.dimensions[-1].results == 1 or not along_row)
+    tiles = stencils.shared_rows(nest, rolled, 4 if one_vector else 2)
+    above, row = len(nest.dimensions) - 3, nest.dimensions[-2].reduced
+    if not one_vector or rolled or not nest.reducer.splittable:
+        return tiles
+    if along_row and not (tiles or nest.transposed) and (pooled := nest.dimensions[above].reduced):
+        return {above: min(2, pooled.windows)} if pooled.window.size > pooled.window.stride else {}
+    if not along_row and row and row.window.stride == row.window.dilation == 1:
+        tiles[above + 1] = stencils.tile_depth(nest, above + 1, 4)
+    return tiles
+
+
+def make_stencil(
+    isa: Isa, nest: LoopNest, rolled: set[int], *, along_row: bool, scans: bool = False, ahead: int = 0
+) -> Stencil:
+    """A stencil for lanes `along_row`, or else across channels. If it `scans`, its one window is scanned."""
+    if scans:
+        rolled = {number for number, dimension in enumerate(nest.dimensions) if dimension.reduced}
+    operands = []
+    for number in range(len(nest.arrays)):
+        distance = ahead or _prefetch_distance(nest, number, rolled, along_row=along_row)
+        operands.append(
+            operand_of(isa, nest, number, along_row=along_row, ahead=distance if rolled else None)
+        )
+    tiles = _tiles(nest, rolled, along_row=along_row, dense=all(each.dense for each in operands))
+    stencil = stencils.make_stencil(nest, rolled, tiles, operands)
+    return stencil._replace(axes=tuple(axis._replace(scanned=scans and axis.rolled) for axis in stencil.axes))
+
+
+def with_nontemporal_stores(
+    plan: PlanBuilder, nest: LoopNest, stencil: Stencil, elements: int, *, along_row: bool
+) -> Stencil | None:
+    """The stencil with its first result past the caches, if aligned vectors of `elements` tile it."""
+    number, vector_axis = nest.sources, -2 if along_row else -1
+    operand, length = (
+        stencil.operands[number],
+        math.prod(each.results for each in nest.dimensions[vector_axis:]),
+    )
+    strides = [each.strides[number] for each in nest.dimensions[:vector_axis] if each.results > 1]
+    width = nontemporal_bytes(elements * operand.type.size, *strides)
+    worthwhile = wants_nontemporal(plan, nest.arrays[:number], nest.arrays[number])
+    if not (worthwhile and operand.dense and width and length % elements == 0):
+        return None
+    operands = list(stencil.operands)
+    chunk = min(operand.chunk, width // operand.type.size)
+    operands[number] = Operand(operand.type, True, chunk, nontemporal=True)
+    return stencil._replace(operands=tuple(operands))

@@ -1,0 +1,209 @@
+"""The gradient of a stride-1 max, where the gradient, the taps and the result are laid out alike.
+
+A tap never names padding, so a window is harmless beyond the end of its row or plane. The arrays can thus be
+taken as flat, with every lane in use however short their rows.
+
+    for run in flat elements:
+        for axis in pooled axes:    # from buffer to buffer, with the margins that the next axes need
+            for element in run:
+                sums[element] = fold(sums[element + before - tap * step] for tap in axis)
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from poolkit._geometry import Window, ceil_divide, dense_strides
+from poolkit._kernels.buffers import Buffer, capacity
+from poolkit._kernels.grid import Grid
+from poolkit._kernels.reducer import Fold, OutputVector, State
+from poolkit._kernels.reductions import merge_in_loop
+from poolkit._lang import (
+    CACHE_LINE,
+    Condition,
+    Parameter,
+    Pointer,
+    Type,
+    Value,
+    array,
+    constant,
+    local,
+    loop,
+    maximum,
+    minimum,
+    splat,
+    unless,
+)
+from poolkit._plan.builder import PlanBuilder, View
+from poolkit._plan.loop_nest import Windows
+from poolkit._plan.nontemporal import wants_nontemporal
+
+GRADIENT, TAPS, RESULT = range(3)
+
+# With more taps along all the axes together, sending each gradient to its winner is cheaper.
+_MOST_TAPS = 28
+
+# A stencil is as quick for windows this small, if the last axis fills its vectors.
+_FEW_TAPS = 9
+
+# Enough that an addition seldom waits for the last.
+_VECTORS = 4
+
+# A run should stay in the first-level cache, and be long beside its margins, which are computed twice.
+_RUN_ELEMENTS, _RUN_MARGINS = 2048, 8
+
+
+class AxisGradient(Protocol):
+    """The reducer of one axis. Its state is a sum and a tap, which the next axis reads as operands."""
+
+    @property
+    def state(self) -> tuple[Type, ...]: ...
+
+    def fold(self) -> Fold: ...
+
+    def rounded(self, state: State) -> Value: ...
+
+
+class _Pass(NamedTuple):
+    """Distances are in elements. A pass starts `lead` before a run, and adds `margins` to its length."""
+
+    reducer: AxisGradient
+    tap_stride: int
+    size: Parameter
+    before: Parameter
+    step: Parameter
+    lead: Parameter
+    margins: Parameter
+
+
+def schedule(
+    plan: PlanBuilder, windows: Windows, arrays: Sequence[View], reducer: Callable[[int], AxisGradient]
+) -> bool:
+    """`reducer` gives that of the axis with this tap stride."""
+    result, state = arrays[RESULT], reducer(1).state
+    steps, elements = dense_strides(result.shape, result.order), math.prod(result.shape)
+    reduced = {axis: pooled for axis, pooled in sorted(windows.items()) if not pooled.trivial}
+    vector = plan.isa.vector_bytes // state[0].size
+    if not _suits([pooled.window for pooled in reduced.values()], result, vector):
+        return False
+    if not all(_is_laid_out(each, result.shape, steps) for each in arrays):
+        return False
+
+    passes: list[_Pass] = []
+    lead = margins = 0
+    for axis, pooled in reversed(reduced.items()):
+        window, step = pooled.window, steps[axis]
+        numbers = map(Parameter, (window.size, window.before * step, window.dilation * step, lead, margins))
+        passes.insert(0, _Pass(reducer(pooled.tap_stride), pooled.tap_stride, *numbers))
+        lead, margins = lead + window.lead * step, margins + (window.span - 1) * step
+    lanes, margins = _VECTORS * vector, passes[0].margins.argument
+    # Each pass may overrun its end by its lanes.
+    room = capacity(state, len(passes) - 1) - len(passes) * lanes - margins
+    run = min(room, max(_RUN_ELEMENTS, _RUN_MARGINS * margins)) // lanes * lanes
+    if run < max(margins, lanes) or elements < lanes:
+        return False
+    nontemporal = wants_nontemporal(plan, arrays[:RESULT], result) and result.size % CACHE_LINE == 0
+    ahead = run + margins - passes[0].lead.argument + passes[0].before.argument
+    types = (result.type, state[1], result.type)
+    kernel = SpreadFlat(tuple(passes), types, lanes, nontemporal, *map(Parameter, (elements, run, ahead)))
+    plan.launch(kernel, Grid.of([ceil_divide(elements, run)]), arrays, lanes=lanes, relative_cost=3)
+    return True
+
+
+def _suits(windows: Sequence[Window], result: View, vector: int) -> bool:
+    sizes = [window.size for window in windows]
+    if len(sizes) < 2 or sum(sizes) > _MOST_TAPS or any(each.stride > 1 or each.bins for each in windows):
+        return False
+    return math.prod(sizes) > _FEW_TAPS or result.shape[result.order[-1]] < vector
+
+
+def _is_laid_out(array: View, shape: Sequence[int], steps: Sequence[int]) -> bool:
+    return array.shape == shape and all(
+        extent == 1 or stride == step * array.type.size
+        for extent, stride, step in zip(shape, array.strides, steps, strict=True)
+    )
+
+
+@dataclass(frozen=True)
+class SpreadFlat:
+    passes: tuple[_Pass, ...]  # from the first pooled axis
+    types: tuple[Type, ...]  # of the arrays
+    lanes: int
+    nontemporal: bool
+    elements: Parameter
+    run: Parameter
+    ahead: Parameter
+
+    def trace(self, begin: Value, end: Value) -> None:
+        lanes, elements, run = self.lanes, self.elements.get(), self.run.get()
+        *buffered, last = self.passes
+        buffers = [Buffer(last.reducer.state, capacity(last.reducer.state, len(buffered))) for _ in buffered]
+        store = Pointer.store_nontemporal if self.nontemporal else Pointer.store
+        for unit in loop(begin, end):
+            first = minimum(unit * run, elements - lanes)
+            length = minimum(run, elements - first)
+            read: Callable[[Value], State] = self._read_sources
+            origin = first
+            for each, buffer in zip(buffered, buffers, strict=True):
+                lead = each.lead.get()
+                for place in loop(0, length + each.margins.get(), lanes):
+                    buffer.put(place, lanes, self._fold(each, read, origin - lead + place))
+                    # Each pass fetches for the other, so that memory is busy throughout.
+                    if each is buffered[0] and not self.nontemporal:
+                        self._prefetch(RESULT, first + place)
+                read, origin = partial(buffer.get, lanes=lanes), lead
+            for unshifted in loop(0, length, lanes):
+                place = minimum(unshifted, length - lanes)
+                result = last.reducer.rounded(self._fold(last, read, origin + place))
+                store(self._at(RESULT, first + place), result)
+                for source in (GRADIENT, TAPS):
+                    self._prefetch(source, first + place + self.ahead.get())
+
+    def _at(self, operand: int, place: Value) -> Pointer:
+        return array(operand).advance(place, self.types[operand].size)
+
+    def _prefetch(self, operand: int, place: Value) -> None:
+        self._at(operand, place).prefetch(self.lanes * self.types[operand].size)
+
+    def _fold(self, along: _Pass, read: Callable[[Value], State], place: Value) -> State:
+        fold, first, step = along.reducer.fold(), place + along.before.get(), along.step.get()
+        taps = loop(0, along.size.get())
+        states = (fold.lift(_FlatElement(read(first - tap * step), tap * along.tap_stride)) for tap in taps)
+        return merge_in_loop(fold, states, self.lanes)
+
+    def _read_sources(self, start: Value) -> State:
+        """Across an end of the arrays this reads a copy, which has no tap where they have no element."""
+        lanes, left, state = self.lanes, self.elements.get() - start, []
+        is_inside = (start >= 0) & (left >= lanes)
+        copies = {source: local(lanes * self.types[source].size) for source in (GRADIENT, TAPS)}
+        for _ in unless(is_inside):
+            for source, copy in copies.items():
+                element = self.types[source]
+                copy.store(splat(constant(element, -1), lanes))
+                for lane in loop(maximum(-start, 0), minimum(left, lanes)):
+                    copy.advance(lane, element.size).store(self._at(source, start + lane).load(element))
+        for source, copy in copies.items():
+            state.append(self._at(source, start).where(is_inside, copy).reload(self.types[source], lanes))
+        return tuple(state)
+
+
+class _FlatElement(NamedTuple):
+    """The operands of the windows that hold a vector of results at tap `number`."""
+
+    operands: State
+    number: Value
+
+    @property
+    def output(self) -> OutputVector:
+        raise TypeError("flat arrays do not tell where their windows lie")
+
+    def load(self, operand: int) -> Value:
+        return self.operands[operand]
+
+    def tap(self) -> Value:
+        return self.number
+
+    def is_valid(self) -> Condition:
+        return True

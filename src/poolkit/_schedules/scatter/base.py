@@ -1,0 +1,45 @@
+"""What the scatters share. The pooled axes count as one, and a *plane* is a position along all the others."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from poolkit._kernels.grid import Grid
+from poolkit._kernels.indices import FlatAxis
+from poolkit._lang import Parameter, Pointer, Type, Value, array
+from poolkit._plan.builder import View
+
+VALUES, INDICES, RESULT = range(3)
+
+
+class Planes(NamedTuple):
+    """Where an array's elements are."""
+
+    type: Type
+    strides: tuple[Parameter, ...]  # of the axes that are not pooled
+    flat: FlatAxis
+
+    @staticmethod
+    def of(view: View, axes: Sequence[int], planes: Sequence[int]) -> "Planes":
+        strides = tuple(map(Parameter, [view.strides[axis] for axis in planes] or [0]))
+        return Planes(view.type, strides, FlatAxis.of(view.shape, view.strides, axes))
+
+
+def plane_axes(result: View, axes: Sequence[int]) -> list[int]:
+    return [axis for axis in result.order if axis not in axes and result.shape[axis] > 1]
+
+
+@dataclass(frozen=True)
+class ScatterKernel:
+    arrays: tuple[Planes, ...]
+    accumulator: Type | None  # None if the last value wins
+    grid: Grid
+
+    def at(self, operand: int, plane: Sequence[Value], position: Value) -> Pointer:
+        pointer, (_, strides, flat) = array(operand), self.arrays[operand]
+        for coordinate, stride in zip(plane, strides, strict=False):
+            pointer = pointer.advance(coordinate, stride.get())
+        return pointer.advance(flat.offset(position))
+
+    def load(self, operand: int, plane: Sequence[Value], position: Value) -> Value:
+        return self.at(operand, plane, position).load(self.arrays[operand].type)
