@@ -58,6 +58,22 @@ class AxisWindows(NamedTuple):
         """How many windows hold a position, on average and rounded up."""
         return ceil_divide(self.windows * self.terms, self.extent)
 
+    @property
+    def can_be_cut(self) -> bool:
+        return self.windows == self.window.dilation == 1 and not (self.window.before or self.window.bins)
+
+    def cut(self, piece: int) -> tuple["AxisWindows", "AxisWindows"]:
+        """The one window as pieces of this many taps, and the window that joins those."""
+        pieces = ceil_divide(self.terms, piece)
+        return (
+            self._replace(window=Window(piece, piece), extent=self.terms, windows=pieces),
+            self._replace(window=Window(pieces, pieces), extent=pieces, tap_stride=self.tap_stride * piece),
+        )
+
+
+# The number of a dimension, and the windows that one pass folds along it.
+Pass = tuple[int, AxisWindows]
+
 
 class Windows(dict[int, AxisWindows]):
     """The windows of a call, by pooled axis."""
@@ -117,6 +133,12 @@ class LoopNest(NamedTuple):
     @property
     def reduced(self) -> list[AxisWindows]:
         return [dimension.reduced for dimension in self.dimensions if dimension.reduced]
+
+    @property
+    def passes(self) -> list[Pass]:
+        """One for each folded axis, from the last pooled axis to the first, which keeps the order of ties."""
+        axes = [(number, each.reduced) for number, each in enumerate(self.dimensions) if each.reduced]
+        return sorted(axes, key=lambda axis: -axis[1].rank)
 
     @property
     def taps(self) -> int:

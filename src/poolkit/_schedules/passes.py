@@ -7,11 +7,10 @@ for axis in pooled axes, from the last:
 import math
 from collections.abc import Iterator, Sequence
 
-from poolkit._geometry import Window, ceil_divide
 from poolkit._kernels.pointwise import Fill, Pointwise
 from poolkit._kernels.reducer import PartialReduction
 from poolkit._plan.builder import PlanBuilder, View
-from poolkit._plan.loop_nest import AxisWindows, LoopNest, Windows, make_loop_nest, merge_batch
+from poolkit._plan.loop_nest import LoopNest, Pass, Windows, make_loop_nest, merge_batch
 from poolkit._schedules import cpu, gpu
 from poolkit._schedules.cpu.channels_in_buffer import has_long_taps
 
@@ -21,15 +20,13 @@ DIRECT_OVERLAP = 36
 # The same for a window that is too large to write out, and so reuses nothing.
 _DIRECT_ROLLED_OVERLAP = 8
 
-# Fewer results than the first leave a device's threads idle. From the second, a window repays being cut up.
-_SPLIT_ON_CPU, _SPLIT_ON_GPU = (1 << 8, 1 << 16), (1 << 16, 1 << 10)
-
-Pass = tuple[int, AxisWindows]
+# Fewer results than the first leave a CPU's threads idle. From the second, a window repays being cut up.
+_FEW_RESULTS, _MANY_TAPS = 1 << 8, 1 << 16
 
 
 def run(plan: PlanBuilder, nest: LoopNest) -> None:
-    schedule = gpu.schedule if plan.isa.is_gpu else cpu.schedule
-    passes = list(_passes(nest, plan.isa.is_gpu)) if nest.reducer.separable else []
+    schedule, choose = (gpu.schedule, gpu.passes) if plan.isa.is_gpu else (cpu.schedule, _passes)
+    passes = list(choose(nest)) if nest.reducer.separable else []
     for each in _nests(plan, nest, passes) if len(passes) > 1 else [nest]:
         schedule(plan, each)
 
@@ -49,26 +46,19 @@ def fill(plan: PlanBuilder, array: View, number: int) -> None:
     run_pointwise(plan, Fill(array.type, array.type, number), [array], array)
 
 
-def _passes(nest: LoopNest, is_gpu: bool) -> Iterator[Pass]:
-    """Each pass's axis and windows, from the last pooled axis to the first, which keeps the order of ties."""
+def _passes(nest: LoopNest) -> Iterator[Pass]:
+    """A CPU's passes."""
     rolled = nest.taps > nest.reducer.unrolled_taps
     overlapping = nest.overlap > (_DIRECT_ROLLED_OVERLAP if rolled else DIRECT_OVERLAP)
-    few_results, many_taps = _SPLIT_ON_GPU if is_gpu else _SPLIT_ON_CPU
     terms = math.prod(pooled.terms for pooled in nest.reduced)
-    needs_split = not nest.transposed and nest.result_count < few_results and terms >= many_taps
-    if not (overlapping or needs_split or (rolled and not is_gpu and has_long_taps(nest))):
+    needs_split = not nest.transposed and nest.result_count < _FEW_RESULTS and terms >= _MANY_TAPS
+    if not (overlapping or needs_split or (rolled and has_long_taps(nest))):
         return
-    axes = [(number, each.reduced) for number, each in enumerate(nest.dimensions) if each.reduced]
-    for number, pooled in sorted(axes, key=lambda axis: -axis[1].rank):
-        window, extent = pooled.window, pooled.terms
-        is_plain = pooled.windows == window.dilation == 1 and not (window.before or window.bins)
-        if needs_split and extent >= many_taps and is_plain:
+    for number, pooled in nest.passes:
+        if needs_split and pooled.terms >= _MANY_TAPS and pooled.can_be_cut:
             # By the size alone, so that the order of a sum never depends on the number of threads.
-            piece = 1 << (extent.bit_length() // 2 + 2)
-            pieces = ceil_divide(extent, piece)
-            yield number, pooled._replace(window=Window(piece, piece), extent=extent, windows=pieces)
-            joining = pooled._replace(window=Window(pieces, pieces), extent=pieces)
-            yield number, joining._replace(tap_stride=pooled.tap_stride * piece)
+            piece = 1 << (pooled.terms.bit_length() // 2 + 2)
+            yield from ((number, each) for each in pooled.cut(piece))
         else:
             yield number, pooled
 

@@ -3,6 +3,9 @@
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest, with_channels
 from poolkit._schedules.gpu import subwarp_per_window, thread_per_vector
+from poolkit._schedules.gpu.splitting import passes
+
+__all__ = ["passes", "schedule"]
 
 
 def schedule(plan: PlanBuilder, nest: LoopNest) -> None:
