@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import poolkit
-from comparison import assert_equal, assert_matches
+import reference
+from comparison import as_tuple, assert_equal, assert_matches
+from poolkit._runtime import Override, overriding
 
 pytestmark = pytest.mark.backends("native", "simulated_gpu", "torch", "torch_cuda", "cupy")
 on_the_cpu = pytest.mark.backends("native", "torch")
@@ -105,3 +107,43 @@ def test_vast_steps_between_few_taps(backend, step):
     dilated = {"window": 2, "stride": 1, "dilation": step, "padding": "same", "axes": 0}
     assert_equal(backend.call("sum_pool", X, **dilated), 0 * X)
     assert_equal(backend.call("max_pool", X, **dilated | {"padding": [(step, 0)]}), X)
+
+
+@pytest.mark.backends("native")
+@pytest.mark.parametrize(
+    ("named", "function", "first", "options"),
+    [
+        ("levels", "pyramid", X, {"reduce": "max", "levels": VAST}),
+        ("levels", "pyramid", X, {"reduce": "avg", "levels": 10**6}),
+        ("factors", "pyramid", X, {"reduce": "max", "factors": range(1, 2**70)}),
+        ("factors", "pyramid", X, {"reduce": "max", "factors": np.broadcast_to(2, VAST)}),
+        ("axes", "max_pool", X, {"window": 2, "axes": range(VAST)}),
+        ("window", "max_pool", X, {"window": range(VAST)}),
+        ("shape", "output_shape", range(VAST), {"window": 2}),
+    ],
+)
+def test_counts(backend, named, function, first, options):
+    with pytest.raises(ValueError, match=named):
+        backend.call(function, first, **options)
+
+
+@pytest.mark.backends("native")
+@pytest.mark.parametrize("flipped", [False, True])
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        ("adaptive_avg_pool", {"size": (1, 3000)}),
+        ("adaptive_max_pool", {"size": (1, 3000)}),
+        ("adaptive_max_pool", {"size": (1, 3000), "return_indices": True}),
+        ("sum_pool", {"window": (1000, 3000), "stride": (1, 1), "padding": (0, 2999)}),
+        ("avg_pool_grad", {"size": (1, 3000), "window": (1000, 2999), "stride": (1, 1), "padding": (999, 0)}),
+    ],
+)
+def test_scratch_stays_small_where_one_axis_grows_and_another_shrinks(backend, function, options, flipped):
+    x = np.random.default_rng(0).integers(0, 4, (1000, 2)).astype(np.float32)
+    x, options = (x.T, options | {"axes": (1, 0)}) if flipped else (x, options)
+    plans = []
+    with overriding(Override(dry_run=lambda plan, _: plans.append(plan))):
+        results = as_tuple(getattr(poolkit, function)(x, **options))
+    assert sum(plans[0].scratch) <= 2 * sum(array.nbytes for array in (x, *results))
+    assert_matches(backend.call(function, x, **options), getattr(reference, function)(x, **options))

@@ -16,6 +16,9 @@ Dim = TypeVar("Dim")
 # The bound on every number of a window. Kernels add and double such numbers in 64 bits.
 LARGEST_INTEGER = 2**60
 
+# NumPy's limit.
+MOST_AXES = 64
+
 
 def ceil_divide(numerator: int, denominator: int) -> int:
     return (numerator + denominator - 1) // denominator

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from poolkit._api.scalars import check_elements, integer, is_sequence
+from poolkit._api.scalars import check_elements, check_length, integer, is_sequence
 from poolkit._geometry import Shape, with_extents
 from poolkit._ops.depth_space import PACKED_CHANNELS
 
@@ -79,7 +79,8 @@ def pooled_axes(shape: Shape, layout: Any, axes: Any) -> PooledAxes:
         return PooledAxes(tuple([axis for axis in range(rank) if letters[axis] not in "NC"]), False)
     if axes is None:
         return PooledAxes(tuple(range(rank)), True)
-    given = list(axes) if is_sequence(axes) else [axes]
+    given = axes if is_sequence(axes) else [axes]
+    check_length("axes", given)
     numbers = tuple([integer("axes", axis, least=-rank, most=rank - 1) % rank for axis in given])
     if not numbers or len(set(numbers)) != len(numbers):
         raise ValueError(f"axes is {axes!r}; name at least one axis, and none twice")

@@ -7,7 +7,15 @@ from typing import Any
 from poolkit._api.arrays import Argument, float_array, real_array
 from poolkit._api.axes import Integers, pooled_axes
 from poolkit._api.calls import Described, call
-from poolkit._api.scalars import constant, flag, integer, is_sequence, parse_divisor, parse_nodata
+from poolkit._api.scalars import (
+    check_length,
+    constant,
+    flag,
+    integer,
+    is_sequence,
+    parse_divisor,
+    parse_nodata,
+)
 from poolkit._api.windows import Padding, parse_geometry
 from poolkit._arrays import Array
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES, STORAGE
@@ -217,9 +225,9 @@ def output_shape(
     >>> output_shape((8, 64, 112, 112), 3, 2, 1, layout="NCHW")
     (8, 64, 56, 56)
     """
-    extents = tuple(
-        [integer("shape", extent, least=0) for extent in (shape if is_sequence(shape) else [shape])]
-    )
+    given = shape if is_sequence(shape) else [shape]
+    check_length("shape", given)
+    extents = tuple([integer("shape", extent, least=0) for extent in given])
     geometry = (layout, axes, window, stride, padding, dilation, ceil_mode)
     return parse_geometry(extents, *geometry).output_shape(extents)
 

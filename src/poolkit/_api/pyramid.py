@@ -6,7 +6,7 @@ from typing import Any
 from poolkit._api.arrays import apply, real_array
 from poolkit._api.axes import Integers, PooledAxes, pooled_axes
 from poolkit._api.pyramid_means import mean_levels
-from poolkit._api.scalars import integer, is_sequence, parse_nodata
+from poolkit._api.scalars import check_length, integer, is_sequence, parse_nodata
 from poolkit._arrays import Array
 from poolkit._geometry import Shape, ceil_divide, tiling
 from poolkit._ops.checks import check_extents
@@ -15,6 +15,9 @@ from poolkit._ops.mode_pool import ModePool
 
 _REDUCTIONS = ("avg", "max", "min", "mode")
 _DEFAULT_WINDOW = 2
+
+# Any array is down to one element after 64, and further levels only repeat that.
+_MOST_LEVELS = 1024
 
 
 def pyramid(
@@ -77,10 +80,11 @@ def _windows(
             raise ValueError(f"factors {factors!r} replaces window and levels; give it alone, or only them")
         if not is_sequence(factors):
             raise TypeError(f"factors is {factors!r}; use a sequence with one window per level")
+        check_length("factors", factors, _MOST_LEVELS)
         return [pooled.positive("factors", factor) for factor in factors]
     sizes = pooled.positive("window", window)
     if levels is not None:
-        return [sizes] * integer("levels", levels, least=0)
+        return [sizes] * integer("levels", levels, least=0, most=_MOST_LEVELS)
     needed = 0
     for rank, size in enumerate(sizes):
         while size > 1 and size**needed < extents[rank]:

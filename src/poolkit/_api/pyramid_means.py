@@ -100,13 +100,16 @@ class _Means:
 
     def _sum_dtype(self, taps: int, *, narrow: bool) -> str | None:
         """A dtype that holds any sum of this many elements, or None if the library has none."""
-        lowest, highest = INTEGER_RANGES.get(self.source.dtype, (0, 1))
+        if self.source.dtype in FLOAT_BITS:
+            # With the source's own range, a sum would overflow where the mean fits.
+            wider = "float32" if self.source.dtype == "float16" else "float64"
+            is_countable = taps <= INTEGER_RANGES[self.widest_integer][1]
+            return wider if is_countable and self.source.backend.available_dtype(wider) == wider else None
+        lowest, highest = INTEGER_RANGES[self.source.dtype]
         sign = "int" if lowest < 0 else "uint"
         # Only the widest is sure to have arithmetic: PyTorch's unsigned integers have next to none.
         for dtype in [f"{sign}16", f"{sign}32"] * narrow + [self.widest_integer]:
             if INTEGER_RANGES[dtype][0] <= lowest * taps and highest * taps <= INTEGER_RANGES[dtype][1]:
-                if self.source.dtype in FLOAT_BITS:
-                    return "float64" if self.source.dtype == "float64" else "float32"
                 return dtype
         return None
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from poolkit._dtypes import INTEGER_RANGES
-from poolkit._geometry import LARGEST_INTEGER, Shape
+from poolkit._geometry import LARGEST_INTEGER, MOST_AXES, Shape
 from poolkit._ops.checks import check_nodata, check_range
 from poolkit._ops.sum_pool import Divisor
 from poolkit._ops.windowed import Nodata
@@ -21,6 +21,12 @@ def is_sequence(value: Any) -> bool:
     if isinstance(value, int):
         return False
     return isinstance(value, (tuple, list, range)) or getattr(value, "ndim", 0) > 0
+
+
+def check_length(name: str, values: Any, most: int = MOST_AXES) -> None:
+    """Before a sequence is walked, since a range or a broadcast array can be of any length."""
+    if len(values[: most + 1]) > most:
+        raise ValueError(f"{name} has more than {most} entries; give {most} or fewer")
 
 
 def integer(name: str, value: Any, *, least: int, most: int = LARGEST_INTEGER) -> int:

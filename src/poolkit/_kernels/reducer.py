@@ -83,6 +83,8 @@ class Reducer(ABC):
     splittable: ClassVar[bool] = True
     # Whether an element is lifted alike for every window that holds it, so that windows may share work.
     separable: ClassVar[bool] = True
+    # Whether the axes may be folded in any order.
+    commutes: ClassVar[bool] = True
 
     @property
     @abstractmethod

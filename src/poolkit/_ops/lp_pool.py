@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from poolkit._arrays import Array, TensorMeta
-from poolkit._geometry import Order, Pooling, ceil_divide
+from poolkit._geometry import Order, Pooling, ceil_divide, product
 from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add
 from poolkit._lang import (
     FLOAT64,
@@ -30,7 +30,7 @@ from poolkit._ops.select_at_argmax import SelectAtArgmax
 from poolkit._ops.sum_pool import SumPool
 from poolkit._ops.windowed import Reduction
 from poolkit._plan import precision
-from poolkit._plan.loop_nest import Windows
+from poolkit._plan.loop_nest import SHORT_CHAIN, Windows
 
 # Up to these powers, float64 holds x**(p - 1) and dy / y**(p - 1) over the whole range of the dtype.
 _LARGEST_SEPARABLE_POWER = {"float16": 32, "bfloat16": 6, "float32": 6, "float64": 2}
@@ -73,7 +73,8 @@ class LpPool(Reduction):
 
         overlaps = any(window.span > window.stride for window in pooling.windows)
         separable = overlaps and power <= _LARGEST_SEPARABLE_POWER[x.dtype]
-        wide = xp.available_dtype("float64") if separable or x.dtype == "float64" else "float32"
+        is_long = product([ceil_divide(each.span, each.stride) for each in pooling.windows]) > SHORT_CHAIN
+        wide = xp.available_dtype("float64") if separable or is_long or x.dtype == "float64" else "float32"
         values, summed = xp.astype(values, wide), SumPool(pooling, 1, None, wide, order)
         # Computed again because the result may have been rounded to 16 bits, or changed in place.
         (norms,) = xp.apply(self, (values,))

@@ -146,6 +146,8 @@ class MinMax(Reducer):
 class ArgMinMax(MinMax):
     """The first best element and its tap."""
 
+    commutes: ClassVar[bool] = False
+
     tap: Type
     results: tuple[tuple[str, Type], ...]
 

@@ -84,15 +84,15 @@ class MaxPoolBackward(Backward):
     def schedule(self, plan: PlanBuilder) -> None:
         gradient, taps, result = arrays = plan.arrays()
         windows = windows_by_axis(self.pooling, result.shape)
-        accumulator = precision.float_accumulator(result.type, result.type)
+        chain = max(pooled.most_covering for pooled in windows.values())
+        accumulator = precision.float_accumulator(result.type, result.type, chain)
         by_axis = partial(WinningRowsGradient, result.type, accumulator, unsigned(taps.type.bits))
         if not plan.isa.is_gpu and spread_flat.schedule(plan, windows, arrays, by_axis):
             return
         if not plan.isa.is_gpu and _is_scatter_cheaper(plan, windows, result):
             indices = plan.temporary(position_type(math.prod(self.size)), taps.shape, taps.order)
             passes.run_pointwise(plan, IndexAtTap(taps.type, indices.type), [taps], indices, windows)
-            first = windows[self.pooling.axes[0]].window
-            scatter.schedule(plan, (gradient, indices, result), self.pooling.axes, adds=True, window=first)
+            scatter.schedule(plan, (gradient, indices, result), self.pooling.axes, adds=True, windows=windows)
             return
         apart = all(
             not each.window.bins and each.window.span <= each.window.stride for each in windows.values()

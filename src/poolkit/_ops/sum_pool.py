@@ -124,7 +124,7 @@ class SumPoolBackward(Backward):
         windows = windows_by_axis(self.pooling, result.shape)
         divisor = self.pooling.taps if isinstance(self.divisor, str) else self.divisor
         counted = self.divisor if isinstance(self.divisor, str) and windows.touches_padding else None
-        chain = max(pooled.overlap for pooled in windows.values())
+        chain = max(pooled.most_covering for pooled in windows.values())
         accumulator = precision.float_accumulator(gradient.type, result.type, chain)
         reducer = MeansGradient(accumulator, result.type, _magnitude(divisor), divisor < 0, counted=counted)
         passes.run(plan, make_loop_nest(reducer, [gradient], [result], windows, transposed=True))

@@ -59,6 +59,15 @@ class AxisWindows(NamedTuple):
         return ceil_divide(self.windows * self.terms, self.extent)
 
     @property
+    def most_covering(self) -> int:
+        """A bound on how many windows hold one position, and so on the terms of its gradient."""
+        window = self.window
+        if window.bins:
+            return ceil_divide(self.windows, self.extent) + 1
+        period = window.stride // math.gcd(window.stride, window.dilation)
+        return min(ceil_divide(window.size, period), self.windows)
+
+    @property
     def can_be_cut(self) -> bool:
         return self.windows == self.window.dilation == 1 and not (self.window.before or self.window.bins)
 

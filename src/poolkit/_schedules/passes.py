@@ -26,7 +26,7 @@ _FEW_RESULTS, _MANY_TAPS = 1 << 8, 1 << 16
 
 def run(plan: PlanBuilder, nest: LoopNest) -> None:
     schedule, choose = (gpu.schedule, gpu.passes) if plan.isa.is_gpu else (cpu.schedule, _passes)
-    passes = list(choose(nest)) if nest.reducer.separable else []
+    passes = _within_bounds(nest, list(choose(nest))) if nest.reducer.separable else []
     for each in _nests(plan, nest, passes) if len(passes) > 1 else [nest]:
         schedule(plan, each)
 
@@ -61,6 +61,23 @@ def _passes(nest: LoopNest) -> Iterator[Pass]:
             yield from ((number, each) for each in pooled.cut(piece))
         else:
             yield number, pooled
+
+
+def _within_bounds(nest: LoopNest, passes: list[Pass]) -> list[Pass]:
+    """Passes whose states never outnumber sources and results. For that, axes may have to shrink first."""
+    extents = [dimension.sources for dimension in nest.dimensions]
+    most = math.prod(extents) + nest.result_count
+    for axis, pooled in passes:
+        extents[axis] = pooled.extent if nest.transposed else pooled.windows
+        if math.prod(extents) > most:
+            break
+    else:
+        return passes
+    if not nest.reducer.commutes:
+        return []
+    return sorted(
+        passes, key=lambda each: nest.dimensions[each[0]].results > nest.dimensions[each[0]].sources
+    )
 
 
 def _nests(plan: PlanBuilder, nest: LoopNest, passes: Sequence[Pass]) -> Iterator[LoopNest]:

@@ -1,11 +1,12 @@
 """Sends values to the caller's indices. Those that meet are taken in a fixed order, on any device."""
 
+import math
 from collections.abc import Sequence
 
-from poolkit._geometry import Window
-from poolkit._kernels.pointwise import Pointwise
+from poolkit._geometry import extents_of
 from poolkit._plan import precision
 from poolkit._plan.builder import PlanBuilder, View
+from poolkit._plan.loop_nest import Windows
 from poolkit._schedules import passes
 from poolkit._schedules.scatter import by_lists, in_bands
 
@@ -16,21 +17,17 @@ def schedule(
     axes: Sequence[int],
     *,
     adds: bool,
-    window: Window | None = None,
+    windows: Windows | None = None,
 ) -> None:
-    """For values, indices and a result.
-
-    With the `window` of the first of the axes, each index lies in its own window, and the order is free.
-    """
-    values, indices, result = arrays
-    accumulator = precision.float_accumulator(result.type, result.type) if adds else None
+    """For values, indices and a result. With `windows`, each index lies in its own, and the order is free."""
+    values, _, result = arrays
+    covering = (
+        [each.most_covering for each in windows.values()] if windows else extents_of(values.shape, axes)
+    )
+    accumulator = precision.float_accumulator(result.type, result.type, math.prod(covering)) if adds else None
     if 0 in values.shape:
         passes.fill(plan, result, 0)
     elif plan.isa.is_gpu:
         by_lists.schedule(plan, arrays, axes, accumulator)
-    elif accumulator and accumulator != result.type:
-        sums = plan.temporary(accumulator, result.shape, result.order)
-        in_bands.schedule(plan, (values, indices, sums), axes, accumulator, window)
-        passes.run_pointwise(plan, Pointwise(accumulator, result.type), [sums], result)
     else:
-        in_bands.schedule(plan, arrays, axes, accumulator, window)
+        in_bands.schedule(plan, arrays, axes, accumulator, windows[axes[0]].window if windows else None)

@@ -6,23 +6,30 @@ for band, bundle in this thread's share:
         for plane in bundle:
             if indices[plane, source] in band:
                 result[plane, indices[plane, source]] += values[plane, source]
+
+Sums that are wider than the result are made in scratch, and rounded band by band.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 from poolkit._geometry import Window, ceil_divide, extents_of
 from poolkit._kernels.grid import Grid
 from poolkit._lang import (
     CACHE_LINE,
+    FLOAT32,
     INT64,
     UINT64,
     Parameter,
     Pointer,
     Type,
     Value,
+    Variable,
+    absolute,
+    array,
     constant,
     convert,
     isa,
@@ -31,9 +38,11 @@ from poolkit._lang import (
     maximum,
     minimum,
     splat,
+    unsigned,
     when,
 )
 from poolkit._plan.builder import PlanBuilder, View
+from poolkit._plan.loop_nest import SHORT_CHAIN
 from poolkit._schedules.scatter.base import INDICES, RESULT, VALUES, Planes, ScatterKernel, plane_axes
 
 # A band should stay in the second-level cache, and be so much wider than a window that few sources miss it.
@@ -41,6 +50,11 @@ _BAND_BYTES, _BAND_WINDOWS = 256 << 10, 4
 
 # Planes are cut into bundles until there are this many to share out. Longer ones read in longer runs.
 _ENOUGH_UNITS = 8
+
+# Small terms are counted in this many tallies. More take longer to clear; fewer raise more false alarms.
+_TALLIES, _TALLY = 256, unsigned(8)
+
+SUMS = RESULT + 1
 
 Consecutive = Literal["positions", "planes"] | None
 
@@ -73,17 +87,21 @@ def schedule(
     line = CACHE_LINE // size
     bundles = ceil_divide(_ENOUGH_UNITS, math.prod(outer) * count)
     bundle = ceil_divide(last, line * bundles) * line if across[RESULT] else 1
+    grid, width = Grid.of([*outer, count, ceil_divide(last, bundle)]), min(bundle, last)
+    if accumulator and accumulator != result.type:
+        views = [*views, plan.temporary(accumulator, (grid.units.argument, bands[0], width))]
     kernel = ScatterInBands(
         arrays,
         accumulator,
-        Grid.of([*outer, count, ceil_divide(last, bundle)]),
+        grid,
         bands=_Bands(*map(Parameter, bands)),
-        bundle=Parameter(bundle),
+        bundle=Parameter(width),
         planes=Parameter(last),
         consecutive=consecutive,
         dense=all(across if across[RESULT] else along),
         banded=count > 1,
         in_order=window is None,
+        optimistic=window is None and result.type == FLOAT32,
     )
     plan.launch(kernel, kernel.grid, views, lanes=1, relative_cost=4)
 
@@ -112,6 +130,18 @@ class _Range(NamedTuple):
         return self.stop - self.start
 
 
+class _Unit(NamedTuple):
+    outer: Sequence[Value]
+    planes: _Range  # along the last axis
+    owned: _Range
+    tried: _Range
+
+
+class _Destination(NamedTuple):
+    type: Type
+    at: Callable[[Sequence[Value], Value], Pointer]  # of a plane and a position
+
+
 @dataclass(frozen=True)
 class ScatterInBands(ScatterKernel):
     bands: _Bands
@@ -121,24 +151,22 @@ class ScatterInBands(ScatterKernel):
     dense: bool  # the same is consecutive in the values and the indices
     banded: bool  # so that many sources miss
     in_order: bool  # or else from a few places by turns, since additions to one element wait for each other
+    optimistic: bool  # sums could be long but seldom are, so a unit widens them only once it finds one
 
     def trace(self, begin: Value, end: Value) -> None:
-        bands, positions, sources = (
-            self.bands,
-            self.arrays[RESULT].flat.length,
-            self.arrays[VALUES].flat.length,
-        )
-        for *outer, band, bundle in self.grid.iterate(begin, end, INT64):
-            low = band * bands.positions.get()
-            owned = _Range(low, minimum(low + bands.positions.get(), positions.get()))
-            start = band * bands.sources.get() - bands.before.get()
-            tried = _Range(maximum(start, 0), minimum(start + bands.tried.get(), sources.get()))
-            if self.consecutive == "planes":
-                first = bundle * self.bundle.get()
-                planes = _Range(first, minimum(first + self.bundle.get(), self.planes.get()))
-                self._fill_bundle(outer, planes, owned, tried)
-            else:
-                self._fill_plane([*outer, bundle], owned, tried)
+        result = _Destination(self.arrays[RESULT].type, partial(self.at, RESULT))
+        for unit in self._units(begin, end):
+            if self.accumulator in (None, result.type):
+                self._fill(unit, result)
+                continue
+            losses = _Losses() if self.optimistic else None
+            if losses:
+                self._fill(unit, result, losses)
+            for _ in when(losses.are_many() if losses else True):
+                sums = self._scratch(unit, begin)
+                self._fill(unit, sums)
+                for source, target, lanes in self._vectors(unit, sums, result):
+                    target.store(convert(source.reload(sums.type, lanes), result.type))
 
     def at(self, operand: int, plane: Sequence[Value], position: Value) -> Pointer:
         if not self.dense:
@@ -148,39 +176,95 @@ class ScatterInBands(ScatterKernel):
             return super().at(operand, plane[:-1], position).advance(plane[-1], size)
         return super().at(operand, plane, constant(INT64, 0)).advance(position, size)
 
-    def _fill_bundle(self, outer: Sequence[Value], planes: _Range, owned: _Range, tried: _Range) -> None:
-        for position in loop(*owned):
-            self._clear(self.at(RESULT, [*outer, planes.start], position), planes.length)
-        for source in loop(*tried):
-            for last in _in_fours(*planes, apart=False):
-                self._send([*outer, last], source, owned)
+    def _units(self, begin: Value, end: Value) -> Iterator[_Unit]:
+        bands = self.bands
+        positions, sources = self.arrays[RESULT].flat.length, self.arrays[VALUES].flat.length
+        for *outer, band, bundle in self.grid.iterate(begin, end, INT64):
+            low = band * bands.positions.get()
+            owned = _Range(low, minimum(low + bands.positions.get(), positions.get()))
+            start = band * bands.sources.get() - bands.before.get()
+            tried = _Range(maximum(start, 0), minimum(start + bands.tried.get(), sources.get()))
+            first = bundle * self.bundle.get()
+            planes = _Range(first, minimum(first + self.bundle.get(), self.planes.get()))
+            yield _Unit(outer, planes, owned, tried)
 
-    def _fill_plane(self, plane: Sequence[Value], owned: _Range, tried: _Range) -> None:
-        if self.consecutive:
-            self._clear(self.at(RESULT, plane, owned.start), owned.length)
+    def _scratch(self, unit: _Unit, begin: Value) -> _Destination:
+        """A run of units shares the scratch of its first, which so stays in the cache."""
+        wide, width = self.accumulator, self.bundle.get() if self.consecutive == "planes" else 1
+        assert wide
+
+        def at(plane: Sequence[Value], position: Value) -> Pointer:
+            row = begin * self.bands.positions.get() - unit.owned.start + position
+            return array(SUMS).advance(row * width + (plane[-1] - unit.planes.start), wide.size)
+
+        return _Destination(wide, at)
+
+    def _fill(self, unit: _Unit, into: _Destination, losses: "_Losses | None" = None) -> None:
+        for place, lanes in self._vectors(unit, into):
+            place.store(splat(constant(into.type, 0), lanes))
+        if self.consecutive == "planes":
+            for source in loop(*unit.tried):
+                for last in _in_fours(*unit.planes, apart=False):
+                    self._send([*unit.outer, last], source, unit.owned, into, losses)
         else:
-            for position in loop(*owned):
-                self.at(RESULT, plane, position).store(constant(self.arrays[RESULT].type, 0))
-        for source in _in_fours(*tried, apart=not self.in_order):
-            self._send(plane, source, owned)
+            for source in _in_fours(*unit.tried, apart=not self.in_order):
+                self._send([*unit.outer, unit.planes.start], source, unit.owned, into, losses)
 
-    def _clear(self, start: Pointer, count: Value) -> None:
-        element = self.arrays[RESULT].type
-        lanes = max(isa().vector_bytes // element.size, 1)
+    def _vectors(self, unit: _Unit, *arrays: _Destination) -> Iterator[Any]:
+        """The unit's elements, in vectors where they adjoin: the address in each array, and the lanes."""
+        plane, lanes = [*unit.outer, unit.planes.start], max(isa().vector_bytes // arrays[0].type.size, 1)
+        is_one_run = self.consecutive == "positions"
+        count = (unit.owned if is_one_run else unit.planes).length
         whole = count - count % lanes
-        for first, stop, step in ((0, whole, lanes), (whole, count, 1)):
-            for place in loop(first, stop, step):
-                start.advance(place, element.size).store(splat(constant(element, 0), step))
+        for position in [unit.owned.start] if is_one_run else loop(*unit.owned):
+            starts = [(each.at(plane, position), each.type.size) for each in arrays]
+            for first, stop, step in ((0, whole, lanes), (whole, count, 1)):
+                for place in loop(first, stop, step):
+                    yield *[start.advance(place, size) for start, size in starts], step
 
-    def _send(self, plane: Sequence[Value], source: Value, owned: _Range) -> None:
-        index, wide = convert(self.load(INDICES, plane, source), INT64), self.accumulator
+    def _send(
+        self,
+        plane: Sequence[Value],
+        source: Value,
+        owned: _Range,
+        into: _Destination,
+        losses: "_Losses | None",
+    ) -> None:
+        index = convert(self.load(INDICES, plane, source), INT64)
         is_owned = convert(index - owned.start, UINT64) < convert(owned.length, UINT64)
         for _ in when(self.banded or is_owned):
-            value, result = self.load(VALUES, plane, source), self.at(RESULT, plane, index)
+            value, place = self.load(VALUES, plane, source), into.at(plane, index)
             if self.banded:
                 # A branch would often be mispredicted.
-                result = result.where(is_owned, local(8))
-            result.store(result.reload(wide) + convert(value, wide) if wide else value)
+                place = place.where(is_owned, local(8))
+            if not self.accumulator:
+                place.store(value)
+                continue
+            total = place.reload(into.type)
+            place.store(total + convert(value, into.type))
+            if losses:
+                losses.note(total, value, index + plane[-1])
+
+
+class _Losses:
+    """Finds long sums, by counting the terms that are small beside the sum that they join.
+
+    Other terms, however many, lose no greater share of themselves than those of a short sum do.
+    """
+
+    def __init__(self) -> None:
+        self._tallies, self._most = local(_TALLIES), Variable(constant(_TALLY, 0))
+        self._tallies.store(splat(constant(_TALLY, 0), _TALLIES))
+
+    def note(self, total: Value, term: Value, element: Value) -> None:
+        for _ in when(term.differs(0) & (absolute(term) * (SHORT_CHAIN // 2) < absolute(total))):
+            tally = self._tallies.advance(element & (_TALLIES - 1))
+            count = tally.reload(_TALLY) + 1
+            tally.store(count)
+            self._most.set(maximum(self._most.get(), count))
+
+    def are_many(self) -> Value:
+        return self._most.get() >= SHORT_CHAIN // 2
 
 
 def _in_fours(start: Value, stop: Value, *, apart: bool) -> Iterator[Value]:
