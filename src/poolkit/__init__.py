@@ -1,6 +1,7 @@
 """Pooling kernels at memory speed, with one call for NumPy, PyTorch, CuPy, JAX and Dask."""
 
 from poolkit._api.blocks import depth_to_space, space_to_depth
+from poolkit._api.explain import explain
 from poolkit._api.gradients import (
     avg_pool_grad,
     max_pool_grad,
@@ -32,6 +33,7 @@ __all__ = [
     "depth_to_space",
     "disable",
     "enable",
+    "explain",
     "get_num_threads",
     "lp_pool",
     "max_pool",

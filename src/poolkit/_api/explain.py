@@ -1,0 +1,48 @@
+"""What a call would run, from its plans alone."""
+
+import contextlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from poolkit import _runtime
+from poolkit._runtime.base import BLOCK_THREADS, Plan, Step, Target
+
+
+def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
+    """The schedules, vector widths, launches and scratch of `function(*args, **kwargs)`.
+
+    >>> "AlongRow of MinMax" in explain(max_pool, np.ones((64, 64), np.float32), 2)
+    True
+
+    `function` is one of poolkit's, or any that calls them. No kernel is compiled or launched, so their
+    results hold no meaningful values while it runs. For a Dask array, the plan is its largest chunk's.
+    """
+    if not callable(function):
+        raise TypeError(f"function is {function!r}; pass a function such as max_pool, and then its arguments")
+    lines: list[str] = []
+    recording = _runtime.override()._replace(dry_run=lambda *planned: lines.extend(_described(*planned)))
+    jax = sys.modules.get("jax")
+    eagerly = jax.disable_jit() if jax else contextlib.nullcontext()
+    with _runtime.overriding(recording), eagerly, np.errstate(all="ignore"):
+        function(*args, **kwargs)
+    return "\n".join(lines) or "no launches"
+
+
+def _described(plan: Plan, target: Target) -> list[str]:
+    device = "GPU" if target.is_gpu else f"CPU ({target.isa.family})"
+    launches = f"{len(plan.steps)} launch{'es' * (len(plan.steps) != 1)}{' by turns' * plan.interleaved}"
+    heading = f"{device}, {8 * target.isa.vector_bytes}-bit vectors: {launches}"
+    work = f"blocks of {BLOCK_THREADS} threads" if target.is_gpu else "units of work"
+    steps = [f"  {_name(step)}: {step.lanes} lanes, {step.work:,} {work}" for step in plan.steps]
+    return [f"{heading}, {sum(plan.scratch):,} bytes of scratch", *steps]
+
+
+def _name(step: Step) -> str:
+    """The schedule and, under whatever wraps it, the reducer."""
+    part: Any = getattr(step.kernel, "stencil", None)
+    while hasattr(part, "reducer"):
+        part = part.reducer
+    return type(step.kernel).__name__ + (f" of {type(part).__name__}" if part else "")
