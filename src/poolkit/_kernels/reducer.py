@@ -57,6 +57,8 @@ class Fold(NamedTuple):
     offset_index: Callable[[State, Integer], State] | None = None
     # Scales a state by where the window that it came from lies along one axis.
     scale: Callable[[State, WindowBounds], State] | None = None
+    # Restates the outcome of one axis so that the next axis merges it more accurately.
+    normalize: Callable[[State], State] = lambda state: state
 
     @property
     def is_exact(self) -> bool:
@@ -154,4 +156,4 @@ class PartialReduction(Reducer):
         return fold._replace(lift=lambda element: tuple(map(element.load, range(len(self.state)))))
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
-        return self.reducer.finish(state, output) if self.finishes else state
+        return self.reducer.finish(state, output) if self.finishes else self.fold().normalize(state)

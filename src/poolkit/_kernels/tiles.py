@@ -108,6 +108,7 @@ class OutputVector:
 
             def visit(tap: Tap) -> State:
                 state = descend(remaining[1:], {**taps, number: tap})
+                state = fold.normalize(state) if remaining[1:] else state
                 if fold.offset_index:
                     state = fold.offset_index(state, tap.number * specs[number].tap_stride.get())
                 if fold.scale and tap.window:
