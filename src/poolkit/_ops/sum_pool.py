@@ -196,9 +196,9 @@ class Sum(Reducer):
     def _divisor(self, state: State, output: OutputVector) -> Integer:
         if not isinstance(self.divisor, str):
             return self.divisor.get()
-        count = _count(output, self.divisor) if self.needs_bounds else state[1]
+        count = count_in_window(output, self.divisor) if self.needs_bounds else state[1]
         if self.counter and self.divisor == "padded":
-            count = state[1] + as_type(count - _count(output, "real"), self.counter)
+            count = state[1] + as_type(count - count_in_window(output, "real"), self.counter)
         return maximum(count, 1)
 
     def _quotient(self, total: Value, divisor: Integer) -> Value:
@@ -214,7 +214,7 @@ class Sum(Reducer):
         return convert(clamp(quotient, lowest, highest), result)
 
 
-def _count(output: OutputVector, divisor: Counted) -> Integer:
+def count_in_window(output: OutputVector, divisor: Counted) -> Integer:
     count: Integer = 1
     for bounds in output.bounds():
         count = count * bounds.counted(divisor)
