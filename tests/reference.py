@@ -312,6 +312,40 @@ def adaptive_avg_pool(x, size, *, layout=None, axes=None, dtype=None):
     return additive_pool(x, adaptive_windows(x.shape, size, layout, axes), dtype, mean=True)
 
 
+@np.errstate(all="ignore")
+def var_pool(x, window, *, nodata=None, ddof=0, dtype=None, root=False, **geometry):
+    """The error allowed is a share of the variance itself, never of the mean's square."""
+    windows = fixed_windows(x.shape, window, **geometry)
+    dtype = np.dtype(dtype or (x.dtype if is_float(x.dtype) else np.float64))
+    takes_part, values = windows.inputs.table(present(x, nodata)), widened(windows.inputs.table(x))
+    squares, counts = windows.outputs.zeros(np.longdouble), windows.outputs.zeros(np.int64)
+    for output, positions, _ in windows:
+        if positions.size:
+            taps, counted = values[:, positions], takes_part[:, positions]
+            first = np.take_along_axis(taps, counted.argmax(axis=1)[:, None], axis=1)
+            taps = np.where(counted, taps - first, 0).astype(np.longdouble)
+            counts[:, output] = counted.sum(axis=1)
+            mean = taps.sum(axis=1) / counts[:, output]
+            squares[:, output] = np.where(counted, (taps - mean[:, None]) ** 2, 0).sum(axis=1)
+    squares, counts = windows.outputs.array(squares), windows.outputs.array(counts)
+    value = np.where(counts > ddof, squares / (counts - ddof), np.nan)
+    accumulator = accumulator_for(x.dtype, dtype)
+    share = np.minimum((counts + 4.0) ** 2 * float(accumulator.eps), 3e-4)
+    error = share * value + 4 * counts * value.dtype.type(accumulator.smallest_subnormal)
+    if root:
+        value, error = (
+            np.sqrt(value),
+            np.sqrt(value) - np.sqrt(np.maximum(value - error, 0)) + np.sqrt(error) * (error > value),
+        )
+    if nodata is not None:
+        value[counts == 0], error[counts == 0] = float(np.array(nodata, x.dtype)), 0
+    return Estimate(value, error, dtype)
+
+
+def std_pool(x, window, **options):
+    return var_pool(x, window, root=True, **options)
+
+
 def norm_estimate(value, terms, p, dtype):
     """Bounds a norm of `terms` elements: the root shrinks the sum's relative error by a factor of `p`.
 

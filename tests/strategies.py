@@ -134,6 +134,19 @@ def additive_case(generator, regime, function):
     return finish(generator, function, geometry.frame, [x], options)
 
 
+def variance_case(generator, regime):
+    dtype = pick(generator, POOLED_DTYPES)
+    geometry = draw_geometry(generator, regime, itemsize(dtype), MOST_ELEMENTS // 10)
+    options = geometry.options(generator) | pick(generator, [{}, {}, {"ddof": 1}, {"ddof": 2.5}])
+    options |= {"dtype": pick(generator, FLOATS)} if chance(generator, 0.3) else {}
+    options |= draw_nodata(generator, dtype, options.get("dtype"))
+    kinds = [kind for kind in kinds_for(dtype, summed=True) if kind != "uneven"] + ["offset"] * 4 * (
+        dtype != "bool"
+    )
+    x = Input(geometry.shape, dtype, pick(generator, kinds), draw_memory(generator, geometry.frame, dtype))
+    return finish(generator, pick(generator, ["var_pool", "std_pool"]), geometry.frame, [x], options)
+
+
 def norm_case(generator, regime):
     dtype = pick(generator, GRADIENT_DTYPES)
     geometry = draw_geometry(generator, regime, itemsize(dtype), MOST_ELEMENTS // 10)
@@ -247,6 +260,7 @@ WINDOWED = {
         generator, regime, "max_pool_grad_grad"
     ),
     "avg_pool_grad": mean_gradient_case,
+    "variance": variance_case,
     "lp_pool": norm_case,
     "mode_pool": mode_case,
 }

@@ -42,6 +42,7 @@ def assert_matches_reference(function, x, chunks, **options):
         ("min_pool", "float32", {"window": 2, "stride": (1, 4), "dilation": (1, 3)}),
         ("avg_pool", "uint8", {"window": 3, "stride": 2, "ceil_mode": True, "count_include_pad": True}),
         ("sum_pool", "uint8", {"window": (1, 5), "padding": "same"}),
+        ("var_pool", "uint8", {"window": (3, 4), "stride": 1, "padding": 1}),
         ("lp_pool", "float32", {"window": (2, 3)}),
         ("mode_pool", "uint64", {"window": (5, 2), "ceil_mode": True}),
         ("space_to_depth", "uint8", {"block": (2, 3)}),

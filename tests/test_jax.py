@@ -98,6 +98,7 @@ DIFFERENTIABLE = {
     ),
     "adaptive_max": lambda x: pk.adaptive_max_pool(x, 3, axes=1),
     "adaptive_avg": lambda x: pk.adaptive_avg_pool(x, 3, axes=1),
+    "std": lambda x: pk.std_pool(x, 3, 2, 1, axes=1, ddof=1),
     "l1": lambda x: pk.lp_pool(x, 3, 2, 1, axes=1, p=1),
     "l2": lambda x: pk.lp_pool(x, 2, axes=1),
     "l3_overlapping": lambda x: pk.lp_pool(x, 2, 1, p=3),

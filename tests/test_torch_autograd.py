@@ -41,6 +41,8 @@ FUNCTIONS = {
         holed(x, 7), **CLIPPED, axes=(2, 3), nodata=7, count_include_pad=True
     ),
     "sum_nodata": lambda x: pk.sum_pool(holed(x, 7), **WINDOWS, nodata=7),
+    "variance": lambda x: pk.var_pool(x, **WINDOWS),
+    "std_nodata": lambda x: pk.std_pool(holed(x, 7), **CLIPPED, axes=(2, 3), nodata=7, ddof=0.5),
     "l1": lambda x: pk.lp_pool(x, **WINDOWS, p=1),
     "l2": lambda x: pk.lp_pool(x, **WINDOWS),
     "l_half_disjoint": lambda x: pk.lp_pool(x, 3, layout="NCHW", p=0.5),

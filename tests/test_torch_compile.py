@@ -32,6 +32,7 @@ def native(x):
         pk.sum_pool(x, 2, axes=1, dtype=torch.float64),
         pk.lp_pool(x, 2, layout="NCHW", p=3),
         pk.lp_pool(x, 2, layout="NCHW", p=math.inf),
+        pk.std_pool(x, 2, layout="NCHW", ddof=1),
         pk.adaptive_avg_pool(x, 1, layout="NCHW"),
         pk.max_unpool(y, indices, x.shape, layout="NCHW"),
         pk.max_pool_grad(x, y, 2, layout="NCHW"),

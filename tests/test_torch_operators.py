@@ -30,6 +30,8 @@ SCHEMAS = {
     "spread_total": f"(Tensor dy, {POOLING}, int? divisor, bool count_include_pad, SymInt[] size, "
     "ScalarType dtype, int[] order) -> Tensor",
     "norm": f"(Tensor x, {POOLING}, float power, int[] order) -> Tensor",
+    "variance": f"(Tensor x, {POOLING}, bool root, float ddof, Scalar? nodata, ScalarType dtype, "
+    "int[] order) -> Tensor",
     "mode": f"(Tensor x, {POOLING}, Scalar? nodata, int[] order) -> Tensor",
     "gather": "(Tensor x, Tensor indices, int[] axes, int[] order) -> Tensor",
     "scatter": "(Tensor dy, Tensor indices, int[] axes, SymInt[] size, bool adds, int[] order) -> Tensor",
@@ -64,6 +66,10 @@ CALLS = {
     "total": ({"x": X, **PAIRS, **MEAN, "nodata": None}, [8.5, 7.25, 6.25]),
     "spread_total": ({"dy": Y, **PAIRS, **MEAN, "size": [6]}, [20, 20, 25, 25, 30, 30]),
     "norm": ({"x": X, **PAIRS, "power": 1.0}, [17, 14.5, 12.5]),
+    "variance": (
+        {"x": X, **PAIRS, "root": True, "ddof": 0.0, "nodata": None, "dtype": X.dtype},
+        [0.5, 0.25, 0.25],
+    ),
     "mode": ({"x": X.long(), **PAIRS, "nodata": None}, [8, 7, 6]),
     "gather": ({"x": X, "indices": INDICES, "axes": [1]}, [9, 0, 7.5]),
     "scatter": ({"dy": Y, "indices": INDICES, "axes": [1], "size": [6], "adds": False}, [40, 0, 0, 60, 0, 0]),

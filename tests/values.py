@@ -91,6 +91,12 @@ def far_from_one(generator, shape, dtype):
     return (generator.standard_normal(shape) * scale).astype(dtype)
 
 
+def offset(generator, shape, dtype):
+    """Small differences about a large mean, which a mean of squares would lose."""
+    level = 1 / float(ml_dtypes.finfo(dtype).eps) / 64 if is_float(dtype) else int(limits(dtype)[1]) - 8
+    return np.array(level, dtype) + generator.integers(0, 8, shape).astype(dtype)
+
+
 def extreme(generator, shape, dtype):
     """The finite limits. Not for sums of floats, where overflow would depend on the order of the terms."""
     if is_float(dtype):
@@ -131,7 +137,7 @@ KINDS = {
     kind.__name__: kind
     for kind in (
         *(plain, ties, labels, one_signed, ramp, not_finite, masked),
-        *(denormal, uneven, far_from_one, extreme, any_bits),
+        *(denormal, uneven, far_from_one, offset, extreme, any_bits),
     )
 }
 

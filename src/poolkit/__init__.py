@@ -19,7 +19,9 @@ from poolkit._api.pooling import (
     min_pool,
     mode_pool,
     output_shape,
+    std_pool,
     sum_pool,
+    var_pool,
 )
 from poolkit._api.pyramid import pyramid
 from poolkit._api.threads import get_num_threads, set_num_threads
@@ -48,6 +50,8 @@ __all__ = [
     "pyramid",
     "set_num_threads",
     "space_to_depth",
+    "std_pool",
     "sum_pool",
     "usage",
+    "var_pool",
 ]

@@ -21,6 +21,7 @@ FAMILIES = {
     "sum by a team of threads": Case("sum_pool", [X], HALVING | {"window": (16, 32)}),
     "sum in pieces": Case("sum_pool", [Input((70_000,), "float32")], {"window": 70_000}),
     "adaptive mean": Case("adaptive_avg_pool", [X], {"size": 5, "layout": "CHW"}),
+    "variance": Case("std_pool", [X], STEM),
     "norm": Case("lp_pool", [X], HALVING | {"p": 2.5}),
     "mode": Case("mode_pool", [LABELS], HALVING),
     "gradient of a max": Case("max_pool_grad", [X, Y], STEM),

@@ -25,6 +25,7 @@ from poolkit._ops.lp_pool import LpPool
 from poolkit._ops.min_max_pool import MinMaxPool
 from poolkit._ops.mode_pool import ModePool
 from poolkit._ops.sum_pool import SumPool
+from poolkit._ops.variance import VarPool
 
 
 def max_pool(
@@ -129,6 +130,56 @@ def sum_pool(
     """
     geometry = (layout, axes, window, stride, padding, dilation, ceil_mode)
     return call(_sum, (x,), out, nodata, dtype, *geometry)
+
+
+def var_pool(
+    x: Array,
+    window: Integers,
+    stride: Integers | None = None,
+    padding: Padding = 0,
+    *,
+    dilation: Integers = 1,
+    ceil_mode: bool = False,
+    layout: str | None = None,
+    axes: Integers | None = None,
+    nodata: float | None = None,
+    ddof: float = 0,
+    dtype: Any = None,
+    out: Array | None = None,
+) -> Array:
+    """The variance of each window, as `numpy.var`. Windows are given as in `max_pool`.
+
+    >>> var_pool(np.array([1, 3, 5, 5]), 2)
+    array([1., 0.])
+
+    Integers give float64 unless `dtype` says otherwise. A window of `ddof` or fewer elements gives NaN.
+    """
+    geometry = (layout, axes, window, stride, padding, dilation, ceil_mode)
+    return call(_variance, (x,), out, False, ddof, nodata, dtype, *geometry)
+
+
+def std_pool(
+    x: Array,
+    window: Integers,
+    stride: Integers | None = None,
+    padding: Padding = 0,
+    *,
+    dilation: Integers = 1,
+    ceil_mode: bool = False,
+    layout: str | None = None,
+    axes: Integers | None = None,
+    nodata: float | None = None,
+    ddof: float = 0,
+    dtype: Any = None,
+    out: Array | None = None,
+) -> Array:
+    """The square root of `var_pool`. Its gradient is 0 in a window of equal elements.
+
+    >>> std_pool(np.array([1.0, 7.0, 5.0, 5.0]), 2)
+    array([3., 0.])
+    """
+    geometry = (layout, axes, window, stride, padding, dilation, ceil_mode)
+    return call(_variance, (x,), out, True, ddof, nodata, dtype, *geometry)
 
 
 def lp_pool(
@@ -255,6 +306,13 @@ def _sum(x: Any, nodata: object, dtype: object, *geometry: Any) -> Described:
     default = source.dtype if source.dtype in FLOAT_BITS or source.dtype == "uint64" else "int64"
     pooling, result = parse_geometry(source.shape, *geometry), _result_dtype(source, dtype, default)
     return SumPool(pooling, 1, parse_nodata(nodata, source.dtype), result, source.order), [source]
+
+
+def _variance(x: Any, root: bool, ddof: object, nodata: object, dtype: object, *geometry: Any) -> Described:
+    source = real_array("x", x)
+    pooling, skipped = parse_geometry(source.shape, *geometry), parse_nodata(nodata, source.dtype)
+    result = _result_dtype(source, dtype, source.dtype if source.dtype in FLOAT_BITS else "float64")
+    return VarPool(pooling, root, float(constant("ddof", ddof)), skipped, result, source.order), [source]
 
 
 def _norm(x: Any, p: object, *geometry: Any) -> Described:

@@ -1,0 +1,221 @@
+"""The variance of each window, or its root, from deviations that never cancel."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from poolkit._arrays import Array, TensorMeta
+from poolkit._dtypes import FLOAT_BITS
+from poolkit._geometry import Order, Pooling, Window, extents_of
+from poolkit._kernels.nodata import NodataMarker, nodata_marker
+from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose
+from poolkit._lang import (
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    UINT64,
+    Isa,
+    Parameter,
+    Type,
+    Value,
+    as_type,
+    constant,
+    convert,
+    maximum,
+    select,
+    square_root,
+)
+from poolkit._ops.base import operation
+from poolkit._ops.checks import check_nodata
+from poolkit._ops.jacobian import Algebra, Series, Term, count_taps, is_data, power_or_zero, weigh
+from poolkit._ops.min_max_pool import MinMaxPool
+from poolkit._ops.sum_pool import SumPool, count_data, count_in_window
+from poolkit._ops.windowed import Nodata, Reduction
+from poolkit._plan.loop_nest import Windows
+
+# The squares about one pivot add up to at most `count + 1` times those about the mean, and their rounding
+# errors grow alike. With this many elements to a pivot, float32 stays within 3e-4 whatever the data.
+_FLOAT32_TERMS = 128
+
+
+@operation("variance")
+class VarPool(Reduction):
+    pooling: Pooling
+    root: bool
+    ddof: float
+    nodata: Nodata
+    dtype: str
+    order: Order
+
+    def check(self, inputs: Sequence[TensorMeta]) -> None:
+        super().check(inputs)
+        if self.dtype not in FLOAT_BITS:
+            raise TypeError(f"dtype is {self.dtype}; a variance needs a float dtype")
+        if not 0 <= self.ddof < math.inf:
+            raise ValueError(f"ddof is {self.ddof!r}; use a finite number, 0 or more")
+        check_nodata(self.nodata, inputs[0].dtype)
+        check_nodata(self.nodata, self.dtype, "result")
+
+    def result_dtypes(self) -> tuple[str | None, ...]:
+        return (self.dtype,)
+
+    def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> Reducer:
+        source, result = types[0], types[-1]
+        ddof = Parameter(self.ddof, FLOAT64)
+        if not source.is_float and (largest := max(-source.lowest, source.highest)) * windows.terms < 2**26:
+            sums = INT32 if largest**2 * windows.terms < 2**31 else INT64
+            return PowerSums(result, self.root, ddof, nodata_marker(self.nodata, source, INT32, result), sums)
+        # A lone window may be merged with the next axis's, and then shares its pivot.
+        by_axis = all(axis.windows > 1 and axis.terms <= _FLOAT32_TERMS for axis in windows.values())
+        is_short = windows.terms <= _FLOAT32_TERMS
+        is_narrow = result != FLOAT64 and (source == FLOAT32 or source.bits <= 16) and (is_short or by_axis)
+        real = FLOAT32 if is_narrow else FLOAT64
+        pivot = source if source.bits == 64 else real
+        nodata = nodata_marker(self.nodata, source, pivot, result)
+        return Deviations(result, self.root, ddof, nodata, pivot, real, is_narrow and not is_short)
+
+    def residuals(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
+        return inputs
+
+    def jacobian(self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array]) -> Sequence[Term | Series]:
+        """Within a window, the variance's derivative by x is 2 * (x - mean) / (count - ddof)."""
+        (values,), wide = residuals, xp.available_dtype("float64")
+        summed = SumPool(self.pooling, 1, None, wide, self.order)
+        kept = [] if self.nodata is None else [is_data(xp, values, self.nodata)]
+        if kept:
+            count = xp.astype(count_data(xp, self.pooling, kept[0], self.order), wide)
+        else:
+            count = xp.astype(count_taps(xp, self.pooling, x.shape, values), wide)
+        scale = 2 * power_or_zero(xp, (count - self.ddof).clip(0, None), -1)
+        if self.root:
+            (deviation,) = xp.apply(self.replace(dtype=wide), (values,))
+            scale = scale * power_or_zero(xp, weigh(xp, deviation, scale != 0), -1) / 2
+
+        # The two terms cancel, which spare digits or a pivot near the mean make harmless.
+        centred = xp.astype(values, wide)
+        if x.dtype == wide:
+            centred = centred - self._pivot(
+                xp, xp.namespace.where(*kept, centred, math.nan) if kept else centred
+            )
+        centred = weigh(xp, centred, *kept)
+        mean = xp.apply(summed, (centred,))[0] / count.clip(1, None)
+        has_result = scale != 0
+        return [
+            Term(summed, wide, [*kept, centred], [has_result, scale]),
+            Term(summed, wide, kept, [has_result, -scale * mean]),
+        ]
+
+    def _pivot(self, xp: Algebra, values: Array) -> Array:
+        """The number nearest to 0 within each plane's range. It is no farther from any element than 0 is."""
+        extents = extents_of(tuple(values.shape), self.pooling.axes)
+        planes = Pooling(self.pooling.axes, tuple([Window(extent, extent) for extent in extents]))
+        lowest, highest = (
+            xp.apply(MinMaxPool(planes, largest, math.nan, ("values",), self.order), (values,))[0]
+            for largest in (False, True)
+        )
+        return weigh(xp, lowest, lowest > 0) + weigh(xp, highest, highest < 0)
+
+
+@dataclass(frozen=True)
+class Variance(Reducer):
+    result: Type
+    root: bool
+    ddof: Parameter
+    nodata: NodataMarker | None
+
+    def quotient(self, squares: Value, count: Value, scale: Value | int = 1) -> Sequence[Value]:
+        """The result, from `scale` times the sum of squares about the mean."""
+        freedom = count - convert(self.ddof.get(), count.type)
+        variance = select(freedom > 0, squares / (freedom * scale), math.nan)
+        result = convert(square_root(variance) if self.root else variance, self.result)
+        return [select(count > 0, result, self.nodata.value(self.result)) if self.nodata else result]
+
+
+@dataclass(frozen=True)
+class PowerSums(Variance):
+    """For small integers, whose sums, and the products of those in float64, are exact."""
+
+    squares: Type
+
+    @property
+    def state(self) -> tuple[Type, ...]:
+        return (INT32, self.squares, INT32)[: 3 if self.nodata else 2]
+
+    @property
+    def needs_bounds(self) -> bool:
+        return not self.nodata
+
+    def fold(self) -> Fold:
+        identity = tuple(constant(element, 0) for element in self.state)
+
+        def lift(element: Element) -> State:
+            value = convert(element.load(0), INT32)
+            state = (value, convert(value, self.squares) * convert(value, self.squares))
+            return (
+                choose(self.nodata.is_data(value), (*state, constant(INT32, 1)), identity)
+                if self.nodata
+                else state
+            )
+
+        return Fold(identity, lift, add)
+
+    def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
+        counted = state[2] if self.nodata else count_in_window(output, "real")
+        total, squares, count = (as_type(each, FLOAT64) for each in (*state[:2], counted))
+        return self.quotient(count * squares - total * total, count, count)
+
+
+@dataclass(frozen=True)
+class Deviations(Variance):
+    """A pivot, the sum of deviations from it, the sum of their squares, and their count.
+
+    The pivot is one of the elements, so a large mean costs no digits, and equal elements give exactly 0.
+    """
+
+    pivot: Type  # 64-bit integers stay so, since no float holds them
+    real: Type
+    recentres: bool  # on the mean, after each axis
+
+    @property
+    def state(self) -> tuple[Type, ...]:
+        return (self.pivot, self.real, self.real, self.real)
+
+    def fold(self) -> Fold:
+        # Adding -0 changes no number, so LLVM drops the additions of a lone element's sums.
+        zero = constant(self.real, -0.0)
+        identity = (constant(self.pivot, 0), zero, zero, zero)
+
+        def lift(element: Element) -> State:
+            value = convert(element.load(0), self.pivot)
+            state = (value, zero, zero, constant(self.real, 1))
+            return choose(self.nodata.is_data(value), state, identity) if self.nodata else state
+
+        def merge(earlier: State, later: State) -> State:
+            pivot = select(earlier[3] > 0, earlier[0], later[0])
+            moved = self._about(pivot, later)
+            return (pivot, *(earlier[field] + moved[field] for field in (1, 2, 3)))
+
+        def recentre(state: State) -> State:
+            return self._about(state[0] + state[1] / maximum(state[3], 1), state)
+
+        fold = Fold(identity, lift, merge, sequential=True)
+        return fold._replace(normalize=recentre) if self.recentres else fold
+
+    def _about(self, pivot: Value, state: State) -> State:
+        """The same elements, as deviations from another pivot."""
+        own, total, squares, count = state
+        if pivot.type.is_float:
+            shift = own - pivot
+        else:
+            distance = convert(convert(select(own > pivot, own - pivot, pivot - own), UINT64), self.real)
+            shift = select(own > pivot, distance, -distance)
+        moved = total + count * shift
+        return pivot, moved, squares + shift * (total + moved), count
+
+    def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
+        pivot, total, squares, count = state
+        spread = squares - total * (total / count)
+        # A NaN or an infinity that is alone in its window has met no subtraction yet.
+        spread = select(spread < 0, 0, spread) + (pivot - pivot if pivot.type.is_float else -0.0)
+        return self.quotient(spread, count)

@@ -1,0 +1,67 @@
+"""A variance never cancels, and neither does its gradient."""
+
+import jax
+import numpy as np
+import pytest
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+
+import poolkit as pk
+
+
+def noisy(*shape):
+    return (1e4 + np.random.default_rng(0).standard_normal(shape)).astype(np.float32)
+
+
+@pytest.mark.backends("native", "simulated_gpu", "torch_cuda")
+@pytest.mark.parametrize("window", [(3, 3), (1, 40), (24, 31), (1, 140)])
+def test_noise_on_a_large_mean_beside_a_flat_region_and_an_outlier(backend, window):
+    x = noisy(26, 300)
+    x[:, :145], x[0, 0] = 12345.678, 3e7
+    expected = sliding_window_view(x.astype(np.float64), window).var((-2, -1))
+    np.testing.assert_allclose(backend.call("var_pool", x, window, 1), expected, rtol=1e-4)
+    assert not expected[1:, 1].any()
+
+
+def test_integers_that_no_float_holds():
+    assert pk.var_pool(np.array([0, 2, 1, 7]) + 2**62, 2).tolist() == [1, 9]
+    assert pk.std_pool(np.array([0, 2**64 - 1], np.uint64), 2) == 2.0**63
+
+
+def test_too_few_elements_give_nan_and_none_give_nodata():
+    x = np.array([1, 3, 5, -1, -1, -1], np.int16)
+    np.testing.assert_array_equal(pk.var_pool(x, 2, nodata=-1, ddof=1), [2, np.nan, -1])
+    np.testing.assert_array_equal(pk.var_pool(np.array([np.inf, 1, np.nan]), 1), [np.nan, 0, np.nan])
+
+
+def torch_gradient(function, x):
+    x = torch.tensor(x, requires_grad=True)
+    return torch.autograd.grad(function(x).sum(), x)[0].numpy()
+
+
+def jax_gradient(function, x):
+    return jax.grad(lambda x: function(x).sum())(x)
+
+
+@pytest.mark.parametrize("gradient", [torch_gradient, jax_gradient])
+def test_gradients_on_a_large_mean(gradient):
+    x = noisy(40)
+    x[:9] = 1e4
+    found = gradient(lambda x: pk.std_pool(x, 5, 1), x)
+    expected = torch_gradient(lambda x: x.unfold(0, 5, 1)[5:].std(1, correction=0), x.astype(np.float64))
+    np.testing.assert_allclose(found, expected, atol=2e-5)
+    assert not found[:5].any()
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"ddof": -1}, ValueError),
+        ({"ddof": np.nan}, ValueError),
+        ({"ddof": "1"}, TypeError),
+        ({"dtype": int}, TypeError),
+    ],
+)
+def test_bad_arguments(options, error):
+    with pytest.raises(error, match=next(iter(options))):
+        pk.var_pool(np.arange(4), 2, **options)
