@@ -259,6 +259,25 @@ def test_many_threads():
     assert pk.usage() == {("tensorflow", "MaxPool", "served"): 40}
 
 
+def test_asynchronous_execution_switches_it_off():
+    """A tape waits for such an op with the GIL held."""
+    x = distinct(PLANE)
+
+    def call():
+        return two_orders(lambda x: tf.raw_ops.MaxPool(input=x + 1, **POOL), x)
+
+    expected = call()
+    try:
+        with poolkit.tf.enable(), pytest.warns(RuntimeWarning, match="asynchronously"):
+            tf.config.experimental.set_synchronous_execution(False)
+            assert_close(call(), expected)
+        with pytest.warns(RuntimeWarning, match="asynchronously"):
+            assert_unchanged(call, set())
+    finally:
+        tf.config.experimental.set_synchronous_execution(True)
+    assert_unchanged(call, served(*MAX_OPS))
+
+
 @pytest.mark.parametrize("action", ["always", "error"])
 def test_xla_is_never_silent(action):
     x = distinct(PLANE)

@@ -10,9 +10,9 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.python.eager.context import context as eager_context
 
 from poolkit._switch import SERVED, count
-from poolkit.tf import _registry
+from poolkit.tf import _asynchrony, _registry
 from poolkit.tf._c_api import Status, Tensors, functions, node_of
-from poolkit.tf._relay import HANDLED, PASSED, Kernel, compile_relay, is_on
+from poolkit.tf._relay import HANDLED, PASSED, Kernel, compile_relay, is_on, may_call_python
 from poolkit.tf._serving import CHANNELS_FIRST, OPS, Declined, Node, serve
 
 _XLA_DEVICE = "XLA_CPU_JIT"
@@ -28,12 +28,23 @@ _xla_constructors: set[int] = set()
 _nodes: list[tuple[Node, str | None]] = [(Node("unknown", "", True), "interrupted while it was set up")]
 
 
+def switch_on() -> None:
+    context = eager_context()
+    clear_kernel_cache = context.clear_kernel_cache
+    _install()
+    if not may_call_python.value:
+        may_call_python.value = 1
+        # An op or a function that has already run would keep its stock kernel.
+        clear_kernel_cache()
+    is_on.value = 1
+    _asynchrony.leave_if_asynchronous(context)
+
+
 @functools.cache
-def install() -> None:
+def _install() -> None:
     """Once for the process. Whatever can fail comes before the first change."""
     functions()
     stock = _registry.stock_constructors({*OPS, *(_ONEDNN_PREFIX + op for op in OPS)}, ("CPU", _XLA_DEVICE))
-    clear_kernel_cache = eager_context().clear_kernel_cache
     refusal = Status(
         tf.errors.INVALID_ARGUMENT,
         "TensorFlow has no CPU kernel for this op in this data_format; call poolkit.tf.enable()",
@@ -44,8 +55,7 @@ def install() -> None:
         constructor.field.value = replacement
     for op, data_format in _LACKING.items():
         _registry.register(_definition(op, data_format), relay)
-    # An op or a function that has already run would keep its stock kernel.
-    clear_kernel_cache()
+    _asynchrony.watch()
 
 
 def _definition(op: str, data_format: str | None) -> KernelDef:

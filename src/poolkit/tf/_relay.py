@@ -32,7 +32,7 @@ class Kernel(ctypes.Structure):
 # The relay reads these after Python has freed its objects, so they live on the C heap.
 _libc = ctypes.CDLL(None)
 _libc.calloc.restype = c_void_p
-is_on, _is_alive, _in_python, _factory = (c_int64.from_address(_libc.calloc(1, 8)) for _ in range(4))
+is_on, may_call_python, _in_python, _factory = (c_int64.from_address(_libc.calloc(1, 8)) for _ in range(4))
 
 _RELAY = """
 %Kernel = type {{ ptr, ptr, i64 }}
@@ -75,7 +75,7 @@ define internal ptr @create(ptr %construction) {{
     %kernel = call ptr {calloc}(i64 1, i64 {size})
     %fields = insertvalue %Kernel zeroinitializer, ptr %constructor, 0
     store %Kernel %fields, ptr %kernel
-    %is_handled = call i1 @is_handled(ptr {is_alive}, ptr {prepare}, ptr %kernel, ptr %construction)
+    %is_handled = call i1 @is_handled(ptr {may_call_python}, ptr {prepare}, ptr %kernel, ptr %construction)
     %has_none = icmp eq ptr %constructor, null
     %goes_without = or i1 %is_handled, %has_none
     br i1 %goes_without, label %done, label %construct
@@ -152,7 +152,7 @@ def compile_relay(
     _libc.pthread_key_create(ctypes.byref(key), None)
     addresses = {
         "is_on": ctypes.addressof(is_on),
-        "is_alive": ctypes.addressof(_is_alive),
+        "may_call_python": ctypes.addressof(may_call_python),
         "in_python": ctypes.addressof(_in_python),
         "factory": ctypes.addressof(_factory),
         "prepare": _answering(prepare),
@@ -179,7 +179,7 @@ def compile_relay(
     table = (ctypes.c_size_t * len(names)).from_address(machine.load("\n".join(parts), "table"))
     create, compute, delete, *replacements = table
     relay = Callbacks(create, compute, delete)
-    _factory.value, _is_alive.value = labelled_factory(relay), 1
+    _factory.value = labelled_factory(relay)
     keep_loaded(refusal)
     atexit.register(_leave_python)
     os.register_at_fork(after_in_child=lambda: setattr(_in_python, "value", 0))
@@ -198,6 +198,6 @@ def _answering(callback: Callback) -> object:
 
 def _leave_python() -> None:
     """A thread that asks for the GIL during finalisation is killed, which aborts the process."""
-    is_on.value = _is_alive.value = 0
+    is_on.value = may_call_python.value = 0
     while _in_python.value:
         time.sleep(0.001)

@@ -30,13 +30,13 @@ def enable() -> AbstractContextManager[object]:
                 stacklevel=2,
             )
         with _installing:
-            _kernels.install()
+            was_on = _relay.is_on.value
+            _kernels.switch_on()
     except (ImportError, AttributeError) as error:
         raise RuntimeError(
             f"TensorFlow {tf.__version__} lacks a hook that poolkit needs ({error}), so nothing was changed; "
             "use a Linux wheel of 2.18 to 2.22"
         ) from error
-    was_on, _relay.is_on.value = _relay.is_on.value, 1
     return switched_on(lambda: None if was_on else disable())
 
 
