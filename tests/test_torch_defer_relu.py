@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils.checkpoint import checkpoint_sequential
+from torch.utils.checkpoint import checkpoint, checkpoint_sequential
+from torch.utils.flop_counter import FlopCounterMode
 
 from poolkit.torch import accelerate, restore
 
@@ -64,8 +65,7 @@ def versions(model):
 def test_less_is_saved_for_the_same_values_and_gradients(build):
     (expected, before), (results, after) = map(step, versions(build()))
     torch.testing.assert_close(results, expected, rtol=0, atol=0)
-    # Hooks do not see the masks, which take a byte for each of the pools' results.
-    assert after + 2 * 8 * (16 * 16 + 8 * 8) <= 0.7 * before
+    assert after <= 0.7 * before
 
 
 @pytest.mark.parametrize("inplace", [False, True])
@@ -147,6 +147,21 @@ def penalty(model, x):
 )
 def test_other_ways_to_run_a_model(run):
     torch.testing.assert_close(*(step(model, run)[0] for model in versions(flat())))
+
+
+def test_a_checkpoint_is_recomputed_under_a_mode():
+    x, gradients = torch.randn(2, 3, 8, 8, requires_grad=True).clone(), []
+    for model in versions(flat()):
+        y = checkpoint(model, x, use_reentrant=False).sum()
+        with FlopCounterMode(display=False):
+            gradients.append(torch.autograd.grad(y, x))
+    torch.testing.assert_close(*gradients)
+
+
+def test_it_runs_where_hooks_are_forbidden():
+    with torch.autograd.graph.disable_saved_tensors_hooks("forbidden"):
+        x = torch.randn(2, 3, 8, 8, requires_grad=True)
+        torch.testing.assert_close(*(torch.autograd.grad(model(x).sum(), x) for model in versions(flat())))
 
 
 def test_copies_stay_deferred():

@@ -14,9 +14,11 @@ from torch.nn import functional
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import poolkit as pk
-from poolkit.torch import _overrides, disable, enable
+from poolkit._backends.torch import TORCH
+from poolkit.torch import _costs, accelerate, disable, enable
 from test_torch_functions import RANKS, WITH_OPINFO, calls, first, opinfo, significant_strides
 
 aten = torch.ops.aten
@@ -31,7 +33,7 @@ def switched_off():
 
 @pytest.fixture
 def any_size(monkeypatch):
-    monkeypatch.setattr(_overrides, "FEWEST_READS", 0)
+    monkeypatch.setattr(_costs, "FEWEST_STEPS", 0)
 
 
 def outcomes():
@@ -155,7 +157,7 @@ def unpool(*indices):
         (bound("max_pool2d", 2, 2, 2), (1, 1, 4, 4), torch.float32, "padding over half the window"),
         (bound("max_pool2d", 2), (1, 1, 4, 4), torch.bool, "dtype torch.bool"),
         (bound("max_pool2d", 2), (1, 1, 4, 4), torch.uint16, "dtype torch.uint16"),
-        (bound("max_pool2d", 2), (1, 0, 4, 4), torch.float32, "tiny tensor"),
+        (bound("max_pool2d", 2), (1, 0, 4, 4), torch.float32, "small tensor"),
         (bound("max_pool2d", 2, 2**31), (1, 1, 4, 4), torch.float32, "invalid arguments"),
         (
             bound("max_pool1d", 2, 1, 1, 3, False, True),
@@ -184,23 +186,34 @@ def test_where_the_drop_ins_differ_the_result_or_error_is_pytorchs(function, sha
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("arguments", [(2,), (11, 1, 5)])
 def test_the_first_of_two_zeros_wins(arguments, dtype):
+    def bits(x):
+        return [functional.max_pool2d(each, *arguments).view(torch.int16) for each in (x + 0, x)]
+
     x = torch.tensor([0.0, -0.0, *[-1] * 6])[torch.randint(8, (2, 16, 32, 70))].to(dtype)
-    assert assert_unchanged(lambda x: functional.max_pool2d(x, *arguments).signbit(), x) == {"served"}
+    assert assert_unchanged(lambda x: torch.stack(bits(x)), x) == {"served"}
 
 
-def test_tiny_tensors_are_left_to_pytorch_and_counted_once():
+def test_small_tensors_are_left_to_pytorch_and_counted_once():
     for x in (torch.randn(1, 8, 8, 8), torch.randn(1, 8, 8, 8, requires_grad=True)):
         with enable():
             assert torch.equal(pool(x), pool(x))
-        assert pk.usage() == {("torch", "max_pool2d", "tiny tensor"): 2}
-    assert assert_unchanged(bound("max_pool2d", 11, 1, 5), torch.randn(1, 1, 16, 16)) == {"served"}
+        assert pk.usage() == {("torch", "max_pool2d", "small tensor"): 2}
+    assert assert_unchanged(bound("max_pool2d", 11, 1, 5), torch.randn(1, 1, 24, 24)) == {"served"}
+
+
+def test_a_vectorised_kernel_of_pytorchs_keeps_larger_tensors():
+    for batch, outcome in ((1, "small tensor"), (64, "served")):
+        x = torch.randn(batch, 32, 32, 32)
+        assert assert_unchanged(pool, x) == {"served"}
+        assert assert_unchanged(pool, x.contiguous(memory_format=torch.channels_last)) == {outcome}
+        assert assert_unchanged(bound("adaptive_avg_pool2d", 1), x) == {outcome}
 
 
 def test_a_failure_of_poolkit_s_leaves_the_call_to_pytorch(monkeypatch):
     def fail(*arguments):
         raise MemoryError
 
-    monkeypatch.setattr(_overrides, "remember", fail)
+    monkeypatch.setattr(TORCH, "prepare", fail)
     assert assert_unchanged(pool, images(requires_grad=True)) == {"poolkit raised MemoryError"}
 
 
@@ -210,7 +223,7 @@ def test_a_failure_of_poolkit_s_leaves_the_call_to_pytorch(monkeypatch):
     "module",
     [nn.MaxPool1d(2), nn.MaxPool2d(3, 2, 1), nn.MaxPool3d(2, return_indices=True), nn.AdaptiveMaxPool2d(4)],
 )
-def test_a_max_pool_saves_one_byte_per_output(module, wrap):
+def test_a_max_pool_saves_one_byte_per_output(module, wrap, any_size):
     x = images(requires_grad=True)
     x, module = x.flatten(2) if isinstance(module, nn.MaxPool1d) else x, wrap(module)
     before = saved_bytes(module, x)
@@ -273,6 +286,45 @@ def test_autograd_transforms_and_modes(function):
     x = images(requires_grad=True, dtype=torch.float64)
     assert observe(function, x)[0] is not None
     assert assert_unchanged(function, x) == {"served"}
+
+
+@pytest.mark.parametrize(
+    "module",
+    [nn.MaxPool2d(2), nn.MaxPool3d(2, return_indices=True), nn.AvgPool2d(2), nn.AdaptiveAvgPool2d(3)],
+)
+def test_a_gradient_penalty_reaches_what_comes_before_a_pool(module, any_size):
+    def function(x):
+        y = first(module(x * scale + bias))
+        gradient = torch.autograd.grad(y.sum(), x, create_graph=True)[0]
+        return torch.autograd.grad(gradient.square().sum(), (x, scale, bias))
+
+    x, (scale, bias) = images(requires_grad=True), torch.ones(2, 4, 1, 1, requires_grad=True)
+    expected = function(x)
+    with enable():
+        torch.testing.assert_close(function(x), expected)
+    assert outcomes() == {"served"}
+    accelerate(module)
+    torch.testing.assert_close(function(x), expected)
+
+
+@pytest.mark.parametrize(
+    ("forward", "backward"),
+    [
+        (enable, contextlib.nullcontext),
+        (contextlib.nullcontext, enable),
+        (enable, lambda: FlopCounterMode(display=False)),
+    ],
+)
+def test_a_checkpoint_is_recomputed_under_other_conditions(forward, backward):
+    x = images(requires_grad=True)
+    expected = torch.autograd.grad(loss(x), x)
+    with forward():
+        y = checkpoint(loss, x, use_reentrant=False)
+        if backward is contextlib.nullcontext:
+            disable()
+        with backward():
+            torch.testing.assert_close(torch.autograd.grad(y, x), expected)
+    assert outcomes() == {"served"}
 
 
 def test_a_dispatch_mode_sees_pytorchs_operators():

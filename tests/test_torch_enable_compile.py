@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import subprocess
 import sys
 
@@ -16,7 +17,7 @@ from torch.nn import functional
 import poolkit as pk
 from poolkit.torch import enable
 from test_torch_compile import assert_trains_alike, fresh_compiler, model, results_and_gradient  # noqa: F401
-from test_torch_enable import images, outcomes, pool, saved_bytes
+from test_torch_enable import any_size, images, outcomes, pool, saved_bytes  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -34,6 +35,7 @@ def pools(x):
     )
 
 
+@pytest.mark.usefixtures("any_size")
 def test_one_dynamic_graph_serves_every_operator():
     inputs = [torch.randn(2, 4, 48, 52), torch.randn(3, 4, 56, 44)]
     expected = [results_and_gradient(pools, x) for x in inputs]
@@ -60,6 +62,7 @@ def test_torch_func_inside_compile():
     assert outcomes() == {"served"}
 
 
+@pytest.mark.usefixtures("any_size")
 def test_inductor_keeps_the_pools_that_it_can_fuse():
     def function(x):
         return functional.max_pool2d(functional.max_pool2d(x * 2, 11, 1, 5), 2)
@@ -126,6 +129,19 @@ def test_what_is_saved_is_the_same_as_without(form):
     expected = SAVED_FORMS[form](network, x)
     with enable():
         assert SAVED_FORMS[form](network, x) == expected
+
+
+@pytest.mark.parametrize("compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_a_function_that_is_compiled_ahead_of_time_holds_pytorchs_operators(compiler, tmp_path):
+    def function(x):
+        return torch.max_pool2d(x, 11, 1, 5)
+
+    x, file = images(), tmp_path / "saved"
+    with enable():
+        compiled = torch.compile(function, fullgraph=True, backend=compiler).aot_compile(((x,), {}))
+        compiled.save_compiled_function(str(file))
+    # The file holds this one's source too.
+    assert torch.equal(compiled(x), function(x)) and not re.search(rb"ops\.poolkit", file.read_bytes())
 
 
 def test_a_trace_computes_on_new_data():

@@ -38,9 +38,7 @@ class Doubling(nn.MaxPool2d):
 
 
 def uses_poolkit(module):
-    return (
-        type(module(torch.randn(1, 2, 4, 4, requires_grad=True)).grad_fn).__name__ == "PreparedPoolBackward"
-    )
+    return type(module(torch.randn(1, 2, 4, 4, requires_grad=True)).grad_fn).__name__ == "PoolBackward"
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from poolkit._backends.torch.autograd import needs_gradient
 from poolkit._geometry import Window
 from poolkit._ops.base import Operation
 from poolkit.torch import _operations
@@ -54,9 +53,6 @@ def _max_pool(
     for axis, window in zip(operation.pooling.axes, operation.pooling.windows, strict=True):
         if window.before and window.dilation > 1 and window.dilation > x.shape[axis]:
             raise Declined("a window may hold only padding")
-    # Of -0 and +0, PyTorch gives the first. Only the kernels that also find each winner's tap promise that.
-    if x.is_floating_point() and not indices and not needs_gradient(x):
-        return operation.for_training()
     return operation
 
 
@@ -176,6 +172,14 @@ class Operator(NamedTuple):
     @property
     def returns_indices(self) -> bool:
         return self.describe in (_max_pool_with_indices, _adaptive_max_pool)
+
+    @property
+    def is_pool(self) -> bool:
+        return self.describe not in (_max_unpool, _pixel_shuffle, _pixel_unshuffle)
+
+    @property
+    def returns_maxima_alone(self) -> bool:
+        return self.describe is _max_pool
 
     def overlap(self, arguments: Sequence[Numbers]) -> float:
         """About how many times PyTorch's kernel reads each element, from arguments that are unchecked."""

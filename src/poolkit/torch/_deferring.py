@@ -15,6 +15,7 @@ from torch import Tensor, fx, nn
 
 from poolkit._backends.torch.autograd import needs_gradient
 from poolkit._backends.torch.plain import is_plain
+from poolkit.torch._graphs import is_checkpointing, packing_hook
 
 MAX_POOLS = (nn.MaxPool1d, nn.MaxPool2d, nn.MaxPool3d)
 
@@ -22,12 +23,12 @@ _BYPASS = "_poolkit_bypass"
 
 
 def rectify(relu: nn.ReLU, input: Tensor) -> Tensor:
-    if not is_plain(input) or not needs_gradient(input) or _has_hooks(relu):
+    if not is_plain(input) or not needs_gradient(input) or _has_hooks(relu) or is_checkpointing():
         return nn.ReLU.forward(relu, input)
     # Unlike a view, this keeps its place in the graph when the input is changed in place.
     bypass = torch.ops.aten._unsafe_view(input, input.shape)
     # Hooks that offload or compress what is saved should not spend time on what is about to be freed.
-    with _saving_plainly():
+    with _saving_plainly() if packing_hook() else contextlib.nullcontext():
         rectified = nn.ReLU.forward(relu, input)
     bypass.data = rectified.detach()
     vars(rectified)[_BYPASS] = bypass, rectified._version
@@ -39,13 +40,12 @@ def pool_then_rectify(pool: nn.Module, forward: Callable[..., Any], x: Tensor) -
     if not is_plain(x) or _BYPASS not in vars(x):
         return forward(pool, x)
     bypass, version = vars(x).pop(_BYPASS)
-    if x._version != version or x.retains_grad or x._backward_hooks or not _commutes(pool):
+    is_watched = x.retains_grad or x._backward_hooks
+    if x._version != version or is_watched or not _commutes(pool) or is_checkpointing():
         return forward(pool, x)
     pooled = forward(pool, bypass)
     # Not `relu`, which saves its result: the next layer may change that in place.
-    # A checkpoint that starts at the pool recomputes it without the bypass, and must not miss the mask.
-    with _saving_plainly():
-        return pooled.masked_fill_(pooled <= 0, 0)
+    return pooled.masked_fill_(pooled <= 0, 0)
 
 
 def _saving_plainly() -> contextlib.AbstractContextManager[None]:

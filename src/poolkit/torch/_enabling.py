@@ -13,10 +13,10 @@ from operator import attrgetter
 from typing import Any
 
 import torch
-import torch._functorch.config
 
 from poolkit._switch import switched_on
 from poolkit.torch._aten import OPERATORS, Operator
+from poolkit.torch._compilers import bypass_trace_caches
 from poolkit.torch._overrides import Kernel, Override
 
 # What switching on, and the kernels after it, take from PyTorch beyond what the drop-ins do.
@@ -24,6 +24,7 @@ _HOOKS = (
     "library.get_kernel",
     "library.Library._destroy",
     "_C.DisableTorchFunction",
+    "_C._autograd._top_saved_tensors_default_hooks",
     "_C._dispatch_tls_is_dispatch_key_excluded",
     "_C._dynamo.eval_frame.set_code_exec_strategy",
     "_C._functorch.get_unwrapped",
@@ -92,7 +93,7 @@ def _install(devices: tuple[str, ...]) -> ExitStack:
         try:
             attrgetter(*_HOOKS)(torch)
             _hide_from_dynamo()
-            _bypass_trace_caches(undo)
+            bypass_trace_caches(undo)
             _register(devices, undo)
         except (AttributeError, KeyError, TypeError, RuntimeError) as error:
             raise RuntimeError(
@@ -107,18 +108,6 @@ def _hide_from_dynamo() -> None:
     frames: Any = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(Override.__call__.__code__, frames._FrameExecStrategy(skip, skip))
-
-
-def _bypass_trace_caches(undo: ExitStack) -> None:
-    """These know a function by its source, so they would hand poolkit's operators to a process without them.
-
-    Inductor's own caches know it by its operators, and stay on.
-    """
-    for name in ("enable_autograd_cache", "enable_remote_autograd_cache"):
-        # Assigning to the setting would reach only this thread.
-        setting = torch._functorch.config._config[name]  # type: ignore[attr-defined]
-        undo.callback(setattr, setting, "env_value_force", setting.env_value_force)
-        setting.env_value_force = False
 
 
 def _register(devices: tuple[str, ...], undo: ExitStack) -> None:

@@ -1,13 +1,12 @@
 """The kernel that stands in for one of PyTorch's: it serves a call, or passes it on and says why.
 
 An operator is overridden twice. Above autograd, poolkit records its own backward pass, which saves less. But
-a dispatch mode, a tensor subclass or an exporter must see PyTorch's operator, so their calls pass through and
-are served below autograd, if they get there with real tensors.
+a dispatch mode, a tensor subclass, a checkpoint or an exporter must see PyTorch's operator, so their calls
+pass through and are served below autograd, if they get there with real tensors.
 """
 
 # mypy: allow-untyped-calls
 
-import sys
 import threading
 from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -19,9 +18,15 @@ from torch._C import DispatchKey, DispatchKeySet, _functorch
 from torch._subclasses.functional_tensor import FunctionalTensor
 
 from poolkit._backends import call_cache
+from poolkit._backends.call_cache import Call
 from poolkit._backends.torch import TORCH
+from poolkit._backends.torch.autograd import needs_gradient
 from poolkit._switch import SERVED, count
 from poolkit.torch._aten import INVALID, Declined, Operator, check_ordinary
+from poolkit.torch._compilers import compiler
+from poolkit.torch._costs import check_worthwhile
+from poolkit.torch._graphs import is_checkpointing, keep_connected
+from poolkit.torch._zeros import prepare_maximum
 
 # Called with the dispatcher's keys, and then the operator's arguments.
 Kernel = Callable[..., Any]
@@ -29,13 +34,7 @@ Kernel = Callable[..., Any]
 Results = Sequence[Tensor]
 
 # How to serve a call, or why not to.
-Verdict = Callable[[Tensor], Results] | str
-
-# With fewer reads than this, PyTorch's kernel is done before poolkit's has started.
-FEWEST_READS = 4096
-
-# Inductor fuses a pool with its neighbours. Unless windows overlap, that saves more than we would.
-LEAST_OVERLAP_UNFUSED = 4
+Verdict = Call | str
 
 
 class _Thread(threading.local):
@@ -84,12 +83,18 @@ class Override:
 
     def _attempt(self, key: Hashable, x: Tensor, arguments: Sequence[Any]) -> tuple[str | None, Results]:
         """The outcome, unless the call passes through, and the results if it is served."""
+        if x.requires_grad and is_checkpointing():
+            return None, ()
         try:
             verdict = call_cache.get(key) or self._judge(key, x, arguments)
-            return (SERVED, verdict(x)) if callable(verdict) else (verdict, ())
+            if not callable(verdict):
+                return verdict, ()
+            results = verdict(x)
+            if x.requires_grad and self.operator.is_pool:
+                keep_connected(x, results[0])
+            return SERVED, results
         except (ValueError, TypeError, IndexError):
             return INVALID, ()
-        # Not every Exception: activation checkpointing stops a recomputation by raising its own.
         except (MemoryError, OSError, RuntimeError) as error:
             return f"poolkit raised {type(error).__name__}", ()
 
@@ -99,36 +104,32 @@ class Override:
             return None
         verdict: Verdict
         try:
-            self._check_worthwhile(whole, arguments)
-            operation = self.operator.describe(x, self.operator.rank, *arguments)
+            if whole.device.type not in self.devices:
+                raise Declined(f"device {whole.device.type}")
+            check_ordinary(whole)
+            check_worthwhile(self.operator, whole, arguments)
+            verdict = self._prepare(x, arguments, is_plain=key is not None)
         except Declined as reason:
             verdict = str(reason)
-        else:
-            if key is None:
-                indices = arguments[:1] if self.operator.is_unpool else ()
-                return lambda x: TORCH.apply(operation, (x, *indices))
-            verdict = TORCH.prepare(operation, (x,))
         return verdict if key is None else call_cache.put(key, verdict)
+
+    def _prepare(self, x: Tensor, arguments: Sequence[Any], *, is_plain: bool) -> Call:
+        operation = self.operator.describe(x, self.operator.rank, *arguments)
+        if self.operator.returns_maxima_alone and x.is_floating_point() and not needs_gradient(x):
+            if is_plain:
+                return prepare_maximum(operation, x, self.operator.overlap(arguments))
+            operation = operation.for_training()
+        if is_plain:
+            return TORCH.prepare(operation, (x,))
+        indices = arguments[:1] if self.operator.is_unpool else ()
+        return lambda x: TORCH.apply(operation, (x, *indices))
 
     def _passes_through(self, x: Tensor) -> bool:
         """An unpool does, to keep PyTorch's gradient of repeated indices."""
         if type(x) is FunctionalTensor:
-            # Other backends may translate their graph for a runtime that does not know poolkit's operators.
-            compiler = _compiler()
-            return compiler != "inductor" and (compiler != "aot_eager" or self.operator.is_unpool)
+            return compiler() is None or (compiler() != "inductor" and self.operator.is_unpool)
         is_subclass = torch._C._dispatch_keys(x).has(DispatchKey.Python)
         return is_subclass or torch._C._len_torch_dispatch_stack() > 0 or self.operator.is_unpool or x.is_meta
-
-    def _check_worthwhile(self, x: Tensor, arguments: Sequence[Any]) -> None:
-        if x.device.type not in self.devices:
-            raise Declined(f"device {x.device.type}")
-        check_ordinary(x)
-        overlap, elements = self.operator.overlap(arguments), x.numel()
-        # Asking for a symbolic size would tie the compiled program to it.
-        if type(elements) is int and (elements == 0 or elements * overlap < FEWEST_READS):
-            raise Declined("tiny tensor")
-        if type(x) is FunctionalTensor and overlap < LEAST_OVERLAP_UNFUSED and _compiler() == "inductor":
-            raise Declined("fused by the compiler")
 
 
 def _is_rehearsal(x: Tensor) -> bool:
@@ -142,12 +143,3 @@ def _unwrapped(x: Tensor) -> Tensor:
     while type(x) is Tensor and _functorch.is_functorch_wrapped_tensor(x):
         x = _functorch.get_unwrapped(x)
     return x
-
-
-def _compiler() -> str | None:
-    """The backend of the `torch.compile` that this thread is in, unless its result will be saved."""
-    dynamo = sys.modules.get("torch._dynamo.symbolic_convert")
-    frame = dynamo and getattr(dynamo.tls, "current_tx", None)
-    if frame is None or frame.export or torch.compiler.is_exporting():
-        return None
-    return getattr(frame.output.compiler_fn, "__name__", None)

@@ -12,11 +12,14 @@ from torch.nn import functional as F  # noqa: F401  (TorchScript looks it up her
 
 from poolkit._backends.torch.autograd import needs_gradient
 from poolkit.torch import _deferring, _modules
+from poolkit.torch._dispatch import is_served
+from poolkit.torch._graphs import keep_connected
 
 Model = TypeVar("Model", bound=nn.Module)
 Forward = Callable[..., Any]
 
 _UNPOOLS = (nn.MaxUnpool1d, nn.MaxUnpool2d, nn.MaxUnpool3d)
+_MOVES = (*_UNPOOLS, nn.PixelShuffle, nn.PixelUnshuffle)
 
 # Version 0.1 changed a module's class, and its pickles hold the original under this name.
 _ORIGINAL = "_poolkit_original_class"
@@ -105,6 +108,12 @@ def _standing_in(forward: Forward, base: type[nn.Module]) -> Forward:
 
 
 def _pooling_forward(base: type[nn.Module], drop_in: type[nn.Module]) -> Forward:
+    def pool(self: Any, input: Tensor, *others: Any, **keywords: Any) -> Any:
+        results = drop_in.forward(self, input, *others, **keywords)
+        if base not in _MOVES and is_served(input):
+            keep_connected(input, results[0] if isinstance(results, tuple) else results)
+        return results
+
     def forward(self: Any, input: Tensor, *others: Any, **keywords: Any) -> Any:
         # A drop-in has other gradients for repeated indices, and for a power that is a tensor.
         differs = base in _UNPOOLS and isinstance(input, Tensor) and needs_gradient(input)
@@ -112,8 +121,8 @@ def _pooling_forward(base: type[nn.Module], drop_in: type[nn.Module]) -> Forward
             return base.forward(self, input, *others, **keywords)
         try:
             if base in _deferring.MAX_POOLS:
-                return _deferring.pool_then_rectify(self, drop_in.forward, input)
-            return drop_in.forward(self, input, *others, **keywords)
+                return _deferring.pool_then_rectify(self, pool, input)
+            return pool(self, input, *others, **keywords)
         except (TypeError, ValueError):
             pass
         return base.forward(self, input, *others, **keywords)
