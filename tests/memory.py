@@ -3,11 +3,13 @@
 import ctypes
 import math
 import mmap
+from contextlib import contextmanager
 from dataclasses import dataclass
 from unittest import mock
 
 import numpy as np
 
+from poolkit._backends import call_cache
 from poolkit._backends.numpy import NUMPY
 
 # As a float of any width this byte repeated is huge, so it shows in a max or a sum that takes it in.
@@ -77,6 +79,7 @@ def placed(values, memory=None, guard=None):
     return array
 
 
+@contextmanager
 def poisoned_allocations(guard=None):
     """A context in which the NumPy arrays that poolkit allocates, results and scratch alike, start as poison.
 
@@ -89,4 +92,9 @@ def poisoned_allocations(guard=None):
         memory = poisoned((size + -size % ALLOCATOR_ALIGNMENT,), np.uint8, guard=guard)
         return np.ndarray(shape, dtype, memory, strides=Memory(order).strides(shape, dtype.itemsize))
 
-    return mock.patch.object(NUMPY, "empty", empty)
+    def allocator(_, *result):
+        return lambda first: empty(first, *result)
+
+    # A cached call keeps its allocators.
+    with mock.patch.object(NUMPY, "allocator", allocator), mock.patch.dict(call_cache._calls, clear=True):
+        yield

@@ -110,6 +110,24 @@ def test_pyramid_is_lazy_and_reads_its_source_once(extent, nodata):
     assert (store.reads == 1).all()
 
 
+def test_chunks_thinner_than_the_window_make_linear_work():
+    def references(window):
+        graph = pk.max_pool(thin, window, 1, "same").__dask_graph__()
+        return sum(map(len, graph.get_all_dependencies().values()))
+
+    x = np.random.default_rng(0).permutation(300)
+    thin = da.from_array(x, 1)
+    assert max(references(20), references(100)) < 6 * len(x)
+    assert pk.max_pool(thin, 100, 1, "same").chunks == thin.chunks
+    assert_matches_reference("max_pool", x, 1, window=70, stride=3, padding=9, return_indices=True)
+
+
+def test_indices_beyond_32_bits():
+    x = da.ones((8, 2**33), dtype=np.uint8, chunks=(4, (2**33 - 6, 6)))
+    indices = pk.max_pool(x, 2, return_indices=True)[1].blocks[1, 1].compute(scheduler="sync")
+    assert indices.tolist() == [[(row + 1) * 2**33 - left for left in (6, 4, 2)] for row in (4, 6)]
+
+
 def test_tasks_keep_to_their_own_thread(monkeypatch):
     offers = []
     monkeypatch.setattr(thread_pool._pool, "offer", lambda *offer: offers.append(offer))

@@ -1,11 +1,16 @@
 """A call that repeats an earlier one skips its checks, so whatever differs must be noticed."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
 import poolkit as pk
+import poolkit.torch
+from poolkit._api import arrays
+from poolkit._backends import call_cache
 
 X = np.random.default_rng(0).standard_normal((4, 6, 6), np.float32)
 both_libraries = pytest.mark.parametrize("array", [np.asarray, torch.from_numpy])
@@ -35,6 +40,36 @@ def test_a_list_that_changes_between_calls(array):
     assert pk.max_pool(array(X), window, layout="CHW").shape == (4, 3, 3)
     window[1] = 3
     assert pk.max_pool(array(X), window, layout="CHW").shape == (4, 3, 2)
+
+
+class Subclass(np.ndarray):
+    pass
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: pk.max_pool(X[0], np.int8(2), nodata=float("nan")),
+        lambda: pk.sum_pool(X[0], np.array([2, 3]), padding=[[0, 1], 1], dtype=np.dtype("f8")),
+        lambda: pk.max_pool(X.view(Subclass), range(1, 3), layout=np.str_("CHW")),
+        lambda: pk.max_pool_grad(X[0], X[1, :3, :3], 2),
+        lambda: pk.max_pool_grad_grad(X[0], X[1], 2),
+        lambda: poolkit.torch.lp_pool2d(torch.from_numpy(X), 3, 2),
+        lambda: poolkit.torch.max_unpool2d(*functional.max_pool2d_with_indices(torch.from_numpy(X), 2), 2),
+    ],
+)
+def test_equal_arguments_are_not_parsed_again(call):
+    call_cache._calls.clear()
+    expected = call()
+    with mock.patch.object(arrays, "backend_of", side_effect=AssertionError):
+        np.testing.assert_array_equal(call(), expected)
+
+
+def test_an_array_of_windows_that_changes_between_calls():
+    window = np.array([2, 2])
+    assert pk.max_pool(X[0], window).shape == (3, 3)
+    window[1] = 3
+    assert pk.max_pool(X[0], window).shape == (3, 2)
 
 
 def test_arrays_that_differ_in_one_trait():

@@ -1,5 +1,6 @@
 """First- and second-order gradients, for callers without autograd, and unpooling."""
 
+from collections.abc import Callable
 from typing import Any
 
 from poolkit._api.arrays import Argument, any_array, apply, float_array, real_array
@@ -8,7 +9,9 @@ from poolkit._api.calls import Described, call
 from poolkit._api.scalars import parse_divisor, parse_nodata
 from poolkit._api.windows import Padding, parse_geometry, parse_pooling
 from poolkit._arrays import Array
+from poolkit._backends import call_cache
 from poolkit._geometry import Pooling, extents_of, with_extents
+from poolkit._ops.base import Operation
 from poolkit._ops.indexed import Gather, Scatter
 from poolkit._ops.min_max_pool import MinMaxPool
 from poolkit._ops.select_at_argmax import MaxPoolBackward, SelectAtArgmax
@@ -34,12 +37,8 @@ def max_pool_grad(
     >>> max_pool_grad(np.array([1.0, 5.0, 2.0, 2.0]), np.array([10.0, 20.0]), 2)
     array([ 0., 10., 20.,  0.])
     """
-    source = float_array("x", x)
-    pooling = parse_geometry(source.shape, layout, axes, window, stride, padding, dilation, ceil_mode)
-    gradient = source.gradient("dy", dy, pooling.output_shape(source.shape))
-    source.check_no_alias(out)
-    backward = MaxPoolBackward(pooling, extents_of(source.shape, pooling.axes), source.order)
-    return apply(backward, gradient, _winners(source, pooling, nodata), out=out)
+    geometry = (layout, axes, window, stride, padding, dilation, ceil_mode)
+    return _at_winners(_maximums_gradient, x, dy, out, nodata, *geometry)
 
 
 def max_pool_grad_grad(
@@ -61,11 +60,8 @@ def max_pool_grad_grad(
     >>> max_pool_grad_grad(np.array([1.0, 5.0, 2.0, 2.0]), np.array([10.0, 20.0, 30.0, 40.0]), 2)
     array([20., 30.])
     """
-    source = float_array("x", x)
-    pooling = parse_geometry(source.shape, layout, axes, window, stride, padding, dilation, ceil_mode)
-    gradient = source.gradient("ddx", ddx, source.shape)
-    source.check_no_alias(out)
-    return apply(SelectAtArgmax(pooling, source.order), gradient, _winners(source, pooling, nodata), out=out)
+    geometry = (layout, axes, window, stride, padding, dilation, ceil_mode)
+    return _at_winners(_selection, x, ddx, out, nodata, *geometry)
 
 
 def max_pool_grad_from_indices(
@@ -181,6 +177,29 @@ def _scatter(values: Any, indices: Any, size: Any, layout: Any, axes: Any, adds:
     return Scatter(pooled.ascending, extents, adds, source.order), [source, positions]
 
 
-def _winners(source: Argument, pooling: Pooling, nodata: object) -> Argument:
-    finding = MinMaxPool(pooling, True, parse_nodata(nodata, source.dtype), ("taps",), source.order)
-    return any_array("taps", apply(finding, source))
+def _maximums_gradient(source: Argument, pooling: Pooling, dy: Any) -> tuple[Operation, Argument]:
+    gradient = source.gradient("dy", dy, pooling.output_shape(source.shape))
+    return MaxPoolBackward(pooling, extents_of(source.shape, pooling.axes), source.order), gradient
+
+
+def _selection(source: Argument, pooling: Pooling, ddx: Any) -> tuple[Operation, Argument]:
+    return SelectAtArgmax(pooling, source.order), source.gradient("ddx", ddx, source.shape)
+
+
+def _at_winners(
+    describe: Callable[..., tuple[Operation, Argument]], x: Any, given: Any, out: Any, *arguments: Any
+) -> Array:
+    """Finds the winners of `x`, and gives them to a second operation. `arguments` are nodata and geometry."""
+    key = call_cache.key_of(describe, (x, given), arguments) if out is None else None
+    if key is not None and (known := call_cache.get(key)):
+        backend, finding, using = known
+        return backend.apply(using, (given, *backend.apply(finding, (x,))))[0]
+    source = float_array("x", x)
+    pooling = parse_geometry(source.shape, *arguments[1:])
+    using, gradient = describe(source, pooling, given)
+    source.check_no_alias(out)
+    finding = MinMaxPool(pooling, True, parse_nodata(arguments[0], source.dtype), ("taps",), source.order)
+    result = apply(using, gradient, any_array("taps", apply(finding, source)), out=out)
+    if key is not None and source.array is x and gradient.array is given:
+        call_cache.put(key, (source.backend, finding, using))
+    return result

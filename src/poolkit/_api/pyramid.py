@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from poolkit._api.arrays import apply, real_array
+from poolkit._api.arrays import real_array
 from poolkit._api.axes import Integers, PooledAxes, pooled_axes
 from poolkit._api.pyramid_means import mean_levels
 from poolkit._api.scalars import check_length, integer, is_sequence, parse_nodata
 from poolkit._arrays import Array
+from poolkit._backends.call_cache import remembered
 from poolkit._geometry import Shape, ceil_divide, tiling
+from poolkit._ops.base import Operation
 from poolkit._ops.checks import check_extents
 from poolkit._ops.min_max_pool import MinMaxPool
 from poolkit._ops.mode_pool import ModePool
+from poolkit._ops.windowed import Nodata
 
 _REDUCTIONS = ("avg", "max", "min", "mode")
 _DEFAULT_WINDOW = 2
@@ -42,25 +45,36 @@ def pyramid(
     `layout`, `axes` and `nodata` are as in `max_pool`.
     """
     source = real_array("x", x)
+    arguments = (window, reduce, levels, factors, layout, axes, nodata)
+    pooled, steps, skipped, operations = remembered(_parse, (source.array,), *arguments)
+    if reduce == "avg":
+        return mean_levels(source, pooled, steps, skipped)
+    results = [source.array]
+    for operation in operations:
+        results += source.backend.apply(operation, results[-1:])
+    return results[1:]
+
+
+def _parse(
+    x: Array, window: Any, reduce: Any, levels: Any, factors: Any, layout: Any, axes: Any, nodata: Any
+) -> tuple[tuple[int, ...], list[Shape], Nodata, list[Operation]]:
+    """The pooled axes, each level's window, nodata and, but for means, each level's operation."""
+    source = real_array("x", x)
     _check_reduction(reduce, source.dtype)
     pooled = pooled_axes(source.shape, layout, axes)
     extents = [source.shape[axis] for axis in pooled.ascending]
     check_extents(source.shape, pooled.axes)
-    skipped = parse_nodata(nodata, source.dtype)
+    skipped, order = parse_nodata(nodata, source.dtype), source.order
     steps = _steps(extents, _windows(pooled, extents, window, levels, factors))
-    if reduce == "avg":
-        return mean_levels(source, pooled.ascending, steps, skipped)
-
-    results = []
-    order = source.order
-    for step in steps:
+    operations: list[Operation] = []
+    for step in [] if reduce == "avg" else steps:
         pooling = tiling(pooled.ascending, step)
         if reduce == "mode":
-            results.append(apply(ModePool(pooling, skipped, order), source))
+            operations.append(ModePool(pooling, skipped, order))
         else:
-            results.append(apply(MinMaxPool(pooling, reduce == "max", skipped, ("values",), order), source))
-        source = real_array("x", results[-1])
-    return results
+            operations.append(MinMaxPool(pooling, reduce == "max", skipped, ("values",), order))
+        operations[-1].check([source.meta])
+    return pooled.ascending, steps, skipped, operations
 
 
 def _check_reduction(reduce: object, dtype: str) -> None:

@@ -3,6 +3,7 @@
 Checking arguments and planning take many times as long as pooling a small array.
 """
 
+import enum
 import math
 import sys
 from collections.abc import Callable, Hashable, Sequence
@@ -23,6 +24,7 @@ TRAITS: dict[type, Callable[[Array], Hashable | None]] = {}
 PLAIN_ARGUMENTS: set[type] = {type(None), bool, int, str, type}
 
 _MOST_CALLS = 1024
+_LONGEST_ARGUMENT = 64
 
 Entry = TypeVar("Entry")
 
@@ -46,9 +48,22 @@ def key_of(function: object, arrays: Sequence[Array], arguments: Sequence[Any] =
         return None
     key = [function, override(), typed_key(arguments) if arguments else ()]
     for array in arrays:
-        traits = TRAITS.get(type(array))
-        key.append(traits and traits(array))
+        key.append(TRAITS.get(type(array), _traits_of_other)(array))
     return None if None in key else tuple(key)
+
+
+def remembered(parse: Callable[..., Entry], arrays: Sequence[Array], *arguments: Any) -> Entry:
+    """`parse(*arrays, *arguments)`, for a call of several operations. The result must hold no array."""
+    key = key_of(parse, arrays, arguments)
+    if key is None:
+        return parse(*arrays, *arguments)
+    return get(key) or put(key, parse(*arrays, *arguments))
+
+
+def _traits_of_other(array: object) -> Hashable | None:
+    """Memory maps, matrices and the like. Each class takes the long way once, which may refuse it."""
+    kind: Any = type(array)
+    return (kind, TRAITS[np.ndarray](array)) if isinstance(array, np.ndarray) else None
 
 
 def typed_key(values: Sequence[Any], depth: int = 2) -> Hashable | None:
@@ -60,10 +75,12 @@ def typed_key(values: Sequence[Any], depth: int = 2) -> Hashable | None:
     for place, value in enumerate(values):
         if types[place] in PLAIN_ARGUMENTS:
             continue
-        if isinstance(value, (float, np.number, np.bool_, np.dtype)):
+        if isinstance(value, (float, np.number, np.bool_, np.str_, np.dtype, enum.Enum)):
             parts[place] = value if value == value else math.nan  # One NaN object is found again.
-        elif depth and isinstance(value, (tuple, list, range)) and len(value) <= 64:
+        elif depth and isinstance(value, (tuple, list, range)) and len(value) <= _LONGEST_ARGUMENT:
             parts[place] = typed_key(value, depth - 1)
+        elif types[place] is np.ndarray and value.size <= _LONGEST_ARGUMENT and value.dtype.kind in "biuf":
+            parts[place] = value.shape, value.dtype, value.tobytes()
         else:
             parts[place] = None
         if parts[place] is None:

@@ -8,7 +8,6 @@ import functools
 import math
 import os
 import sys
-from pathlib import Path
 
 from poolkit._geometry import Shape
 
@@ -22,8 +21,8 @@ def _capacity() -> int:
     with contextlib.suppress(AttributeError, ValueError, OSError):  # Windows has no sysconf.
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     for file in _LIMIT_FILES:
-        with contextlib.suppress(ValueError, OSError):  # Absent, or "max".
-            limits.append(int(Path(file).read_text()))
+        with contextlib.suppress(ValueError, OSError), open(file) as limit:  # Absent, or "max".
+            limits.append(int(limit.read()))
     return min(limit for limit in limits if limit > 0)
 
 

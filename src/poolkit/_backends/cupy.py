@@ -1,15 +1,14 @@
 """CuPy arrays."""
 
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
 
 import cupy
-import numpy as np
 
 from poolkit._arrays import Array
+from poolkit._backends.base import numpy_dtype
 from poolkit._backends.call_cache import TRAITS
-from poolkit._backends.numpy import NumPy, empty_in_order
-from poolkit._geometry import Order, Shape
+from poolkit._backends.numpy import NumPy
+from poolkit._geometry import Order, Shape, extents_of
 
 
 class CuPy(NumPy):
@@ -33,9 +32,18 @@ class CuPy(NumPy):
         with array.device:
             return int(cupy.cuda.get_current_stream().ptr)
 
-    def empty(self, like: Array, shape: Shape, dtype: np.dtype[Any], order: Order) -> Array:
-        with like.device:
-            return empty_in_order(cupy.empty, shape, dtype, order)
+    def allocator(
+        self, like: Array, shape: Shape, dtype: str | None, order: Order
+    ) -> Callable[[Array], Array]:
+        element, stored = numpy_dtype(dtype) if dtype else like.dtype, extents_of(shape, order)
+        axes = tuple(map(order.index, range(len(order))))
+
+        def allocate(first: Array) -> Array:
+            with first.device:
+                array = cupy.empty(stored, element)
+            return array if order == tuple(range(len(order))) else array.transpose(axes)
+
+        return allocate
 
     def is_writable(self, array: Array) -> bool:
         return True

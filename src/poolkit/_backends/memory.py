@@ -19,6 +19,8 @@ from poolkit._runtime.base import Run, Target
 
 
 class MemoryBackend(Backend):
+    checks_indices = True  # or else kernels skip those that are out of range
+
     @abstractmethod
     def traits(self, array: Array) -> Hashable:
         """All that a plan and its allocations depend on."""
@@ -98,8 +100,11 @@ class MemoryBackend(Backend):
         dry_run = _runtime.override().dry_run
         run: Run = (lambda *_: dry_run(plan, target)) if dry_run else target.bind(target.load(plan))
         limit = None if target.is_gpu or dry_run else operations[0].index_limit(shapes)
+        limit = limit if self.checks_indices else None
         aligned = [(n, each.alignment) for n, each in enumerate((*read, *written)) if each.alignment > 1]
-        results, queue = slice(len(read), len(read) + len(written)), self.queue
+        results = slice(len(read), len(read) + len(written))
+        # A GPU's current stream changes from call to call.
+        threads = self.queue(first) if self.device(first) is None else None
 
         def call(*arrays: Array) -> Sequence[Array]:
             first = arrays[0]
@@ -114,7 +119,7 @@ class MemoryBackend(Backend):
                     return self.launch(operations, arrays[: results.start], arrays[results], *detail)
             if limit is not None:
                 self.check_indices(arrays[1], limit)
-            run(addresses, queue(first), arrays)
+            run(addresses, self.queue(first) if threads is None else threads, arrays)
             return arrays[results]
 
         return call

@@ -1,9 +1,11 @@
 """NumPy arrays, and what CuPy's share with them."""
 
+import functools
 import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
+from ctypes import c_size_t
 from typing import Any
 
 import numpy as np
@@ -13,31 +15,22 @@ from poolkit._backends.base import numpy_dtype
 from poolkit._backends.call_cache import TRAITS
 from poolkit._backends.capacity import check_capacity
 from poolkit._backends.memory import MemoryBackend
-from poolkit._geometry import Order, Shape, extents_of
-from poolkit._lang import CACHE_LINE
+from poolkit._backends.numpy_memory import ArrayBuffer, aligned
+from poolkit._backends.recycling import recycling
+from poolkit._geometry import Order, Shape, dense_strides
 from poolkit._ops.base import Operation
+
+# In NumPy's ABI, the data pointer follows the object's header.
+_HEADER_BYTES = object.__basicsize__
+
+# Unlike `empty`, it takes strides, so that a result in any order owns its memory.
+_new_array: Callable[..., Array] = np.ndarray
 
 
 def converted(array: Array, dtype: object) -> Array:
     """A copy in another dtype, in the same memory order. A broadcast axis is not written out."""
     distinct = array[(*[slice(None) if stride else slice(1) for stride in array.strides], ...)]
     return np.broadcast_to(distinct.astype(dtype), array.shape)
-
-
-def _aligned_empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
-    """NumPy's large arrays start 16 bytes into a cache line, which would rule out streaming stores."""
-    size = math.prod(shape) * dtype.itemsize
-    if size < LARGE_RESULT_BYTES:
-        return np.empty(shape, dtype)
-    memory = np.empty(size + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
-
-
-def empty_in_order(empty: Callable[..., Array], shape: Shape, dtype: object, order: Order) -> Array:
-    axes = tuple(range(len(order)))
-    if order == axes:
-        return empty(shape, dtype)
-    return empty(extents_of(shape, order), dtype).transpose([*map(order.index, axes)])
 
 
 class NumPy(MemoryBackend):
@@ -63,7 +56,8 @@ class NumPy(MemoryBackend):
         return tuple(array.strides)
 
     def address(self, array: Array) -> int:
-        return int(array.ctypes.data)
+        # `array.ctypes.data` takes ten times as long: a third of a small call.
+        return c_size_t.from_address(id(array) + _HEADER_BYTES).value
 
     def device(self, array: Array) -> int | None:
         return None
@@ -75,12 +69,15 @@ class NumPy(MemoryBackend):
         self, like: Array, shape: Shape, dtype: str | None, order: Order
     ) -> Callable[[Array], Array]:
         element = numpy_dtype(dtype) if dtype else like.dtype
-        if self.device(like) is None:
-            check_capacity(shape, element.itemsize)
-        return lambda first: self.empty(first, shape, element, order)
+        strides, size = dense_strides(shape, order, element.itemsize), math.prod(shape) * element.itemsize
+        empty = functools.partial(_new_array, shape, element, None, 0, strides if size else None)
+        if size < LARGE_RESULT_BYTES:
+            return lambda first: empty()
+        check_capacity(shape, element.itemsize)
+        return self.large_allocator(size, empty)
 
-    def empty(self, like: Array, shape: Shape, dtype: np.dtype[Any], order: Order) -> Array:
-        return empty_in_order(_aligned_empty, shape, dtype, order)
+    def large_allocator(self, size: int, empty: Callable[[], Array]) -> Callable[[Array], Array]:
+        return recycling(ArrayBuffer, size, lambda _: aligned(empty), lambda _, buffer: buffer.lend(empty))
 
     def is_writable(self, array: Array) -> bool:
         return bool(array.flags.writeable)

@@ -4,15 +4,13 @@ import ctypes
 import mmap
 import sys
 
-_SMALLEST_ADVISED = 4 << 20  # NumPy's own threshold
-
 if sys.platform == "linux":
     _madvise = ctypes.CDLL(None).madvise
     _madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
 
 def advise_huge_pages(address: int, size: int) -> None:
-    if sys.platform == "linux" and size >= _SMALLEST_ADVISED:
+    if sys.platform == "linux":
         skipped = -address % mmap.PAGESIZE
         # Only advice: a kernel without huge pages refuses it, and nothing is lost.
         _madvise(address + skipped, size - skipped, mmap.MADV_HUGEPAGE)

@@ -53,6 +53,9 @@ class Axis(NamedTuple):
     @property
     def footprint(self) -> range:
         """The source offsets that one group reads, and those between them."""
+        if not self.transposed:
+            window = self.window
+            return range(-window.before, window.lead + 1)
         offsets = [offset for result in range(self.result_step) for _, offset in self.taps(result)]
         return range(min(offsets), max(offsets) + 1)
 

@@ -111,8 +111,8 @@ class Operation(ABC):
             "or use map_blocks with the pooled axes in one chunk"
         )
 
-    def on_pieces(self, pieces: Sequence[Piece]) -> Self:
-        """The operation for the elements of one piece along each axis."""
+    def on_pieces(self, pieces: Sequence[Piece], shape: Shape) -> "Operation":
+        """The operation for the elements of one piece along each axis of an input of this shape."""
         return self
 
     def from_pieces(self, results: Sequence[Array], pieces: Sequence[Piece], shape: Shape) -> Sequence[Array]:

@@ -82,17 +82,31 @@ class MinMaxPool(Reduction):
         """Taps are only for gradients, which chunked arrays do not offer."""
         return Operation.pieces(self, edges) if "taps" in self.results else super().pieces(edges)
 
+    def on_pieces(self, pieces: Sequence[Piece], shape: Shape) -> Operation:
+        local = super().on_pieces(pieces, shape)
+        return _MinMaxOfPiece(**vars(local), whole=shape) if "indices" in self.results else local
+
     def from_pieces(self, results: Sequence[Array], pieces: Sequence[Piece], shape: Shape) -> Sequence[Array]:
-        if "indices" not in self.results:
-            return results
-        values, indices = results
-        renumbered, remaining, step = np.zeros_like(indices), indices, 1
+        """The piece's first index is added here, so that pieces of one shape share their plan."""
+        if "indices" in self.results:
+            indices, whole = results[1], self.windows(shape)
+            first = sum(pieces[axis].start * along.index_stride for axis, along in whole.items())
+            may_be_empty = self.nodata is not None or any(along.may_be_empty for along in whole.values())
+            indices += (indices >= 0) * np.int64(first) if may_be_empty else first
+        return results
+
+
+@dataclass(frozen=True, eq=False)
+class _MinMaxOfPiece(MinMaxPool):
+    """Its indices step as those of an input of the shape `whole` do. Only Dask's tasks make one."""
+
+    whole: Shape
+
+    def windows(self, shape: Shape) -> Windows:
+        windows, step = super().windows(shape), 1
         for axis in reversed(self.pooling.axes):
-            remaining, position = np.divmod(remaining, pieces[axis].stop - pieces[axis].start)
-            renumbered += (position + pieces[axis].start) * step
-            step *= shape[axis]
-        renumbered[indices < 0] = -1
-        return values, renumbered
+            windows[axis], step = windows[axis]._replace(index_stride=step), step * self.whole[axis]
+        return windows
 
 
 @dataclass(frozen=True)

@@ -55,9 +55,12 @@ class Reduction(WindowOperation):
         if self.pooling.is_adaptive and not (self.may_be_adaptive and getattr(self, "nodata", None) is None):
             raise ValueError(f"bins is given, but this {self.name} takes only fixed windows; use 0")
 
+    def windows(self, shape: Shape) -> Windows:
+        return windows_by_axis(self.pooling, shape)
+
     def schedule(self, plan: PlanBuilder) -> None:
         arrays, count = plan.arrays(), len(self.operands)
-        windows = windows_by_axis(self.pooling, arrays[0].shape)
+        windows = self.windows(arrays[0].shape)
         reducer = self.reducer(plan.isa, [array.type for array in arrays], windows)
         passes.run(plan, make_loop_nest(reducer, arrays[:count], arrays[count:], windows))
 
@@ -72,7 +75,7 @@ class Reduction(WindowOperation):
             pieces[axis] = window_pieces(window, self.pooling.ceil_mode, edges[axis])
         return pieces
 
-    def on_pieces(self, pieces: Sequence[Piece]) -> Self:
+    def on_pieces(self, pieces: Sequence[Piece], shape: Shape) -> Operation:
         windows = tuple(pieces[axis].window for axis in self.pooling.axes)
         return self.replace(pooling=self.pooling._replace(windows=windows))
 

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 from poolkit._lang import CACHE_LINE
 from poolkit._plan.builder import PlanBuilder, View
@@ -15,8 +14,8 @@ _CACHE_BYTES = 32 << 20
 @functools.cache
 def _cache_bytes() -> int:
     try:
-        kibibytes = Path("/sys/devices/system/cpu/cpu0/cache/index3/size").read_text().removesuffix("K\n")
-        return max(int(kibibytes) << 10, _CACHE_BYTES)
+        with open("/sys/devices/system/cpu/cpu0/cache/index3/size") as file:
+            return max(int(file.read().removesuffix("K\n")) << 10, _CACHE_BYTES)
     except (OSError, ValueError):
         return _CACHE_BYTES
 

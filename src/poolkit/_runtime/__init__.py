@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from poolkit._runtime.base import Plan, Target
 from poolkit._runtime.cpu import CpuTarget, host_processor
-from poolkit._runtime.cuda import CudaTarget
 
 
 class Override(NamedTuple):
@@ -29,7 +28,11 @@ def for_device(device: int | None) -> Target:
 
 @functools.cache
 def _target(device: int | None) -> Target:
-    return CpuTarget(*host_processor()) if device is None else CudaTarget(device)
+    if device is None:
+        return CpuTarget(*host_processor())
+    from poolkit._runtime.cuda import CudaTarget  # Most processes never need it.
+
+    return CudaTarget(device)
 
 
 @contextmanager

@@ -1,17 +1,19 @@
 """What a target is, and what it asks of kernels and plans."""
 
-import dataclasses
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from poolkit._lang import CACHE_LINE, Isa, Parameter, Value
+from poolkit._lang import CACHE_LINE, Constant, Isa, Parameter, Type, Value
 from poolkit._runtime.llvm_lock import compiling
 
 BLOCK_THREADS = 256
 
 _MOST_CPU_KERNELS = 1024
+
+# Most of a kernel's members. Each new shape searches its kernels, so these are passed over first.
+_LEAVES = frozenset({type(None), bool, int, str, Constant, Type})
 
 # Traces what one thread does between two barriers, given its block's number (int64) and its own (int32).
 Phase = Callable[[Value, Value], None]
@@ -83,7 +85,7 @@ class Target(ABC):
 
     def compile(self, step: Step) -> Launch:
         """Equal kernels share their code, if the same of their parameters are one object."""
-        parameters = list(_parameters_in(step.kernel))
+        parameters = _parameters_in(step.kernel, [])
         places = {id(parameter): place for place, parameter in enumerate(parameters)}
         key: tuple[Any, ...] = (step.kernel, *[places[id(parameter)] for parameter in parameters])
         with compiling():
@@ -110,10 +112,12 @@ class Target(ABC):
         """What runs the launches in order."""
 
 
-def _parameters_in(part: Any) -> Iterator[Parameter]:
-    """The parameters in a kernel's tuples and dataclasses, in an order that equal kernels share."""
+def _parameters_in(part: Any, found: list[Parameter]) -> list[Parameter]:
+    """Adds the parameters in a kernel's tuples and dataclasses, in an order that equal kernels share."""
     for member in part if isinstance(part, tuple) else vars(part).values():
-        if isinstance(member, Parameter):
-            yield member
-        elif isinstance(member, tuple) or dataclasses.is_dataclass(member):
-            yield from _parameters_in(member)
+        kind = type(member)
+        if kind is Parameter:
+            found.append(member)
+        elif kind not in _LEAVES and (isinstance(member, tuple) or hasattr(kind, "__dataclass_fields__")):
+            _parameters_in(member, found)
+    return found

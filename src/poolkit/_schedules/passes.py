@@ -11,7 +11,7 @@ from poolkit._kernels.pointwise import Fill, Pointwise
 from poolkit._kernels.reducer import PartialReduction
 from poolkit._plan.builder import PlanBuilder, View
 from poolkit._plan.loop_nest import LoopNest, Pass, Windows, make_loop_nest, merge_batch
-from poolkit._schedules import cpu, gpu
+from poolkit._schedules import cpu
 from poolkit._schedules.cpu.channels_in_buffer import has_long_taps
 
 # Up to this many merges per element, folding all axes at once beats the extra trip through memory.
@@ -25,7 +25,11 @@ _FEW_RESULTS, _MANY_TAPS = 1 << 8, 1 << 16
 
 
 def run(plan: PlanBuilder, nest: LoopNest) -> None:
-    schedule, choose = (gpu.schedule, gpu.passes) if plan.isa.is_gpu else (cpu.schedule, _passes)
+    schedule, choose = cpu.schedule, _passes
+    if plan.isa.is_gpu:
+        from poolkit._schedules import gpu  # Most processes never need it.
+
+        schedule, choose = gpu.schedule, gpu.passes
     passes = _within_bounds(nest, list(choose(nest))) if nest.reducer.separable else []
     for each in _nests(plan, nest, passes) if len(passes) > 1 else [nest]:
         schedule(plan, each)

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from poolkit._api.axes import Integers
 from poolkit._api.windows import Padding
+from poolkit._backends.call_cache import remembered
 from poolkit._backends.torch import TORCH
 from poolkit.torch import _operations
 from poolkit.torch._conventions import signed_norm, truncated_mean
@@ -250,11 +251,12 @@ def _lp_pool(
 ) -> Tensor:
     if not is_served(x):
         return original(x, norm_type, kernel_size, stride, ceil_mode)
-    return signed_norm(x, _operations.windows(x, rank, kernel_size, stride, 0, 1, ceil_mode), norm_type)
+    pooling = remembered(_operations.windows, (x,), rank, kernel_size, stride, 0, 1, ceil_mode)
+    return signed_norm(x, pooling, norm_type)
 
 
 def _max_unpool(original: Callable[..., Tensor], rank: int, x: Tensor, indices: Tensor, *rest: Any) -> Tensor:
     if not is_served(x):
         return original(x, indices, *rest)
     x = autocast_to_float32(x)
-    return TORCH.apply(_operations.max_unpool(x, rank, indices, *rest), (x, indices))[0]
+    return TORCH.apply(remembered(_operations.max_unpool, (x, indices), rank, *rest), (x, indices))[0]

@@ -68,7 +68,7 @@ def adaptive_avg_pool(x: Tensor, rank: int, output_size: Any) -> SumPool | None:
 
 
 def max_unpool(
-    x: Tensor, rank: int, indices: Any, kernel_size: Any, stride: Any, padding: Any, output_size: Any
+    x: Tensor, indices: Any, rank: int, kernel_size: Any, stride: Any, padding: Any, output_size: Any
 ) -> Scatter:
     axes = _pooled_axes(x, rank)
     shape = TORCH.shape(x)

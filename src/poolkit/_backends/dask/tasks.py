@@ -1,11 +1,12 @@
 """What runs on a worker. Tasks carry operations, never plans: each process compiles for its own processor."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from poolkit._arrays import Array
 from poolkit._backends.numpy import NumPy
+from poolkit._backends.numpy_memory import aligned
 from poolkit._geometry import Shape, memory_order
 from poolkit._ops.base import Operation
 from poolkit._ops.pieces import Piece
@@ -27,6 +28,10 @@ class Chunk(NumPy):
     def queue(self, array: Array) -> int:
         return serial_for()
 
+    def large_allocator(self, size: int, empty: Callable[[], Array]) -> Callable[[Array], Array]:
+        """Nothing is recycled: a worker would count it against its limit, and could not spill it."""
+        return lambda _: aligned(empty)
+
 
 CHUNK = Chunk()
 
@@ -36,8 +41,11 @@ def cut_halo(chunk: Array, region: Region) -> Array:
     return chunk[region].copy(order="K")
 
 
-def apply_to_pieces(operation: Operation, pieces: Sequence[Piece], inputs: Sequence[Array]) -> list[Array]:
-    local = operation.on_pieces(pieces).replace(order=memory_order(inputs[0].shape, inputs[0].strides))
+def apply_to_pieces(
+    operation: Operation, shape: Shape, pieces: Sequence[Piece], inputs: Sequence[Array]
+) -> list[Array]:
+    order = memory_order(inputs[0].shape, inputs[0].strides)
+    local = operation.on_pieces(pieces, shape).replace(order=order)
     wanted = tuple(slice(piece.length) for piece in pieces)
     return [result[wanted] for result in CHUNK.apply(local, inputs)]
 
@@ -59,7 +67,7 @@ class ChunkTask:
         """Takes the parts of each input in turn."""
         remaining = iter(parts)
         inputs = [self._joined([next(remaining) for _ in moves], moves) for moves in self.moves]
-        results = apply_to_pieces(self.operation, self.pieces, inputs)
+        results = apply_to_pieces(self.operation, self.shape, self.pieces, inputs)
         first, *others = self.operation.from_pieces(results, self.pieces, self.shape)
         return (first, *others) if others else first
 

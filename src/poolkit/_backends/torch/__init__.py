@@ -4,7 +4,7 @@ Plain tensors go straight to the kernels. Everything that PyTorch must see (trac
 forward-mode gradients, modes and subclasses) goes through a registered operator. Both record the same node.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from poolkit._backends.call_cache import Call
 from poolkit._backends.outputs import check_out
 from poolkit._backends.torch.autograd import Differentiable, needs_gradient
 from poolkit._backends.torch.operators import OPERATORS
-from poolkit._backends.torch.plain import PLAIN_TYPES, is_plain
+from poolkit._backends.torch.plain import PLAIN_TYPES, plain_traits
 from poolkit._backends.torch.tensors import Tensors
 from poolkit._ops.base import Operation
 
@@ -23,7 +23,7 @@ class Torch(Tensors):
     def apply(
         self, operation: Operation, inputs: Sequence[Tensor], out: Sequence[Tensor] = ()
     ) -> Sequence[Tensor]:
-        key = call_cache.key_of(operation, (*inputs, *out))
+        key = call_cache.key_of((self, operation), (*inputs, *out))
         if key is not None:
             call = call_cache.get(key) or call_cache.put(key, self.prepare(operation, inputs, out))
             return call(*inputs, *out)
@@ -38,7 +38,7 @@ class Torch(Tensors):
     def prepare(self, operation: Operation, inputs: Sequence[Tensor], out: Sequence[Tensor] = ()) -> Call:
         if not out and needs_gradient(inputs[0]) and operation.is_continuous:
             return Differentiable(
-                self, operation, inputs[0], lambda training: self.bind((training,), inputs, ())
+                _DERIVATIVES, operation, inputs[0], lambda training: self.bind((training,), inputs, ())
             )
         if not out:
             return self.bind((operation,), inputs, ())
@@ -61,10 +61,12 @@ def _refuse_gradients(*tensors: Tensor) -> None:
             )
 
 
-def _plain_traits(x: Tensor) -> Hashable | None:
-    return (TORCH.traits(x), needs_gradient(x)) if is_plain(x) else None
+class _Derivatives(Torch):
+    """For the backward pass, whose indices are the forward pass's, and so were checked or are its own."""
+
+    checks_indices = False
 
 
-TORCH = Torch()
-call_cache.TRAITS.update(dict.fromkeys(PLAIN_TYPES, _plain_traits))
+TORCH, _DERIVATIVES = Torch(), _Derivatives()
+call_cache.TRAITS.update(dict.fromkeys(PLAIN_TYPES, plain_traits))
 call_cache.PLAIN_ARGUMENTS.add(torch.dtype)

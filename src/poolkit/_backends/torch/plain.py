@@ -1,10 +1,14 @@
 """Whether a kernel may be given a tensor's memory without PyTorch's dispatcher hearing of it."""
 
+from collections.abc import Hashable
+
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled, is_inference_mode_enabled
 from torch._C import _dispatch_keys, _dispatch_tls_local_include_set, _is_torch_function_mode_enabled
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
+
+from poolkit._backends.torch.tensors import traits
 
 
 def _all_keys_but(*names: str) -> int:
@@ -24,10 +28,13 @@ PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def is_plain(tensor: Tensor) -> bool:
-    if is_dynamo_compiling() or forward_ad._current_level >= 0 or _is_torch_function_mode_enabled():
-        return False
-    if type(tensor) not in PLAIN_TYPES:
-        return False
-    return (
-        not (_dispatch_keys(tensor).raw_repr() | _dispatch_tls_local_include_set().raw_repr()) & _SPECIAL_KEYS
-    )
+    return not is_dynamo_compiling() and type(tensor) in PLAIN_TYPES and plain_traits(tensor) is not None
+
+
+def plain_traits(x: Tensor) -> Hashable | None:
+    """For one of `PLAIN_TYPES`, outside torch.compile: `Tensors.traits` and whether it needs a gradient."""
+    if forward_ad._current_level >= 0 or _is_torch_function_mode_enabled():
+        return None
+    if (_dispatch_keys(x).raw_repr() | _dispatch_tls_local_include_set().raw_repr()) & _SPECIAL_KEYS:
+        return None
+    return traits(x), x.requires_grad and is_grad_enabled() and not is_inference_mode_enabled()

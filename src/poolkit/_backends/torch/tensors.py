@@ -12,10 +12,11 @@ from pathlib import Path
 
 import torch
 
-from poolkit._arrays import Array, TensorMeta
+from poolkit._arrays import LARGE_RESULT_BYTES, Array, TensorMeta
 from poolkit._backends.capacity import check_capacity
 from poolkit._backends.memory import MemoryBackend
 from poolkit._backends.pages import advise_huge_pages
+from poolkit._backends.recycling import recycling
 from poolkit._backends.torch.traced import TracedInt
 from poolkit._geometry import Order, Shape, dense_strides
 
@@ -23,9 +24,6 @@ NAMES = {
     dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if type(dtype) is torch.dtype
 }
 DTYPES = {name: dtype for dtype, name in NAMES.items()}
-
-# Too few to need huge pages, and so few that allocating them takes longer than pooling.
-_SMALL_ELEMENTS = 1 << 18
 
 
 @functools.cache
@@ -47,6 +45,29 @@ def is_on_known_device(tensor: Array) -> bool:
     return bool(tensor.is_cpu or tensor.is_meta or (tensor.is_cuda and torch.version.hip is None))
 
 
+def traits(array: Array) -> Hashable:
+    if array.is_cpu:
+        return array.shape, array.stride(), array.dtype
+    return array.shape, array.stride(), array.dtype, array.get_device(), array.data_ptr() % 16
+
+
+class StorageBuffer:
+    """A `recycling.Buffer`. The storage is PyTorch's own, so a result resizes and is shared as any other."""
+
+    def __init__(self, result: Array) -> None:
+        self.storage = result.untyped_storage()
+        self._memory = self.storage.data_ptr(), self.storage.nbytes()
+
+    def is_free(self) -> bool:
+        # Tensors count in C++. Callers of `untyped_storage` share this object, whose count includes the
+        # attribute and the argument.
+        if torch._C._storage_Use_Count(self.storage._cdata) > 1 or sys.getrefcount(self.storage) > 2:
+            return False
+        # `numpy` fixes a storage's size for good, and `share_memory_` and `resize_` change its memory.
+        is_ordinary = self.storage.resizable() and not self.storage.is_shared()
+        return is_ordinary and (self.storage.data_ptr(), self.storage.nbytes()) == self._memory
+
+
 class Tensors(MemoryBackend):
     name = "PyTorch tensor"
     namespace = torch
@@ -65,9 +86,7 @@ class Tensors(MemoryBackend):
     def meta(self, name: str, array: Array) -> TensorMeta:
         return TensorMeta(name, self.shape(array), self.dtype(array))
 
-    def traits(self, array: Array) -> Hashable:
-        device = array.get_device()
-        return array.shape, array.stride(), array.dtype, device, device >= 0 and array.data_ptr() % 16
+    traits = staticmethod(traits)
 
     def dtype(self, array: Array) -> str:
         return NAMES[array.dtype]
@@ -111,19 +130,22 @@ class Tensors(MemoryBackend):
     ) -> Callable[[Array], Array]:
         element, strides = DTYPES[dtype] if dtype else like.dtype, dense_strides(shape, order)
 
-        def allocate(first: Array) -> Array:
-            return first.new_empty_strided(shape, strides, dtype=element)
-
-        if not like.is_cpu or math.prod(shape) <= _SMALL_ELEMENTS:
+        options = {} if element == like.dtype else {"dtype": element}
+        allocate = operator.methodcaller("new_empty_strided", shape, strides, **options)
+        size = math.prod(shape) * element.itemsize
+        if not like.is_cpu or size < LARGE_RESULT_BYTES:
             return allocate
         check_capacity(shape, element.itemsize)
 
         def allocate_large(first: Array) -> Array:
             array = allocate(first)
-            advise_huge_pages(array.data_ptr(), array.nbytes)
+            advise_huge_pages(array.data_ptr(), size)
             return array
 
-        return allocate_large
+        def reuse(first: Array, buffer: StorageBuffer) -> Array:
+            return first.new_empty(0, dtype=element).set_(buffer.storage, 0, shape, strides)
+
+        return recycling(StorageBuffer, size, allocate_large, reuse)
 
     def is_writable(self, array: Array) -> bool:
         return not array.is_inference() or torch.is_inference_mode_enabled()
