@@ -118,7 +118,8 @@ def test_chunks_thinner_than_the_window_make_linear_work():
     x = np.random.default_rng(0).permutation(300)
     thin = da.from_array(x, 1)
     assert max(references(20), references(100)) < 6 * len(x)
-    assert pk.max_pool(thin, 100, 1, "same").chunks == thin.chunks
+    assert pk.max_pool(thin, 3, 1, "same").chunks == thin.chunks
+    assert pk.max_pool(thin, 101, 1, "same").chunks == ((50,) * 6,)
     assert_matches_reference("max_pool", x, 1, window=70, stride=3, padding=9, return_indices=True)
 
 

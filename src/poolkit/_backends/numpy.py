@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from poolkit._arrays import LARGE_RESULT_BYTES, Array
+from poolkit._arrays import Array
 from poolkit._backends.base import numpy_dtype
 from poolkit._backends.call_cache import TRAITS
 from poolkit._backends.capacity import check_capacity
 from poolkit._backends.memory import MemoryBackend
 from poolkit._backends.numpy_memory import ArrayBuffer, aligned
+from poolkit._backends.pages import HUGE_PAGE
 from poolkit._backends.recycling import recycling
 from poolkit._geometry import Order, Shape, dense_strides
 from poolkit._ops.base import Operation
@@ -71,7 +72,7 @@ class NumPy(MemoryBackend):
         element = numpy_dtype(dtype) if dtype else like.dtype
         strides, size = dense_strides(shape, order, element.itemsize), math.prod(shape) * element.itemsize
         empty = functools.partial(_new_array, shape, element, None, 0, strides if size else None)
-        if size < LARGE_RESULT_BYTES:
+        if size < HUGE_PAGE:
             return lambda first: empty()
         check_capacity(shape, element.itemsize)
         return self.large_allocator(size, empty)

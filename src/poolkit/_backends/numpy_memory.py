@@ -1,8 +1,9 @@
-"""The memory of large NumPy results, which starts at a cache line and can be lent again.
+"""The memory of large NumPy results, which starts at a huge page and can be lent again.
 
-NumPy's own starts 16 bytes into a line, which rules out streaming stores, and a view of a larger array could
-not be resized. So these arrays have a memory handler (NEP 49) that wraps the default one. It is native code,
-since arrays are also freed while an exception is under way and while the interpreter ends.
+NumPy's own starts 16 bytes into a page, which rules out streaming stores and costs hundreds of small pages'
+faults at its ends. A view of a larger array could not be resized, so these arrays have a memory handler
+(NEP 49) that wraps the default one. It is native code, since arrays are also freed while an exception is
+under way and while the interpreter ends.
 """
 
 import contextvars
@@ -15,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from poolkit._arrays import Array
-from poolkit._lang import CACHE_LINE
+from poolkit._backends.pages import HUGE_PAGE
 from poolkit._runtime.cpu import host_processor
 
 # Places in NumPy's table of C functions.
@@ -37,7 +38,7 @@ fail:
     ret ptr null
 mark:
     %beyond = getelementptr i8, ptr %start, i64 {slack}
-    %memory = call ptr @llvm.ptrmask.p0.i64(ptr %beyond, i64 -{line})
+    %memory = call ptr @llvm.ptrmask.p0.i64(ptr %beyond, i64 -{page})
     %users.at = getelementptr i8, ptr %memory, i64 {users}
     %size.at = getelementptr i8, ptr %memory, i64 {size}
     %start.at = getelementptr i8, ptr %memory, i64 {start}
@@ -145,8 +146,8 @@ def _native() -> _Native:
     pointers["memmove"] = ctypes.cast(ctypes.memmove, c_void_p).value
     text = _MODULE.format(
         name="poolkit" + r"\00" * 120,
-        line=CACHE_LINE,
-        slack=2 * CACHE_LINE,
+        page=HUGE_PAGE,
+        slack=HUGE_PAGE - _START,
         users=_USERS,
         size=_SIZE,
         start=_START,

@@ -4,6 +4,9 @@ import ctypes
 import mmap
 import sys
 
+# Results of this size and more are large.
+HUGE_PAGE = 2 << 20
+
 if sys.platform == "linux":
     _madvise = ctypes.CDLL(None).madvise
     _madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from poolkit._arrays import Array, TensorMeta
 from poolkit._geometry import Order, Shape, extents_of, with_extents
 from poolkit._kernels.indices import FlatAxis
@@ -114,8 +116,16 @@ class Scatter(_Indexed):
 
     def jacobian(self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array]) -> Sequence[Term | Series]:
         """Keeping only the last of repeated indices is adding, once the others are masked."""
-        kept = [] if self.adds else [self._is_last(xp, residuals[0])]
+        kept = [] if self.adds or self._are_distinct(xp, residuals[0]) else [self._is_last(xp, residuals[0])]
         return [Term(self.replace(adds=True), x.dtype, kept, positions=residuals)]
+
+    def _are_distinct(self, xp: Algebra, indices: Array) -> bool:
+        """A pool's own indices mostly are, and counting the places they reach costs a third of a mask."""
+        if not xp.is_readable(indices):
+            return False
+        marks = xp.namespace.broadcast_to(xp.arange(1, indices) == 0, indices.shape)
+        (reached,) = xp.apply(self, (marks, indices))
+        return bool(np.count_nonzero(np.from_dlpack(reached)) == math.prod(indices.shape))
 
     def _is_last(self, xp: Algebra, indices: Array) -> Array:
         """Which elements no later one overwrites: those that read their own number back."""

@@ -34,36 +34,9 @@ class _Part(NamedTuple):
 
 def lazy_results(operation: Operation, inputs: Sequence[Array]) -> tuple[Array, ...]:
     """For inputs of one shape, however each is chunked. The first one's chunks decide the tasks."""
-    edges = _edges(inputs[0])
-    pieces = operation.pieces(edges)
-    thick = [_thick_edges(*along) for along in zip(edges, pieces, strict=True)]
-    if thick == edges:
-        return _results(operation, inputs, pieces)
-    results = _results(operation, inputs, operation.pieces(thick))
-    return tuple(result.rechunk(_chunks(pieces), method="tasks") for result in results)
-
-
-def _thick_edges(edges: list[int], pieces: Sequence[Piece]) -> list[int]:
-    """The edges of groups of chunks that are as thick as the halo.
-
-    A task for each thin chunk would join and read a whole window's worth of them.
-    """
-    halo = max((before.stop - after.start for before, after in itertools.pairwise(pieces)), default=0)
-    kept = edges[:1]
-    for edge in edges[1:-1]:
-        if edge - kept[-1] >= halo:
-            kept.append(edge)
-    return [*kept, edges[-1]]
-
-
-def _chunks(pieces: Sequence[Sequence[Piece]]) -> tuple[tuple[int, ...], ...]:
-    return tuple(tuple(piece.length for piece in along) for along in pieces)
-
-
-def _results(
-    operation: Operation, inputs: Sequence[Array], pieces: Sequence[Sequence[Piece]]
-) -> tuple[Array, ...]:
     x = inputs[0]
+    edges = _edges(x)
+    pieces = operation.pieces([*map(_thick_edges, edges, operation.pieces(edges))])
     if override().dry_run:
         largest = [max(along, key=lambda piece: piece.stop - piece.start) for along in pieces]
         shape = [piece.stop - piece.start for piece in largest]
@@ -74,7 +47,7 @@ def _results(
     graph = HighLevelGraph.from_collections(
         name, _layer(name, operation, inputs, pieces), dependencies=inputs
     )
-    chunks = _chunks(pieces)
+    chunks = tuple(tuple(piece.length for piece in along) for along in pieces)
     metas = [np.empty((0,) * x.ndim, dtype or x.dtype) for dtype in operation.result_dtypes()]
     if len(metas) == 1:
         return (dask.array.Array(graph, name, chunks, meta=metas[0]),)
@@ -127,6 +100,19 @@ def _layer(
 
 def _edges(x: Array) -> list[list[int]]:
     return [[0, *itertools.accumulate(sizes)] for sizes in x.chunks]
+
+
+def _thick_edges(edges: list[int], pieces: Sequence[Piece]) -> list[int]:
+    """The edges of groups of chunks that are half as thick as the halo, or more.
+
+    A task for each thin chunk would join and read a whole window's worth of them.
+    """
+    halo = max((before.stop - after.start for before, after in itertools.pairwise(pieces)), default=0)
+    kept = edges[:1]
+    for edge in edges[1:-1]:
+        if 2 * (edge - kept[-1]) >= halo:
+            kept.append(edge)
+    return [*kept, edges[-1]]
 
 
 def _parts(piece: Piece, edges: Sequence[int]) -> list[_Part]:

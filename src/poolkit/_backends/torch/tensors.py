@@ -12,10 +12,10 @@ from pathlib import Path
 
 import torch
 
-from poolkit._arrays import LARGE_RESULT_BYTES, Array, TensorMeta
+from poolkit._arrays import Array, TensorMeta
 from poolkit._backends.capacity import check_capacity
 from poolkit._backends.memory import MemoryBackend
-from poolkit._backends.pages import advise_huge_pages
+from poolkit._backends.pages import HUGE_PAGE, advise_huge_pages
 from poolkit._backends.recycling import recycling
 from poolkit._backends.torch.traced import TracedInt
 from poolkit._geometry import Order, Shape, dense_strides
@@ -133,7 +133,7 @@ class Tensors(MemoryBackend):
         options = {} if element == like.dtype else {"dtype": element}
         allocate = operator.methodcaller("new_empty_strided", shape, strides, **options)
         size = math.prod(shape) * element.itemsize
-        if not like.is_cpu or size < LARGE_RESULT_BYTES:
+        if not like.is_cpu or size < HUGE_PAGE:
             return allocate
         check_capacity(shape, element.itemsize)
 
