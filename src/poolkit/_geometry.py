@@ -20,6 +20,19 @@ LARGEST_INTEGER = 2**60
 MOST_AXES = 64
 
 
+def is_unbounded(number: Any) -> bool:
+    """Whether it is one of JAX's symbolic extents. PyTorch's guard a comparison; these would refuse it."""
+    return not isinstance(number, int) and hasattr(number, "dimension_as_value")
+
+
+def is_below(number: int, bound: int) -> bool:
+    return not is_unbounded(number) and number < bound
+
+
+def _at_least(number: Any, bound: int) -> Any:
+    return number.max(bound) if is_unbounded(number) else max(number, bound)
+
+
 def ceil_divide(numerator: int, denominator: int) -> int:
     return (numerator + denominator - 1) // denominator
 
@@ -70,16 +83,20 @@ class Window(NamedTuple):
         if self.bins:
             return self.bins
         room = extent + self.before + self.after - self.span
-        # Rounding up adds a window, unless the last would start past the data. A branch on the extent would
-        # tie an exported program to it.
-        slack = max(min(self.stride, self.span - self.after), 0) - 1 if ceil_mode else 0
-        return (room + slack) // self.stride + 1
+        count = (room + self.overhang(ceil_mode)) // self.stride + 1
+        # As JAX's own windows spell it, so that their results have equal shapes.
+        return _at_least(count, 0) if is_unbounded(count) else count
+
+    def overhang(self, ceil_mode: bool) -> int:
+        """The further padding that rounds up: by one window, unless that would start past the data."""
+        # A branch on the extent would tie an exported program to it.
+        return max(min(self.stride, self.span - self.after), 0) - 1 if ceil_mode else 0
 
     def padded_to_same(self, extent: int, *, lower: bool) -> "Window":
         """Padded to give `ceil(extent / stride)` outputs. An odd element goes last unless `lower`."""
         missing = (ceil_divide(extent, self.stride) - 1) * self.stride + self.span - extent
         # torch.jit.trace follows its integers through `abs` but not `max`; JAX's symbolic ones have no `abs`.
-        total = (missing + abs(missing)) // 2 if isinstance(missing, int) else max(missing, 0)
+        total = (missing + abs(missing)) // 2 if isinstance(missing, int) else _at_least(missing, 0)
         before = total - total // 2 if lower else total // 2
         return Window(self.size, self.stride, self.dilation, before, total - before)
 

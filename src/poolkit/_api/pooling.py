@@ -19,7 +19,7 @@ from poolkit._api.scalars import (
 from poolkit._api.windows import Padding, parse_geometry
 from poolkit._arrays import Array
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES, STORAGE
-from poolkit._geometry import Pooling, Shape, adaptive_window, extents_of, product
+from poolkit._geometry import Pooling, Shape, adaptive_window, extents_of, is_below, product
 from poolkit._ops.checks import check_extents
 from poolkit._ops.lp_pool import LpPool
 from poolkit._ops.min_max_pool import MinMaxPool
@@ -354,7 +354,7 @@ def _results(source: Argument, return_indices: object, layout: Any, axes: Any) -
     pooled, dtype = pooled_axes(source.shape, layout, axes), source.backend.available_dtype("int64")
     pooled.check_indexable()
     positions = product(extents_of(source.shape, pooled.axes))
-    if dtype != "int64" and positions - 1 > INTEGER_RANGES[dtype][1]:
+    if dtype != "int64" and is_below(INTEGER_RANGES[dtype][1] + 1 - positions, 0):
         raise ValueError(
             f"return_indices must number {positions} positions, which {dtype} cannot; set jax_enable_x64"
         )

@@ -9,7 +9,7 @@ from poolkit._api.pyramid_means import mean_levels
 from poolkit._api.scalars import check_length, integer, is_sequence, parse_nodata
 from poolkit._arrays import Array
 from poolkit._backends.call_cache import remembered
-from poolkit._geometry import Shape, ceil_divide, tiling
+from poolkit._geometry import Shape, ceil_divide, is_below, is_unbounded, tiling
 from poolkit._ops.base import Operation
 from poolkit._ops.checks import check_extents
 from poolkit._ops.min_max_pool import MinMaxPool
@@ -99,6 +99,8 @@ def _windows(
     sizes = pooled.positive("window", window)
     if levels is not None:
         return [sizes] * integer("levels", levels, least=0, most=_MOST_LEVELS)
+    if any(map(is_unbounded, extents)):
+        raise ValueError(f"the pooled extents {extents} are symbolic, so give levels or factors")
     needed = 0
     for rank, size in enumerate(sizes):
         while size > 1 and size**needed < extents[rank]:
@@ -110,6 +112,8 @@ def _steps(extents: list[int], windows: list[list[int]]) -> list[Shape]:
     """The windows, cut down to what is left of each axis, so that their products stay small."""
     steps = []
     for window in windows:
-        steps.append(tuple([min(size, extents[rank]) for rank, size in enumerate(window)]))
+        steps.append(
+            tuple([extents[n] if is_below(extents[n], size) else size for n, size in enumerate(window)])
+        )
         extents = [ceil_divide(extents[rank], size) for rank, size in enumerate(window)]
     return steps

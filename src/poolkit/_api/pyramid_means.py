@@ -11,7 +11,7 @@ from typing import NamedTuple
 from poolkit._api.arrays import Argument
 from poolkit._arrays import Array
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
-from poolkit._geometry import Shape, product, rounds_up, tiling
+from poolkit._geometry import Shape, is_unbounded, product, rounds_up, tiling
 from poolkit._ops.jacobian import count_taps
 from poolkit._ops.sum_pool import Divisor, SumPool
 from poolkit._ops.windowed import Nodata
@@ -81,6 +81,8 @@ class _Means:
         return self.levels
 
     def _level(self, window: Shape, *, is_last: bool) -> tuple[Array, SumPool]:
+        if any(map(is_unbounded, self.extents)):
+            return self.source.array, self._operation(window, self.source.dtype, "real", self.nodata)
         taps = product([min(size, self.extents[rank]) for rank, size in enumerate(window)])
         ragged = [
             size < self.extents[rank] and self.extents[rank] % size > 0 for rank, size in enumerate(window)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from poolkit._dtypes import INTEGER_RANGES
-from poolkit._geometry import LARGEST_INTEGER, MOST_AXES, Shape
+from poolkit._geometry import LARGEST_INTEGER, MOST_AXES, Shape, is_unbounded
 from poolkit._ops.checks import check_nodata, check_range
 from poolkit._ops.sum_pool import Divisor
 from poolkit._ops.windowed import Nodata
@@ -48,8 +48,9 @@ def check_elements(name: str, value: object, shape: Shape) -> None:
 
 def _index(name: str, value: Any) -> int:
     torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.SymInt):
+    if (torch is not None and isinstance(value, torch.SymInt)) or is_unbounded(value):
         return value  # type: ignore[no-any-return]
+    _check_static(name, value)
     if not isinstance(value, bool) and "bool" not in str(getattr(value, "dtype", "")):
         try:
             if torch is not None and torch.jit.is_tracing():
@@ -62,7 +63,14 @@ def _index(name: str, value: Any) -> int:
     raise TypeError(f"{name} has the value {value!r}; use an integer")
 
 
+def _check_static(name: str, value: Any) -> None:
+    jax = None if isinstance(value, (int, float)) else sys.modules.get("jax")
+    if jax is not None and isinstance(value, jax.core.Tracer):
+        raise TypeError(f"{name} is traced by JAX, but must be static; pass a Python number")
+
+
 def real(name: str, value: Any) -> float:
+    _check_static(name, value)
     number = value
     if type(number) not in (int, float) and getattr(number, "ndim", None) == 0:
         number = number.item()

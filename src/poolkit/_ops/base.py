@@ -9,6 +9,7 @@ from poolkit._arrays import Array, Layout, TensorMeta
 from poolkit._dtypes import INTEGER_RANGES
 from poolkit._geometry import Order, Shape
 from poolkit._lang import Isa
+from poolkit._ops.equivalents import Arrays, WindowAlgebra
 from poolkit._ops.jacobian import Algebra, Series, Term
 from poolkit._ops.pieces import Piece
 from poolkit._plan.builder import PlanBuilder
@@ -103,6 +104,13 @@ class Operation(ABC):
     def transpose(self, shape: Shape, dtype: str) -> "Operation":
         """The transpose of a linear operation whose first input has this shape and dtype."""
         raise NotImplementedError(f"poolkit's {self.name} is not linear")
+
+    def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
+        """The results by the array library's own operations, for a program that must run without poolkit."""
+        raise NotImplementedError(
+            f"poolkit's {self.name} cannot be exported, since the array library has no equivalent; "
+            "call it outside the exported function"
+        )
 
     def pieces(self, edges: Sequence[Sequence[int]]) -> list[list[Piece]]:
         """Along each axis, the independent parts of the work on chunks with these edges."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from poolkit._arrays import TensorMeta
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES, holds
-from poolkit._geometry import LARGEST_INTEGER, Pooling, Shape, Window
+from poolkit._geometry import LARGEST_INTEGER, Pooling, Shape, Window, is_below
 
 
 def check_range(name: str, *numbers: int, least: int, most: int = LARGEST_INTEGER) -> None:
@@ -71,7 +71,7 @@ def check_axes(shape: Shape, axes: Sequence[int], order: Sequence[int], *per_axi
 
 def check_extents(shape: Shape, axes: Sequence[int]) -> None:
     for axis in axes:
-        if shape[axis] < 1:
+        if is_below(shape[axis], 1):
             raise ValueError(
                 f"axis {axis} has length {shape[axis]}, so no window fits; pool only axes with elements"
             )
@@ -100,7 +100,7 @@ def _check_window(window: Window, axis: int, extent: int, ceil_mode: bool) -> No
         raise ValueError(
             f"window {window.size} with dilation {window.dilation} is too wide; use smaller ones"
         )
-    if window.outputs(extent, ceil_mode) < 1:
+    if is_below(window.outputs(extent, ceil_mode), 1):
         dilated = f" with dilation {window.dilation}" if window.dilation > 1 else ""
         missing = (
             window.span - extent - window.before - window.after - (window.stride - 1 if ceil_mode else 0)

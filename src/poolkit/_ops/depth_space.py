@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Self
 
 from poolkit._arrays import TensorMeta
-from poolkit._geometry import Order, Shape, Strided, Window, product
+from poolkit._geometry import Order, Shape, Strided, Window, product, with_extents
 from poolkit._lang import unsigned
 from poolkit._ops.base import Operation, operation, shifted
 from poolkit._ops.checks import check_axes, check_range
+from poolkit._ops.equivalents import Arrays, WindowAlgebra
 from poolkit._ops.pieces import Piece, chunk_by_chunk, window_pieces
 from poolkit._plan.builder import PlanBuilder, View
 from poolkit._schedules import permute
@@ -77,6 +78,29 @@ class DepthSpace(Operation):
 
     def transpose(self, shape: Shape, dtype: str) -> Operation:
         return self.replace(to_space=not self.to_space)
+
+    def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
+        (x,), channel, moveaxis = inputs, self.channel_axis, xp.namespace.moveaxis
+        shapes = [x.shape, self.result_shape([x.shape])]
+        if self.packed:
+            shapes = [with_extents(each[:-1], [channel], [each[channel] * each[-1]]) for each in shapes]
+            x = moveaxis(x, -1, channel + 1).reshape(shapes[0])
+        space, depth = shapes[::-1] if self.to_space else shapes
+
+        # Both arrays are the same digits in another order: a block's offset is named (axis, 1).
+        extents = {(axis, 0): (space if axis == channel else depth)[axis] for axis in range(x.ndim)}
+        offsets = {(axis, 1): block for axis, block in zip(self.axes, self.blocks, strict=True)}
+        place = channel + (not self.blocks_first)
+        in_depth, in_space = (
+            [*list(extents)[:place], *offsets, *list(extents)[place:]],
+            sorted(extents | offsets),
+        )
+        source, target = (in_depth, in_space) if self.to_space else (in_space, in_depth)
+        digits = x.reshape([(extents | offsets)[digit] for digit in source])
+        y = digits.transpose([source.index(digit) for digit in target]).reshape(shapes[1])
+        if self.packed:
+            y = moveaxis(y.reshape(*y.shape[:channel], -1, PACKED_CHANNELS, *y.shape[-2:]), channel + 1, -1)
+        return [y]
 
     def pieces(self, edges: Sequence[Sequence[int]]) -> list[list[Piece]]:
         pieces, shape = chunk_by_chunk(edges), tuple(along[-1] for along in edges)

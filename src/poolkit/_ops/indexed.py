@@ -23,6 +23,7 @@ from poolkit._ops.checks import (
     check_real,
     check_shape,
 )
+from poolkit._ops.equivalents import Arrays, WindowAlgebra, numbered
 from poolkit._ops.jacobian import Algebra, Series, Term
 from poolkit._plan.builder import PlanBuilder
 from poolkit._schedules import passes, scatter
@@ -78,6 +79,9 @@ class Gather(_Indexed):
     def transpose(self, shape: Shape, dtype: str) -> Operation:
         return Scatter(self.axes, extents_of(shape, self.axes), True, self.order)
 
+    def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
+        return [xp.gather(inputs[0], inputs[1], self.axes)]
+
 
 @operation("scatter", ("dy", "indices"))
 class Scatter(_Indexed):
@@ -126,6 +130,14 @@ class Scatter(_Indexed):
         marks = xp.namespace.broadcast_to(xp.arange(1, indices) == 0, indices.shape)
         (reached,) = xp.apply(self, (marks, indices))
         return bool(np.count_nonzero(np.from_dlpack(reached)) == math.prod(indices.shape))
+
+    def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
+        values, indices = inputs
+        if self.adds:
+            sums = xp.scatter(xp.astype(values, "float64"), indices, self.axes, self.size, adds=True)
+            return [xp.astype(sums, xp.dtype(values))]
+        last = xp.scatter(numbered(xp, values, self.axes) + 1, indices, self.axes, self.size, adds=False)
+        return [xp.gather(values, last - 1, self.axes)]
 
     def _is_last(self, xp: Algebra, indices: Array) -> Array:
         """Which elements no later one overwrites: those that read their own number back."""

@@ -24,6 +24,7 @@ from poolkit._lang import (
 from poolkit._lang.logarithms import exponential, logarithm
 from poolkit._ops.base import operation
 from poolkit._ops.checks import check_float
+from poolkit._ops.equivalents import Arrays, WindowAlgebra, summing_dtype
 from poolkit._ops.jacobian import Algebra, Series, Term, along, power_or_zero, weigh
 from poolkit._ops.min_max_pool import MinMaxPool
 from poolkit._ops.select_at_argmax import SelectAtArgmax
@@ -98,6 +99,24 @@ class LpPool(Reduction):
             return Term(summed, wide, [_signed_power(xp, ratio, power - 1)], chosen)
 
         return [Series(count, term)]
+
+    def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
+        """A state is the largest magnitude, and the sum of the powers of the ratios to it."""
+        dtype, power, where = xp.dtype(inputs[0]), self.power, xp.namespace.where
+        if power == math.inf:
+            return xp.fold(
+                lambda one, other: [xp.namespace.maximum(*one, *other)], [abs(inputs[0])], [0], self.pooling
+            )
+
+        def merge(*states: Arrays) -> Arrays:
+            top = xp.namespace.maximum(states[0][0], states[1][0])
+            one, other = (total * where(own == top, 1, own / top) ** power for own, total in states)
+            return top, one + other
+
+        wide = summing_dtype(self.pooling.taps, dtype) if power in (1, 2) else "float64"
+        magnitudes = abs(xp.astype(inputs[0], wide))
+        top, total = xp.fold(merge, [magnitudes, xp.namespace.ones_like(magnitudes)], [0, 0], self.pooling)
+        return [xp.astype(where((top > 0) & (top < math.inf), top * total ** (1 / power), top), dtype)]
 
 
 def _disjoint_groups(xp: Algebra, pooling: Pooling, pooled: Array) -> tuple[int, Array]:

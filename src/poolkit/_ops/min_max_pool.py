@@ -1,6 +1,7 @@
 """The largest or smallest element of each window, and where it is."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -8,7 +9,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from poolkit._arrays import Array, TensorMeta
-from poolkit._dtypes import tap_dtype
+from poolkit._dtypes import INTEGER_RANGES, tap_dtype
 from poolkit._geometry import Order, Pooling, Shape
 from poolkit._kernels.comparators import Comparator, HalfKeyComparator, NoNaNComparator
 from poolkit._kernels.indices import index_of
@@ -17,8 +18,9 @@ from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State
 from poolkit._lang import Condition, Integer, Isa, Type, Value, as_type, constant, convert, select, signed
 from poolkit._ops.base import Operation, operation
 from poolkit._ops.checks import check_nodata
+from poolkit._ops.equivalents import Arrays, WindowAlgebra, numbered, taps_at
 from poolkit._ops.indexed import Gather
-from poolkit._ops.jacobian import Algebra
+from poolkit._ops.jacobian import Algebra, is_data
 from poolkit._ops.pieces import Piece
 from poolkit._ops.select_at_argmax import SelectAtArgmax
 from poolkit._ops.windowed import Nodata, Reduction
@@ -77,6 +79,32 @@ class MinMaxPool(Reduction):
         if "taps" in self.results:
             return SelectAtArgmax(self.pooling, self.order)
         return Gather(self.pooling.axes, self.order) if "indices" in self.results else None
+
+    def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
+        (x,), where = inputs, xp.namespace.where
+        worst = INTEGER_RANGES.get(xp.dtype(x), (-math.inf, math.inf))[not self.largest]
+        if self.results == ("values",) and self.nodata is None:
+            better = xp.namespace.maximum if self.largest else xp.namespace.minimum
+            return xp.fold(lambda one, other: [better(*one, *other)], [x], [worst], self.pooling)
+
+        def merge(one: Arrays, other: Arrays) -> Arrays:
+            (held, at), (value, index) = one, other
+            beats = (value > held if self.largest else value < held) | (value == held) & (index < at)
+            beats = where(value != value, (held == held) | (index > at), beats)
+            wins = (at < 0) | (index >= 0) & beats
+            return where(wins, value, held), where(wins, index, at)
+
+        indices = numbered(xp, x, self.pooling.axes)
+        if self.nodata is not None:
+            indices = where(is_data(xp, x, self.nodata), indices, -1)
+        values, indices = xp.fold(merge, [x, indices], [worst, -1], self.pooling)
+        values = where(indices < 0, xp.scalar(worst if self.nodata is None else self.nodata, x), values)
+        results = {"values": values, "indices": indices}
+        if "taps" in self.results:
+            results["taps"] = xp.astype(
+                taps_at(xp, self.pooling, x.shape, indices), tap_dtype(self.pooling.taps)
+            )
+        return [results[name] for name in self.results]
 
     def pieces(self, edges: Sequence[Sequence[int]]) -> list[list[Piece]]:
         """Taps are only for gradients, which chunked arrays do not offer."""

@@ -12,6 +12,8 @@ from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State
 from poolkit._lang import Isa, Type, Value, constant, convert, select
 from poolkit._ops.base import operation
 from poolkit._ops.checks import check_nodata
+from poolkit._ops.equivalents import Arrays, WindowAlgebra
+from poolkit._ops.jacobian import is_data
 from poolkit._ops.windowed import Nodata, Reduction
 from poolkit._plan import precision
 from poolkit._plan.loop_nest import Windows
@@ -36,6 +38,15 @@ class ModePool(Reduction):
         label = precision.compared_type(types[0], isa)
         counter = precision.counter_type(windows.terms, label)
         return MostFrequent(types[0], label, counter, nodata_marker(self.nodata, label))
+
+    def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
+        (x,), where = inputs, xp.namespace.where
+        kept = xp.namespace.ones_like(x, bool) if self.nodata is None else is_data(xp, x, self.nodata)
+        labels, kept = xp.taps(x, self.pooling), xp.taps(kept, self.pooling)
+        counts = ((labels[..., None] == labels[..., None, :]) & kept[..., None, :]).sum(-1)
+        most = counts.max(-1, keepdims=True)
+        modes = where(counts == most, labels, labels.max(-1, keepdims=True)).min(-1)
+        return [where(most[..., 0] > 0, modes, xp.scalar(self.nodata or 0, x))]
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ from poolkit._lang import (
 )
 from poolkit._ops.base import Operation, operation
 from poolkit._ops.checks import check_float, check_shape
+from poolkit._ops.equivalents import Arrays, WindowAlgebra, indices_at, summing_dtype
 from poolkit._ops.windowed import Backward, WindowOperation
 from poolkit._plan import precision
 from poolkit._plan.builder import PlanBuilder, View, position_type
@@ -68,6 +69,10 @@ class SelectAtArgmax(WindowOperation):
     def transpose(self, shape: Shape, dtype: str) -> Operation:
         return MaxPoolBackward(self.pooling, extents_of(shape, self.pooling.axes), self.order)
 
+    def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
+        x, taps = inputs
+        return [xp.gather(x, indices_at(xp, self.pooling, x.shape, taps), self.pooling.axes)]
+
 
 @operation("spread_pick", ("dy", "taps"))
 class MaxPoolBackward(Backward):
@@ -102,6 +107,14 @@ class MaxPoolBackward(Backward):
 
     def transpose(self, shape: Shape, dtype: str) -> Operation:
         return SelectAtArgmax(self.pooling, self.order)
+
+    def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
+        (dy, taps), dtype = inputs, xp.dtype(inputs[0])
+        indices = indices_at(xp, self.pooling, self.result_shape([dy.shape]), taps)
+        wide = xp.astype(
+            dy, "float64" if self.pooling.is_adaptive else summing_dtype(self.pooling.taps, dtype)
+        )
+        return [xp.astype(xp.scatter(wide, indices, self.pooling.axes, self.size, adds=True), dtype)]
 
 
 def _check_taps(taps: TensorMeta, pooling: Pooling) -> None:

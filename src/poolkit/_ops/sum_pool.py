@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from poolkit._arrays import Array, TensorMeta
-from poolkit._geometry import Order, Pooling, Shape, extents_of
+from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
+from poolkit._geometry import Order, Pooling, Shape, extents_of, rounds_up
 from poolkit._kernels.division import SMALL_DIVISOR, divide_to_even
 from poolkit._kernels.nodata import NodataMarker, nodata_marker
 from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose
@@ -29,7 +30,8 @@ from poolkit._lang import (
 )
 from poolkit._ops.base import Operation, operation
 from poolkit._ops.checks import check_nodata, check_result_dtype
-from poolkit._ops.jacobian import Algebra, Series, Term, count_taps, is_data
+from poolkit._ops.equivalents import Arrays, WindowAlgebra, check_summable, count_elements, summing_dtype
+from poolkit._ops.jacobian import Algebra, Series, Term, count_taps, is_data, weigh
 from poolkit._ops.windowed import Backward, Nodata, Reduction
 from poolkit._plan import precision
 from poolkit._plan.builder import PlanBuilder
@@ -103,6 +105,26 @@ class SumPool(Reduction):
         share = 1 / xp.astype(count.clip(1, None), wide)
         return [Term(SumPool(self.pooling, 1, None, wide, self.order), wide, [kept], [share])]
 
+    def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
+        (x,), source, taps = inputs, xp.dtype(inputs[0]), self.pooling.taps
+        check_summable(source)
+        wide = summing_dtype(taps, source, self.dtype) if source in FLOAT_BITS else "int64"
+        kept = [] if self.nodata is None else [is_data(xp, x, self.nodata)]
+        total = xp.total(weigh(xp, xp.astype(x, wide), *kept), self.pooling)
+        divisor = _divisors(xp, self.pooling, self.divisor, x.shape, x, *kept)
+        if self.dtype in FLOAT_BITS:
+            real = wide if source in FLOAT_BITS else "float64"
+            result = xp.astype(xp.astype(total, real) / xp.astype(divisor, real), self.dtype)
+        else:
+            floor, remainder = divmod(total * xp.namespace.sign(divisor), abs(divisor))
+            lowest, highest = INTEGER_RANGES[self.dtype]
+            rounded = floor + rounds_up(floor, remainder, abs(divisor))
+            result = xp.astype(rounded.clip(lowest, min(highest, 2**63 - 1)), self.dtype)
+        if self.nodata is None:
+            return [result]
+        has_data = count_data(xp, self.pooling, kept[0], self.order) > 0
+        return [xp.namespace.where(has_data, result, xp.scalar(xp.scalar(self.nodata, x), result))]
+
 
 @operation("spread_total", ("dy",))
 class SumPoolBackward(Backward):
@@ -131,6 +153,28 @@ class SumPoolBackward(Backward):
 
     def transpose(self, shape: Shape, dtype: str) -> Operation:
         return SumPool(self.pooling, self.divisor, None, dtype, self.order)
+
+    def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
+        (dy,), shape = inputs, self.result_shape([inputs[0].shape])
+        wide = (
+            "float64"
+            if self.pooling.is_adaptive
+            else summing_dtype(self.pooling.taps, xp.dtype(dy), self.dtype)
+        )
+        shares = xp.astype(dy, wide) / xp.astype(_divisors(xp, self.pooling, self.divisor, shape, dy), wide)
+        return [xp.astype(xp.spread(shares, self.pooling, shape), self.dtype)]
+
+
+def _divisors(
+    xp: Algebra, pooling: Pooling, divisor: Divisor, shape: Shape, like: Array, *kept: Array
+) -> Array:
+    if not isinstance(divisor, str):
+        return xp.namespace.asarray(divisor)
+    if kept:
+        return count_data(xp, pooling, kept[0], tuple(range(len(shape))), padded=divisor == "padded").clip(
+            1, None
+        )
+    return count_elements(xp, pooling, shape, like, padded=divisor == "padded").clip(1, None)
 
 
 def count_data(xp: Algebra, pooling: Pooling, kept: Array, order: Order, *, padded: bool = False) -> Array:

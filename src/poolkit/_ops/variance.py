@@ -28,6 +28,7 @@ from poolkit._lang import (
 )
 from poolkit._ops.base import operation
 from poolkit._ops.checks import check_nodata
+from poolkit._ops.equivalents import Arrays, WindowAlgebra, check_summable
 from poolkit._ops.jacobian import Algebra, Series, Term, count_taps, is_data, power_or_zero, weigh
 from poolkit._ops.min_max_pool import MinMaxPool
 from poolkit._ops.sum_pool import SumPool, count_data, count_in_window
@@ -105,6 +106,26 @@ class VarPool(Reduction):
             Term(summed, wide, [*kept, centred], [has_result, scale]),
             Term(summed, wide, kept, [has_result, -scale * mean]),
         ]
+
+    def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
+        """A state is a mean, the sum of the squares about it, and a count."""
+        (x,), where = inputs, xp.namespace.where
+        check_summable(xp.dtype(x))
+
+        def merge(one: Arrays, other: Arrays) -> Arrays:
+            count, shift = one[2] + other[2], other[0] - one[0]
+            share = other[2] / xp.namespace.maximum(count, 1)
+            return one[0] + shift * share, one[1] + other[1] + shift * one[2] * (shift * share), count
+
+        kept = [] if self.nodata is None else [is_data(xp, x, self.nodata)]
+        values = weigh(xp, xp.astype(x, "float64"), *kept)
+        states = [values, values * 0, weigh(xp, xp.namespace.ones_like(values), *kept)]
+        _, squares, count = xp.fold(merge, states, [0, 0, 0], self.pooling)
+        variance = where(count > self.ddof, squares / (count - self.ddof), math.nan)
+        result = xp.namespace.sqrt(variance) if self.root else variance
+        if self.nodata is not None:
+            result = where(count > 0, result, float(xp.scalar(self.nodata, x)))
+        return [xp.astype(result, self.dtype)]
 
     def _pivot(self, xp: Algebra, values: Array) -> Array:
         """The number nearest to 0 within each plane's range. It is no farther from any element than 0 is."""

@@ -23,8 +23,10 @@ class Jax(Backend):
             raise TypeError(
                 f"{name} has dtype {array.dtype}, which is not whole bytes; convert it to a plain dtype"
             )
-        if not all(isinstance(extent, int) for extent in array.shape):
-            raise ValueError(f"{name} has the symbolic shape {array.shape}; give it a static one")
+
+    def strides(self, array: Array) -> tuple[int, ...]:
+        """Only their order matters, and symbolic extents have none."""
+        return tuple(range(array.ndim, 0, -1))
 
     def apply(
         self, operation: Operation, inputs: Sequence[Array], out: Sequence[Array] = ()

@@ -21,7 +21,7 @@ def jvp(
     if type(tangent) is ad.Zero or not jnp.issubdtype(x.dtype, jnp.inexact) or not operation.is_continuous:
         results = bind(operation, *inputs)
         return results, _zeros(results)
-    training = operation.for_training()
+    training = operation.for_training(any_extent=True)
     results = bind(training, *inputs)
     terms = training.jacobian(JAX, _meta(x), training.residuals(JAX, inputs, results))
     results = results[: len(operation.result_dtypes())]

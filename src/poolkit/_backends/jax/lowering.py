@@ -14,17 +14,28 @@ from jax.experimental.custom_partitioning import ArrayMapping, SdyShardingRule, 
 from jax.interpreters import mlir
 from jax.sharding import NamedSharding, PartitionSpec
 
+from poolkit._backends.jax.exporting import equivalent
 from poolkit._backends.jax.handlers import handler_for
 from poolkit._backends.jax.primitive import PRIMITIVE, result_structures
 from poolkit._ops.base import Operation
 
 
 def register() -> None:
-    for platform in ("cpu", "cuda"):
-        lower = mlir.lower_fun(functools.partial(_partitioned, platform), multiple_results=True)
-        mlir.register_lowering(PRIMITIVE, lower, platform=platform)
+    for platform in ("cpu", "cuda", None):
+        mlir.register_lowering(PRIMITIVE, functools.partial(_lower, platform), platform=platform)
     # custom_partitioning needs this of a primitive that lowers to it, and JAX has no public way to say so.
     prim_requires_devices_during_lowering.add(PRIMITIVE)
+
+
+def _lower(platform: str | None, context: Any, *operands: Any, operation: Operation) -> Any:
+    module = context.module_context
+    if module.lowering_parameters.for_export:
+        function: Any = equivalent
+    elif platform:
+        function = functools.partial(_partitioned, platform)
+    else:
+        raise NotImplementedError(f"poolkit runs on CPUs and NVIDIA GPUs, not on {module.platforms[0]}")
+    return mlir.lower_fun(function, multiple_results=True)(context, *operands, operation=operation)
 
 
 def _partitioned(platform: str, *inputs: jax.Array, operation: Operation) -> Any:

@@ -1,0 +1,102 @@
+"""The terms in which an operation states itself without a kernel, for programs that run without poolkit."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from poolkit._arrays import Array
+from poolkit._geometry import Pooling, Shape, Window, ceil_divide, extents_of, product, with_extents
+from poolkit._ops.jacobian import Algebra, along, count_taps
+from poolkit._plan.loop_nest import SHORT_CHAIN
+
+Arrays = Sequence[Array]
+
+
+class WindowAlgebra(Algebra, Protocol):
+    """An array library's own operations on windows and indices. It has the 64-bit dtypes."""
+
+    def fold(
+        self,
+        merge: Callable[[Arrays, Arrays], Arrays],
+        states: Arrays,
+        identity: Sequence[float],
+        pooling: Pooling,
+    ) -> Arrays:
+        """The states of each window, merged in any order."""
+
+    def total(self, array: Array, pooling: Pooling) -> Array: ...
+
+    def spread(self, array: Array, pooling: Pooling, shape: Shape) -> Array:
+        """The transpose of `total` on an array of this shape."""
+
+    def taps(self, array: Array, pooling: Pooling) -> Array:
+        """Each window's elements along a new last axis, with 0 for padding."""
+
+    def gather(self, array: Array, indices: Array, axes: Sequence[int]) -> Array:
+        """0 at an index out of range."""
+
+    def scatter(
+        self, values: Array, indices: Array, axes: Sequence[int], size: Shape, *, adds: bool
+    ) -> Array:
+        """Zeros, joined by the values at their indices: the sum, or else the largest."""
+
+
+def check_summable(dtype: str) -> None:
+    if dtype in ("int64", "uint64"):
+        raise NotImplementedError(
+            f"a sum, mean or variance of {dtype} cannot be exported, since it needs 128 bits; "
+            "convert x to float64 or to a narrower integer"
+        )
+
+
+def summing_dtype(terms: int, *dtypes: str) -> str:
+    """For this many floats. A symbolic number of them may be any."""
+    return "float32" if type(terms) is int and terms <= SHORT_CHAIN and "float64" not in dtypes else "float64"
+
+
+def numbered(xp: Algebra, array: Array, axes: Sequence[int]) -> Array:
+    """Each element's index."""
+    extents = extents_of(array.shape, axes)
+    plane = xp.arange(product(extents), array).reshape(with_extents([1] * array.ndim, axes, extents))
+    return xp.namespace.broadcast_to(plane, array.shape)
+
+
+def window_bounds(xp: Algebra, window: Window, extent: int, count: int, like: Array) -> tuple[Array, Array]:
+    """Along one axis: each window's first tap, and the position that follows its last."""
+    numbers = xp.arange(count, like)
+    if window.bins:
+        return numbers * extent // count, ceil_divide((numbers + 1) * extent, count)
+    starts = numbers * window.stride - window.before
+    return starts, starts + window.span
+
+
+def count_elements(
+    xp: Algebra, pooling: Pooling, shape: Shape, like: Array, *, padded: bool = False
+) -> Array:
+    """`count_taps`, for adaptive windows too."""
+    if not pooling.is_adaptive:
+        return count_taps(xp, pooling, shape, like, padded=padded)
+    count: Array = 1
+    for axis, window in zip(pooling.axes, pooling.windows, strict=True):
+        starts, stops = window_bounds(xp, window, shape[axis], window.bins, like)
+        count = count * along(stops - starts, axis, len(shape))
+    return count
+
+
+def taps_at(xp: Algebra, pooling: Pooling, shape: Shape, indices: Array) -> Array:
+    """The tap of each window that lies at its index, or -1."""
+    taps, rest, step = 0, indices, 1
+    for axis, window in reversed(list(zip(pooling.axes, pooling.windows, strict=True))):
+        starts, _ = window_bounds(xp, window, shape[axis], indices.shape[axis], indices)
+        taps = taps + (rest % shape[axis] - along(starts, axis, len(shape))) // window.dilation * step
+        rest, step = rest // shape[axis], step * window.size
+    return xp.namespace.where(indices < 0, -1, taps)
+
+
+def indices_at(xp: Algebra, pooling: Pooling, shape: Shape, taps: Array) -> Array:
+    """The inverse of `taps_at`, for taps of any dtype."""
+    indices, rest, step = 0, xp.astype(taps, "int64"), 1
+    for axis, window in reversed(list(zip(pooling.axes, pooling.windows, strict=True))):
+        starts, _ = window_bounds(xp, window, shape[axis], taps.shape[axis], taps)
+        indices = indices + (along(starts, axis, len(shape)) + rest % window.size * window.dilation) * step
+        rest, step = rest // window.size, step * shape[axis]
+    return xp.namespace.where(~taps == 0, -1, indices)
