@@ -1,18 +1,22 @@
 """Cases aimed at the schedules that only large or unusual arrays reach, and so random cases seldom do."""
 
 import math
+import re
 
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
+import poolkit
 from cases import Case, Input, check
-from memory import Memory, poisoned
+from memory import Memory, placed, poisoned
 from poolkit import output_shape
 from poolkit._arrays import LARGE_RESULT_BYTES
-from poolkit._backends import call_cache
+from poolkit._backends import backend_of, call_cache
+from poolkit._kernels import buffers
+from poolkit._ops.indexed import GatherLast
 from poolkit._plan import builder
-from poolkit._schedules.cpu import channels_in_buffer
+from poolkit._schedules.cpu import channels_in_buffer, long_scan, scan_along_row
 from poolkit._schedules.scatter import in_bands
 
 distinct_schedules = pytest.mark.backends("native", "vector128", "simulated_gpu", "torch_cuda", "cupy")
@@ -75,6 +79,103 @@ def test_means(backend, name):
     check(backend, Case("avg_pool", [Input(shape, "uint8")], {**options, "nodata": 7}))
     gradient = Input(output_shape(shape, **options), "float32")
     check(backend, Case("avg_pool_grad", [gradient], {**options, "size": shape}))
+
+
+def explained(backend, case):
+    with backend.target():
+        return poolkit.explain(getattr(poolkit, case.function), *case.arrays(), **case.options)
+
+
+def check_on(schedules, backend, case):
+    """Also checks that the case launches these schedules, and no other."""
+    assert re.findall(r"^  (\w+)", explained(backend, case), re.MULTILINE) == schedules.split()
+    check(backend, case)
+
+
+# The schedules; height, width and channels; window, stride, padding and dilation; and what is computed.
+SCANS = [
+    ("ScanAlongRow", (40, 700, 1), (13, 15), 1, ((6, 6), (9, 2)), 1, "max mean gradient"),
+    ("ScanAlongRow", (23, 41, 3), (11, 14), 2, ((0, 8), (15, 0)), 1, "mean gradient"),
+    ("ScanAlongRow", (2, 3000, 1), (1, 67), (1, 5), ((0, 0), (70, 9)), 1, "indices gradient"),
+    ("LongScan", (2, 1900, 1), (1, 601), 1, ((0, 0), (300, 620)), 1, "indices nodata gradient"),
+    ("LongScan", (1, 1700, 3), (1, 577), (1, 2), ((0, 0), (0, 11)), 1, "mean variance"),
+    ("LongScan", (1, 1700, 1), (1, 513), (1, 7), ((0, 0), (9, 0)), 1, "max gradient"),
+    ("AcrossChannels", (90, 1, 37), (20, 1), (3, 1), ((25, 4), (0, 0)), 1, "indices gradient"),
+    ("AcrossChannels", (120, 1, 37), (9, 1), (2, 1), ((5, 4), (0, 0)), (6, 1), "indices"),
+    ("AcrossChannels", (700, 1, 33), (300, 1), 1, ((99, 0), (0, 0)), 1, "indices"),
+]
+
+
+@pytest.mark.backends("vector256")
+@pytest.mark.parametrize(
+    ("schedules", "shape", "geometry", "computed"),
+    [
+        (schedules, shape, rest, each)
+        for schedules, shape, *rest, computed in SCANS
+        for each in computed.split()
+    ],
+)
+def test_scans(monkeypatch, backend, schedules, shape, geometry, computed):
+    monkeypatch.setattr(long_scan, "_RUN_BYTES", 1 << 10)
+    options = dict(zip(("window", "stride", "padding", "dilation"), geometry, strict=True), layout="HWC")
+    function, x, more = {
+        "max": ("max_pool", Input(shape, "float32", "not_finite"), {}),
+        "indices": ("min_pool", Input(shape, "float32", "ties"), {"return_indices": True}),
+        "mean": ("avg_pool", Input(shape, "uint8"), {}),
+        "nodata": ("avg_pool", Input(shape, "float64"), {"nodata": math.nan}),
+        "variance": ("var_pool", Input(shape, "uint8"), {"dtype": "float32"}),
+        "gradient": ("avg_pool_grad", Input(output_shape(shape, **options), "float32"), {"size": shape}),
+    }[computed]
+    check_on(schedules, backend, Case(function, [x], options | more))
+
+
+@pytest.mark.backends("vector256")
+def test_a_window_of_more_runs_than_a_scan_has_marks(monkeypatch, backend):
+    monkeypatch.setattr(buffers, "BUFFER_BYTES", 2 << 10)
+    monkeypatch.setattr(long_scan, "_RUN_BYTES", 64)
+    monkeypatch.setattr(scan_along_row, "_MOST_TAPS", 0)
+    options = {"window": 150, "stride": 1, "padding": 40, "axes": 0, "return_indices": True}
+    check_on("LongScan", backend, Case("max_pool", [Input((600,), "float32", "ties")], options))
+    check_on("AcrossChannels", backend, Case("max_pool", [Input((600, 16), "float32", "ties")], options))
+
+
+@pytest.mark.backends("native")
+@pytest.mark.parametrize("divisor", [1, 7, 8, 36, 100, 255, 257, 510])
+def test_every_16_bit_total_is_divided_to_even(backend, divisor):
+    totals = np.arange(255 * 255 + 1)
+    x = np.clip(totals - 255 * np.arange(255)[:, None], 0, 255).astype(np.uint8)
+    expected = np.minimum(np.round(totals / divisor), 255)
+    np.testing.assert_array_equal(backend.call("avg_pool", x, 255, axes=0, divisor=divisor)[0], expected)
+
+
+@pytest.mark.backends("vector256")
+@pytest.mark.parametrize(
+    ("schedule", "channels", "steps", "gaps", "window", "stride"),
+    [
+        ("AlongRow", 1, (1, 3, 1), (), 2, 2),
+        ("ScanAlongRow", 1, (1, -4, 1), (), 3, 1),
+        ("AlongRow", 3, (1, 1, -1), (), 2, 2),
+        ("AlongRow", 3, (), (0, 0, 1), 2, 1),
+        ("AcrossTaps", 1, (1, 2, 1), (), (2, 70), None),
+        ("AcrossChannels", 37, (1, 1, -2), (), 2, 2),
+    ],
+)
+def test_sources_are_read_with_their_gaps(backend, schedule, channels, steps, gaps, window, stride):
+    x = Input((9, 141, channels), "uint8", memory=Memory(steps=steps, gaps=gaps))
+    case = Case("max_pool", [x], {"window": window, "stride": stride, "padding": "same", "layout": "HWC"})
+    assert " 8 lanes" not in explained(backend, case)
+    check_on(schedule, backend, case)
+
+
+@pytest.mark.backends("native")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("p", [0.01, 0.5, 2.7, 3, 11, 300.1, 1e4])
+def test_norms_of_any_power_and_magnitude(backend, dtype, p):
+    """Unless the power is extreme, windows share their sums."""
+    for kind in ("plain", "far_from_one", "extreme", "denormal", "not_finite"):
+        case = Case("lp_pool", [Input((2, 200), dtype, kind)], {"window": 13, "stride": 1, "axes": 1, "p": p})
+        check(backend, case)
+    assert ("ScanAlongRow" in explained(backend, case)) == (0.1 < p < 500)
 
 
 @pytest.mark.backends("native", "baseline", "simulated_gpu", "torch_cuda")
@@ -162,6 +263,31 @@ def test_small_planes_pooled_together(backend, shape):
         backend,
         Case("max_pool", [Input(shape, "float32", "not_finite")], {**options, "return_indices": True}),
     )
+
+
+@pytest.mark.backends("vector256")
+@pytest.mark.parametrize("channels", [1, 3])
+def test_short_rows_of_windows_are_folded_by_columns(backend, channels):
+    x, options = Input((35, 34, channels), "float32", "ties"), {"size": 3, "layout": "HWC"}
+    check_on("AcrossTaps", backend, Case("adaptive_max_pool", [x], options | {"return_indices": True}))
+    check_on("AcrossTaps", backend, Case("adaptive_avg_pool", [x], options))
+
+
+@pytest.mark.backends("native", "simulated_gpu")
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_only_the_last_of_repeated_indices_reads_its_element(monkeypatch, backend, order):
+    generator = np.random.default_rng(0)
+    x, indices = generator.random((21, 50), np.float32), generator.integers(-1, 50, (21, 30))
+    indices[:17] = generator.permutation(50)[:30]
+    is_last = ~np.triu(indices[:, :, None] == indices[:, None, :], 1).any(-1)
+    inputs = [placed(each, Memory(order)) for each in (x, indices)]
+
+    def gather_last(*arrays):
+        return backend_of(arrays[0]).apply(GatherLast((1,), order), arrays)[0]
+
+    monkeypatch.setattr(poolkit, "gather_last", gather_last, raising=False)
+    values = backend.call("gather_last", *inputs)
+    np.testing.assert_array_equal(values, np.take_along_axis(x, indices, 1) * (is_last & (indices >= 0)))
 
 
 @pytest.fixture

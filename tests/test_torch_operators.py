@@ -34,6 +34,7 @@ SCHEMAS = {
     "int[] order) -> Tensor",
     "mode": f"(Tensor x, {POOLING}, Scalar? nodata, int[] order) -> Tensor",
     "gather": "(Tensor x, Tensor indices, int[] axes, int[] order) -> Tensor",
+    "gather_last": "(Tensor x, Tensor indices, int[] axes, int[] order) -> Tensor",
     "scatter": "(Tensor dy, Tensor indices, int[] axes, SymInt[] size, bool adds, int[] order) -> Tensor",
     "move": "(Tensor x, bool to_space, int channel_axis, int[] axes, SymInt[] blocks, bool blocks_first, "
     "bool packed, int[] order) -> Tensor",
@@ -72,6 +73,7 @@ CALLS = {
     ),
     "mode": ({"x": X.long(), **PAIRS, "nodata": None}, [8, 7, 6]),
     "gather": ({"x": X, "indices": INDICES, "axes": [1]}, [9, 0, 7.5]),
+    "gather_last": ({"x": X, "indices": INDICES, "axes": [1]}, [9, 0, 7.5]),
     "scatter": ({"dy": Y, "indices": INDICES, "axes": [1], "size": [6], "adds": False}, [40, 0, 0, 60, 0, 0]),
     "move": (
         {"x": X, "to_space": False, "channel_axis": 0, "axes": [1], "blocks": [2]}

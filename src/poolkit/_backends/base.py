@@ -78,9 +78,6 @@ class Backend(ABC):
     def scalar(self, number: float, like: Array) -> Array:
         return like.dtype.type(number)
 
-    def is_readable(self, array: Array) -> bool:
-        return False
-
     def sum_over(self, count: int, function: Callable[[Any], Array]) -> Array:
         return sum(map(function, range(1, count)), function(0))
 

@@ -18,13 +18,14 @@ class Buffer:
     def __init__(self, state: Sequence[Type], length: int) -> None:
         self.fields = [(element, local(length * element.size)) for element in state]
 
-    def get(self, place: Integer, lanes: int) -> State:
+    def get(self, place: Integer, lanes: int, *, past: Integer = 0) -> State:
+        """The states from `place` on, counted from element `past`."""
         chunk = lanes & -lanes
 
         def field(element: Type, start: Pointer) -> Value:
+            start = start.advance(past, element.size).advance(place, element.size)
             parts = [
-                start.advance(place + first, element.size).reload(element, chunk)
-                for first in range(0, lanes, chunk)
+                start.advance(first, element.size).reload(element, chunk) for first in range(0, lanes, chunk)
             ]
             return gather_lanes([(part, lane) for part in parts for lane in range(chunk)])
 
@@ -35,4 +36,4 @@ class Buffer:
         for (element, start), value in zip(self.fields, state, strict=True):
             for first in range(0, lanes, chunk):
                 part = shuffle(splat(value, lanes), range(first, first + chunk))
-                start.advance(place + first, element.size).store(part)
+                start.advance(place, element.size).advance(first, element.size).overwrite(part)

@@ -13,7 +13,10 @@ from poolkit._lang import (
     bitcast,
     constant,
     convert,
+    isa,
     loop,
+    minimum,
+    multiply_high,
     round_to_integer,
     select,
     splat,
@@ -27,12 +30,19 @@ FLOAT32_BITS, FLOAT64_BITS = 22, 51
 # Dividing more than 64 bits goes digit by digit, and a digit must fit beside a remainder.
 SMALL_DIVISOR = 2**32
 
+_UINT16 = unsigned(16)
+
 
 def divide_to_even(total: Value, divisor: Integer, total_bits: int, *, small_divisor: bool) -> Value:
-    """The rounded quotient of a positive divisor and a signed total, two bits wider than `total_bits`."""
+    """The rounded quotient of a positive divisor and a signed total, two bits wider than `total_bits`.
+
+    Or else the total is a uint16, with room for half of the divisor.
+    """
     if isinstance(divisor, int) and divisor & (divisor - 1) == 0 and divisor.bit_length() <= total_bits:
         shift = divisor.bit_length() - 1
         return (total + (divisor // 2 - 1) + ((total >> shift) & 1)) >> shift if shift else total
+    if total.type == _UINT16 and not isa().is_gpu and (isinstance(divisor, int) or divisor.lanes == 1):
+        return _by_reciprocal(total, divisor)
     if total_bits <= FLOAT64_BITS:
         real = FLOAT32 if total_bits <= FLOAT32_BITS else FLOAT64
         return convert(round_to_integer(convert(total, real) / as_type(divisor, real)), total.type)
@@ -42,6 +52,23 @@ def divide_to_even(total: Value, divisor: Integer, total_bits: int, *, small_div
     carry = rounds_up(convert(quotient, UINT64), remainder, wide)
     rounded = bitcast(quotient + convert(carry, quotient.type), total.type)
     return select(total < 0, -rounded, rounded)
+
+
+def _by_reciprocal(total: Value, divisor: Integer) -> Value:
+    """All in 16 bits, and so on twice as many lanes as a float32 has."""
+    narrow = as_type(divisor, _UINT16)
+    raised = total + (narrow >> 1)
+    if isinstance(divisor, int) and divisor % 2:
+        return raised // divisor
+    # In floats, which never trap, so that LLVM may work it out ahead of a loop.
+    reciprocal = round_to_integer((2**16 - 0.5) / as_type(divisor, FLOAT32) - 0.5)
+    short = multiply_high(raised, convert(reciprocal, _UINT16))  # by at most one
+    excess = raised - short * narrow
+    remainder = minimum(excess, excess - narrow)
+    # Only an even divisor has ties, which adding half of it has rounded up.
+    return (short + convert(excess.differs(remainder), _UINT16)) & ~select(
+        remainder.equals(0), ~narrow & 1, 0
+    )
 
 
 def _long_division(dividend: Value, divisor: Value, digit_bits: int) -> tuple[Value, Value]:

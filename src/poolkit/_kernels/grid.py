@@ -4,11 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from poolkit._geometry import ceil_divide
+from poolkit._kernels.reciprocal import Reciprocal
 from poolkit._lang import (
     INT64,
-    UINT32,
-    UINT64,
     Integer,
     Parameter,
     Type,
@@ -25,11 +23,8 @@ from poolkit._runtime.base import BLOCK_THREADS
 
 
 class _GridAxis(NamedTuple):
-    """A GPU has no divider. Below 2**31, multiplying by a rounded-up reciprocal gives the exact quotient."""
-
     extent: Parameter
-    reciprocal: Parameter
-    shift: Parameter
+    reciprocal: Reciprocal
 
 
 class Grid(NamedTuple):
@@ -39,23 +34,14 @@ class Grid(NamedTuple):
 
     @staticmethod
     def of(extents: Sequence[int], subwarp: int = 1) -> "Grid":
-        axes = []
-        for extent in extents:
-            shift = 31 + (extent - 1).bit_length()
-            reciprocal = Parameter(ceil_divide(1 << shift, extent), UINT32)
-            axes.append(_GridAxis(Parameter(extent), reciprocal, Parameter(shift, UINT64)))
-        return Grid(tuple(axes), Parameter(math.prod(extents)), subwarp)
+        axes = tuple(_GridAxis(Parameter(extent), Reciprocal.of(extent)) for extent in extents)
+        return Grid(axes, Parameter(math.prod(extents)), subwarp)
 
     def coordinates(self, unit: Value) -> list[Value]:
         found: list[Value] = []
         for axis in reversed(self.axes[1:]):
             extent = axis.extent.get(unit.type)
-            if unit.type == INT64:
-                quotient = unit // extent
-            else:
-                factors = (convert(unit, UINT32), axis.reciprocal.get())
-                product = convert(factors[0], UINT64) * convert(factors[1], UINT64)
-                quotient = convert(product >> axis.shift.get(), unit.type)
+            quotient = unit // extent if unit.type == INT64 else axis.reciprocal.divide(unit)
             found.insert(0, unit - quotient * extent)
             unit = quotient
         return [unit, *found]

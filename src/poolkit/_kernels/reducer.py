@@ -120,6 +120,11 @@ class Reducer(ABC):
         return False
 
     @property
+    def has_costly_lift(self) -> bool:
+        """Whether lifting an element again takes longer than keeping its state in memory."""
+        return False
+
+    @property
     def unrolled_taps(self) -> int:
         """The most taps whose code is worth writing out."""
         return 64
@@ -148,6 +153,10 @@ class PartialReduction(Reducer):
     @property
     def has_nnan_merge(self) -> bool:
         return self.reducer.has_nnan_merge
+
+    @property
+    def unrolled_taps(self) -> int:
+        return super().unrolled_taps if self.resumes else self.reducer.unrolled_taps
 
     def fold(self) -> Fold:
         fold = self.reducer.fold()

@@ -177,9 +177,10 @@ class SingleTap(NamedTuple):
     axis: Axis
     tap: Tap
     position: Value
+    inside: bool = False  # the result's window is known to meet no padding
 
     def fold(self, fold: Fold, visit: Visit, lanes: int) -> State:
         return visit(self.tap)
 
     def bounds(self) -> WindowBounds:
-        return original_bounds(self.axis, self.position)
+        return original_bounds(self.axis, self.position, inside=self.inside)

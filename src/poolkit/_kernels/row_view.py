@@ -40,21 +40,30 @@ class RowView(NamedTuple):
 
     def read(self, pixels: Sequence[int], readable: range, first: int) -> Value:
         """Loads these pixels, from chunks that stay `readable` and are counted off from pixel `first`."""
-        element, _, chunk, *_ = self.stencil.operands[self.operand]
-        count = len(pixels) * self.channels
-        if chunk == 0:
-            return splat(self.pointer.load(element), count)
+        operand = self.stencil.operands[self.operand]
+        if operand.chunk == 0:
+            return splat(self.pointer.load(operand.type), len(pixels) * self.channels)
         self._prefetch(first, len(set(pixels)) * self.channels)
-        low, high, origin = (pixel * self.channels for pixel in (readable.start, readable.stop, first))
-        chunk = power_of_two_within(min(chunk, high - low, (pixels[-1] + 1 - first) * self.channels * 2 - 1))
+        along, across = operand.spacing or (self.channels, 1)
+
+        def places(*pixels: int) -> list[int]:
+            return [pixel * along + channel * across for pixel in pixels for channel in range(self.channels)]
+
+        def reach(*pixels: int) -> range:
+            return range(min(places(*pixels)), max(places(*pixels)) + 1)
+
+        safe, used = reach(readable[0], readable[-1]), reach(first, pixels[-1])
+        chunk = power_of_two_within(min(operand.chunk, len(safe), len(used) * 2 - 1))
         chunks: dict[int, Value] = {}
         lanes = []
-        for pixel in pixels:
-            for wanted in range(pixel * self.channels, (pixel + 1) * self.channels):
-                start = chunk_start(wanted, chunk, origin, range(low, high))
-                if start not in chunks:
-                    chunks[start] = self.address(start).load(element, chunk)
-                lanes.append((chunks[start], wanted - start))
+        for wanted in places(*pixels):
+            start = chunk_start(wanted, chunk, used.start, safe)
+            if start not in chunks:
+                address = (
+                    self.pointer.advance(start, operand.type.size) if operand.spacing else self.address(start)
+                )
+                chunks[start] = address.load(operand.type, chunk)
+            lanes.append((chunks[start], wanted - start))
         return gather_lanes(lanes)
 
     def write(self, lanes: Sequence[Lane]) -> None:

@@ -11,7 +11,16 @@ from typing import Literal, NamedTuple
 from poolkit._geometry import Window
 from poolkit._kernels.reducer import Reducer
 from poolkit._kernels.windows import WindowSpec
-from poolkit._lang import Integer, Parameter, Pointer, Type, Value, array
+from poolkit._lang import Constant, Integer, Parameter, Pointer, Type, Value, array
+
+
+class Scan(NamedTuple):
+    """A unit of work makes a block of results that lie `phases` apart, so that their taps coincide."""
+
+    block: Parameter
+    phases: Constant | Parameter
+    advance: Constant | Parameter  # the taps from one of their windows to the next
+    in_runs: bool  # since the block is longer than the buffer
 
 
 class Axis(NamedTuple):
@@ -23,7 +32,7 @@ class Axis(NamedTuple):
     original: WindowSpec | None = None  # the call's own window, if the reducer asks where it lies
     transposed: bool = False
     rolled: bool = False  # folded by a loop, one result at a time
-    scanned: bool = False  # or else by a scan, if it is the only folded axis; it counts as rolled
+    scan: Scan | None = None  # or else by a scan, which counts as rolled
     covered: bool = False  # by a single window
     tile: int = 1  # groups per unit of work
     input_tail: int = 0  # sources past those of the last group, or minus those missing
@@ -66,6 +75,7 @@ class Operand(NamedTuple):
     chunk: int  # how many may be accessed at once; 0 if they are all one element
     prefetch: Parameter | Literal["each row", "adjacent rows"] | None = None  # or bytes ahead of each access
     nontemporal: bool = False  # is written past the caches
+    spacing: tuple[int, int] | None = None  # of a source that is read with its gaps: a pixel's, a channel's
 
 
 class Stencil(NamedTuple):

@@ -99,7 +99,7 @@ class OutputVector:
         order = sorted(specs, key=lambda number: specs[number].rank if fold.offset_index else number)
 
         if self.layout.folds_row_last(fold):
-            order.insert(0, order.pop())
+            order.sort(key=lambda number: number != len(self.coords))
 
         def descend(remaining: Sequence[int], taps: Mapping[int, Tap]) -> State:
             if not remaining:

@@ -3,10 +3,20 @@
 from typing import NamedTuple
 
 from poolkit._geometry import Window, taps_before
+from poolkit._kernels.reciprocal import Reciprocal
 from poolkit._lang import INT64, Constant, Integer, Parameter, Type, Value, convert, maximum, minimum
 
 # Stands for a parameter among the numbers that are compiled in.
 _UNKNOWN = -1
+
+
+class Reciprocals(NamedTuple):
+    """Of the parameters that divide, where all that they divide is small enough."""
+
+    size: Reciprocal | None
+    tap_stride: Reciprocal | None
+    bins: Reciprocal | None
+    extent: Reciprocal | None
 
 
 class WindowSpec(NamedTuple):
@@ -26,6 +36,7 @@ class WindowSpec(NamedTuple):
     rank: int
     touches_padding: bool
     may_be_empty: bool
+    reciprocals: Reciprocals
 
     @property
     def position(self) -> Type:
@@ -41,7 +52,7 @@ class WindowSpec(NamedTuple):
         """Window `number`, which the caller may know to lie wholly `inside` the axis."""
         size, dilation, extent = self.size.get(), self.dilation.get(), self.extent.get()
         if self.bins:
-            start, stop = _adaptive_bounds(number, number, extent, self.bins.get())
+            start, stop = _adaptive_bounds(number, number, extent, self.bins.get(), self.reciprocals.bins)
             return WindowBounds(self, start, 0, stop - start, stop - start, complete=False)
         start = number * self.stride.get() - self.before.get()
         if inside or not self.touches_padding:
@@ -55,7 +66,7 @@ class WindowSpec(NamedTuple):
     def covering(self, first: Value, last: Value) -> tuple[Value, Value]:
         """The range of the windows that cover any position from `first` to `last`."""
         if self.bins:
-            return _adaptive_bounds(first, last, self.bins.get(), self.extent.get())
+            return _adaptive_bounds(first, last, self.bins.get(), self.extent.get(), self.reciprocals.extent)
         stride, before = self.stride.get(), self.before.get()
         last_tap = (self.size.get() - 1) * self.dilation.get()
         start = (maximum(first + before - last_tap, 0) + (stride - 1)) // stride
@@ -77,14 +88,25 @@ class WindowBounds(NamedTuple):
 
     def position(self, tap: Value) -> Value:
         """Where the tap with this number in the whole window lies along the axis."""
-        along = convert(tap, self.spec.position) // self.spec.tap_stride.get()
-        if self.spec.rank > 0:
-            along = along % self.spec.size.get()
-        return self.start + along * self.spec.dilation.get()
+        spec, number = self.spec, convert(tap, self.spec.position)
+        along = _quotient(number, spec.tap_stride.get(), spec.reciprocals.tap_stride)
+        if spec.rank > 0:
+            size, reciprocal = spec.size.get(), spec.reciprocals.size
+            along = along - reciprocal.divide(along) * size if reciprocal else along % size
+        return self.start + along * spec.dilation.get()
 
 
-def _adaptive_bounds(first: Value, last: Value, extent: Value, bins: Value) -> tuple[Value, Value]:
+def _quotient(dividend: Value, divisor: Integer, reciprocal: Reciprocal | None) -> Value:
+    return reciprocal.divide(dividend) if reciprocal else dividend // divisor
+
+
+def _adaptive_bounds(
+    first: Value, last: Value, extent: Value, bins: Value, reciprocal: Reciprocal | None
+) -> tuple[Value, Value]:
     """The positions that bins `first` to `last` cover. With extent and bins swapped, the reverse."""
-    low, high, length, parts = (convert(number, INT64) for number in (first, last, extent, bins))
-    start, stop = low * length // parts, ((high + 1) * length + (parts - 1)) // parts
+    wide = first.type if reciprocal else INT64
+    low, high, length, parts = (convert(number, wide) for number in (first, last, extent, bins))
+    start, stop = (
+        _quotient(end, parts, reciprocal) for end in (low * length, (high + 1) * length + (parts - 1))
+    )
     return convert(start, first.type), convert(stop, first.type)

@@ -3,7 +3,7 @@
 from typing import overload
 
 from poolkit._lang.builder import isa
-from poolkit._lang.types import MASK, signed
+from poolkit._lang.types import MASK, signed, unsigned
 from poolkit._lang.values import (
     Condition,
     Integer,
@@ -16,6 +16,7 @@ from poolkit._lang.values import (
     splat,
     unify,
 )
+from poolkit._lang.vectors import shuffle
 
 
 def select(condition: Condition, if_true: Number, if_false: Number) -> Value:
@@ -34,6 +35,12 @@ def is_nan(value: Value) -> Condition:
 
 def absolute(value: Value) -> Value:
     return intrinsic("fabs", value) if value.type.is_float else select(value < 0, -value, value)
+
+
+def multiply_add(value: Value, factor: Number, term: Number) -> Value:
+    """Rounded once or twice, whichever the device does faster."""
+    value, addend = unify(value, term)
+    return intrinsic("fmuladd", *unify(value, factor), splat(addend, unify(value, factor)[0].lanes))
 
 
 def square_root(value: Value) -> Value:
@@ -77,6 +84,17 @@ def _extreme(first: Number, second: Number, *, largest: bool) -> Number:
     plain = select(left > right if largest else left < right, left, right)
     unordered = instruction(MASK, left.lanes, f"fcmp uno {left}, {right.text}")
     return bitcast(bitcast(plain, bits) | cast("sext", unordered, bits), left.type)
+
+
+def multiply_high(vector: Value, scalar: Value) -> Value:
+    """The upper halves of the products of unsigned 16-bit numbers."""
+    factor, wide = splat(scalar, vector.lanes), unsigned(32)
+    if isa().family == "x86" and vector.lanes >= 8:
+        # Seeing that all lanes are equal, LLVM would widen them first, and then take twice the instructions.
+        eight = splat(scalar, 8)
+        hidden = instruction(eight.type, 8, f'call {eight.llvm_type} asm "", "=v,0"({eight}) memory(none)')
+        factor = shuffle(hidden, [lane % 8 for lane in range(vector.lanes)])
+    return cast("trunc", cast("zext", vector, wide) * cast("zext", factor, wide) >> 16, vector.type)
 
 
 def round_to_integer(value: Value) -> Value:

@@ -59,6 +59,8 @@ class Builder:
         self.shared_bytes = 0
         self.declarations: dict[str, None] = {}
         self._allocations: list[str] = []
+        self._reserved: list[tuple[int, str]] = []
+        self._free: list[tuple[int, str]] = []
         self._lines: list[str] = []
         self._numbers = itertools.count()
         # Overlapping windows ask for the same loads and partial results many times over. Naming each only
@@ -95,6 +97,21 @@ class Builder:
         slot = self.name("slot")
         self._allocations.append(f"{slot} = alloca {llvm_type}")
         return slot
+
+    def reserve(self, size: int) -> str:
+        """Bytes on the stack, which may have had another use."""
+        free = [each for each in self._free if each[0] == size]
+        if free:
+            self._free.remove(free[0])
+        self._reserved.append(free[0] if free else (size, self.allocate(f"[{size} x i8], align 64")))
+        return self._reserved[-1][1]
+
+    @contextmanager
+    def borrowing(self) -> Iterator[None]:
+        before = len(self._reserved)
+        yield
+        self._free += self._reserved[before:]
+        del self._reserved[before:]
 
     @contextmanager
     def scope(self) -> Iterator[None]:

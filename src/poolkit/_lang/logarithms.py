@@ -4,41 +4,70 @@ import itertools
 import math
 from collections.abc import Iterable
 
-from poolkit._lang.arithmetic import round_to_integer, select
-from poolkit._lang.conversions import convert
-from poolkit._lang.types import FLOAT64, INT32, INT64
+from poolkit._lang.arithmetic import multiply_add, select
+from poolkit._lang.types import FLOAT64, UINT64
 from poolkit._lang.values import Value, bitcast, constant
 
 _FRACTION_BITS, _BIAS = 52, 1023
-_ROOT_OF_HALF = 0x3FE6_A09E_667F_3BCD
+_ROOT_OF_HALF, _ONE = 0x3FE6_A09E_667F_3BCD, 0x3FF << _FRACTION_BITS
+
+# The last place of this number is worth 1, so a sum with it is rounded, and has an integer in its low bits.
+_SHIFT, _SHIFT_BITS = 1.5 * 2**52, 0x4338 << 48
 
 
-def logarithm(value: Value, bits: int) -> tuple[Value, Value]:
-    """Of a positive, finite value: a whole number and a fraction, apart so that differences are exact."""
-    denormal = value < 2.0**-1022
-    pattern = bitcast(select(denormal, value * 2.0**54, value), INT64)
-    exponent = (pattern - _ROOT_OF_HALF) >> _FRACTION_BITS
-    near_one = bitcast(pattern - (exponent << _FRACTION_BITS), FLOAT64)
+def nearest_whole(value: Value) -> Value:
+    """For magnitudes below 2**51."""
+    return value + _SHIFT - _SHIFT
+
+
+def exponent_of(magnitude: Value) -> Value:
+    """As it is stored, but at most 1022, so that `power_of_two` takes its negative."""
+    pattern = bitcast(select(magnitude < 2.0**1022, magnitude, 2.0**1022), UINT64)
+    return _unbiased(pattern >> _FRACTION_BITS)
+
+
+def _unbiased(exponent: Value) -> Value:
+    return bitcast(exponent | _SHIFT_BITS, FLOAT64) - (_SHIFT + _BIAS)
+
+
+def split(value: Value, *, denormal: bool = True) -> tuple[Value, Value]:
+    """A positive, finite value, which may be `denormal`, as a whole exponent and a factor near 1."""
+    is_tiny = denormal and value < 2.0**-1022
+    pattern = bitcast(select(is_tiny, value * 2.0**54, value), UINT64)
+    biased = (pattern + (_ONE - _ROOT_OF_HALF)) >> _FRACTION_BITS
+    exponent = _unbiased(biased)
+    return select(is_tiny, exponent - 54, exponent), bitcast(
+        pattern + _ONE - (biased << _FRACTION_BITS), FLOAT64
+    )
+
+
+def logarithm(near_one: Value, bits: int) -> Value:
+    """Of a factor that `split` gave."""
     ratio = (near_one - 1) / (near_one + 1)  # at most 0.172, so each term of artanh gains 5 bits
-    series = _polynomial(ratio * ratio, [2 / math.log(2) / (2 * term + 1) for term in range(bits // 5 + 1)])
-    whole = convert(convert(exponent, INT32), FLOAT64)
-    return select(denormal, whole - 54, whole), ratio * series
+    return ratio * _polynomial(ratio * ratio, [2 / math.log(2) / (2 * term + 1) for term in range(bits // 5)])
+
+
+def power_of_two(whole: Value) -> Value:
+    """For a whole exponent within the normal range."""
+    return bitcast(bitcast(whole + (_SHIFT + _BIAS), UINT64) << _FRACTION_BITS, FLOAT64)
 
 
 def exponential(value: Value, bits: int) -> Value:
-    """2 to this power; 0 below the normal range, and infinity above it."""
-    whole = round_to_integer(value)
-    fraction = value - convert(convert(whole, INT32), FLOAT64)
+    """2 to a power within the normal range."""
+    whole = nearest_whole(value)
     coefficients = (math.log(2) ** term / math.factorial(term) for term in itertools.count())
     terms = itertools.takewhile(lambda pair: pair[1] / 2 ** pair[0] > 2.0**-bits, enumerate(coefficients))
-    series = _polynomial(fraction, [coefficient for _, coefficient in terms])
-    scaled = series * bitcast((whole + _BIAS) << _FRACTION_BITS, FLOAT64)
-    return select(value < 1 - _BIAS, 0, select(value > _BIAS, math.inf, scaled))
+    return _polynomial(value - whole, [coefficient for _, coefficient in terms]) * power_of_two(whole)
+
+
+def saturating_exponential(value: Value, bits: int) -> Value:
+    """2 to any power; 0 below the normal range, and infinity above it."""
+    return select(value < 1 - _BIAS, 0, select(value > _BIAS, math.inf, exponential(value, bits)))
 
 
 def _polynomial(value: Value, coefficients: Iterable[float]) -> Value:
     highest, *rest = reversed(list(coefficients))
     total = constant(FLOAT64, highest)
     for coefficient in rest:
-        total = total * value + coefficient
+        total = multiply_add(value, total, coefficient)
     return total

@@ -1,5 +1,6 @@
 """A kernel's arrays, and loads and stores."""
 
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from poolkit._lang.arithmetic import select
@@ -57,6 +58,12 @@ class Pointer(NamedTuple):
     def store(self, value: Value) -> None:
         current().statement(f"store {value}, {self}, align {self._access(value.type.size * value.lanes)}")
 
+    def overwrite(self, value: Value) -> None:
+        """A CPU's store of every lane. LLVM would mask those that keep their value, which is slow on AMD."""
+        current().statement(
+            f"store volatile {value}, {self}, align {self._access(value.type.size * value.lanes)}"
+        )
+
     def store_nontemporal(self, value: Value) -> None:
         """A CPU's store past its caches, which saves reading the line first. It must be aligned."""
         size = min(value.type.size * value.lanes, CACHE_LINE)
@@ -103,7 +110,12 @@ def array(number: int) -> Pointer:
 
 def local(size: int) -> Pointer:
     """Bytes on a CPU thread's stack."""
-    return Pointer(current().allocate(f"[{size} x i8], align 64"), 0)
+    return Pointer(current().reserve(size), 0)
+
+
+def borrowed_stack() -> AbstractContextManager[None]:
+    """What `local` gives within this is free afterwards, to be given again."""
+    return current().borrowing()
 
 
 def call_kernel(code: Value, begin: Value, end: Value, arguments: Pointer) -> None:

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
-from poolkit._arrays import Array, TensorMeta
+from poolkit._arrays import TensorMeta
 from poolkit._geometry import Order, Shape, extents_of, with_extents
 from poolkit._kernels.indices import FlatAxis
 from poolkit._kernels.pointwise import Pointwise
@@ -24,7 +22,6 @@ from poolkit._ops.checks import (
     check_shape,
 )
 from poolkit._ops.equivalents import Arrays, WindowAlgebra, numbered
-from poolkit._ops.jacobian import Algebra, Series, Term
 from poolkit._plan.builder import PlanBuilder
 from poolkit._schedules import passes, scatter
 
@@ -63,7 +60,7 @@ class Gather(_Indexed):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return tuple(shapes[1])
 
-    def index_limit(self, shapes: Sequence[Shape]) -> int:
+    def index_limit(self, shapes: Sequence[Shape]) -> int | None:
         return math.prod(extents_of(shapes[0], self.axes))
 
     def schedule(self, plan: PlanBuilder) -> None:
@@ -81,6 +78,26 @@ class Gather(_Indexed):
 
     def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
         return [xp.gather(inputs[0], inputs[1], self.axes)]
+
+
+@operation("gather_last", ("x", "indices"))
+class GatherLast(Gather):
+    """Only the last of repeated indices reads its element, and the others give 0: an unpool's gradient."""
+
+    def index_limit(self, shapes: Sequence[Shape]) -> None:
+        """The unpool has checked these indices."""
+
+    def schedule(self, plan: PlanBuilder) -> None:
+        scatter.schedule_transposed(plan, (plan.bits(2), plan.array(1), plan.bits(0)), self.axes)
+
+    def transpose(self, shape: Shape, dtype: str) -> Operation:
+        return Scatter(self.axes, extents_of(shape, self.axes), False, self.order)
+
+    def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
+        (x, indices), axes = inputs, self.axes
+        numbers = numbered(xp, indices, axes) + 1
+        last = xp.scatter(numbers, indices, axes, extents_of(x.shape, axes), adds=False)
+        return [xp.namespace.where(xp.gather(last, indices, axes) == numbers, xp.gather(x, indices, axes), 0)]
 
 
 @operation("scatter", ("dy", "indices"))
@@ -108,28 +125,11 @@ class Scatter(_Indexed):
         values, result = map(plan.array if self.adds else plan.bits, (0, 2))
         scatter.schedule(plan, (values, plan.array(1), result), self.axes, adds=self.adds)
 
-    @property
-    def is_linear(self) -> bool:
-        return True
-
-    def linearized(self) -> Operation | None:
-        return self if self.adds else None
+    def linearized(self) -> Operation:
+        return self
 
     def transpose(self, shape: Shape, dtype: str) -> Operation:
-        return Gather(self.axes, self.order) if self.adds else super().transpose(shape, dtype)
-
-    def jacobian(self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array]) -> Sequence[Term | Series]:
-        """Keeping only the last of repeated indices is adding, once the others are masked."""
-        kept = [] if self.adds or self._are_distinct(xp, residuals[0]) else [self._is_last(xp, residuals[0])]
-        return [Term(self.replace(adds=True), x.dtype, kept, positions=residuals)]
-
-    def _are_distinct(self, xp: Algebra, indices: Array) -> bool:
-        """A pool's own indices mostly are, and counting the places they reach costs a third of a mask."""
-        if not xp.is_readable(indices):
-            return False
-        marks = xp.namespace.broadcast_to(xp.arange(1, indices) == 0, indices.shape)
-        (reached,) = xp.apply(self, (marks, indices))
-        return bool(np.count_nonzero(np.from_dlpack(reached)) == math.prod(indices.shape))
+        return (Gather if self.adds else GatherLast)(self.axes, self.order)
 
     def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
         values, indices = inputs
@@ -138,18 +138,6 @@ class Scatter(_Indexed):
             return [xp.astype(sums, xp.dtype(values))]
         last = xp.scatter(numbered(xp, values, self.axes) + 1, indices, self.axes, self.size, adds=False)
         return [xp.gather(values, last - 1, self.axes)]
-
-    def _is_last(self, xp: Algebra, indices: Array) -> Array:
-        """Which elements no later one overwrites: those that read their own number back."""
-        extents = extents_of(indices.shape, self.axes)
-        count = math.prod(extents)
-        numbers = xp.arange(count, indices) + 1
-        if type(count) is int and count < 2**31:
-            numbers = xp.astype(numbers, "int32")
-        plane = numbers.reshape(with_extents([1] * indices.ndim, self.axes, extents))
-        numbers = xp.namespace.broadcast_to(plane, indices.shape)
-        (written,) = xp.apply(self, (numbers, indices))
-        return xp.apply(Gather(self.axes, self.order), (written, indices))[0] == numbers
 
 
 @dataclass(frozen=True)

@@ -32,9 +32,6 @@ class Algebra(Protocol):
     def scalar(self, number: float, like: Array) -> Array:
         """The number, rounded to the dtype of `like`."""
 
-    def is_readable(self, array: Array) -> bool:
-        """Whether a choice may depend on the values: nothing traces them, and no device is waited for."""
-
     def sum_over(self, count: int, function: Callable[[Any], Array]) -> Array:
         """The sum of `function(0)` up to `function(count - 1)`, whose argument may be traced."""
 

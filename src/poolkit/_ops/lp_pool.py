@@ -9,6 +9,9 @@ from poolkit._arrays import Array, TensorMeta
 from poolkit._geometry import Order, Pooling, ceil_divide, product
 from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add
 from poolkit._lang import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
     FLOAT64,
     Isa,
     Parameter,
@@ -18,10 +21,19 @@ from poolkit._lang import (
     constant,
     convert,
     maximum,
+    multiply_add,
     select,
     square_root,
 )
-from poolkit._lang.logarithms import exponential, logarithm
+from poolkit._lang.logarithms import (
+    exponent_of,
+    exponential,
+    logarithm,
+    nearest_whole,
+    power_of_two,
+    saturating_exponential,
+    split,
+)
 from poolkit._ops.base import operation
 from poolkit._ops.checks import check_float
 from poolkit._ops.equivalents import Arrays, WindowAlgebra, summing_dtype
@@ -35,6 +47,19 @@ from poolkit._plan.loop_nest import SHORT_CHAIN, Windows
 
 # Up to these powers, float64 holds x**(p - 1) and dy / y**(p - 1) over the whole range of the dtype.
 _LARGEST_SEPARABLE_POWER = {"float16": 32, "bfloat16": 6, "float32": 6, "float64": 2}
+
+# Up to these, it holds every x**p, and the sum of any number of them.
+_LARGEST_UNSCALED_POWER = {FLOAT16: 42, BFLOAT16: 7, FLOAT32: 6.75}
+
+# Below the first, the root magnifies a power's rounding. Past the second, powers of numbers near 1 overflow.
+_LEAST_POWER, _MOST_POWER = 1 / 16, 512
+
+# Multiplying is quicker than logarithms, but each such power takes a kernel of its own. Far past this one,
+# a denormal's would underflow even when scaled.
+_LARGEST_KNOWN_POWER = 16
+
+# A power with this many bits after the point gives an exact product with any exponent.
+_LEADING_BITS = 32
 
 
 @operation("norm")
@@ -50,13 +75,18 @@ class LpPool(Reduction):
             raise ValueError(f"p is {self.power!r}; use a number above 0, or infinity")
 
     def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> Reducer:
-        stored, power = types[0], self.power
+        stored, power = types[0], float(self.power)
         if power in (1, math.inf):
             chain = precision.longest_chain(windows) if power == 1 else 1
             return PlainNorm(stored, precision.float_accumulator(stored, stored, chain), power)
-        if power == 2 and stored != FLOAT64:
-            return PlainNorm(stored, FLOAT64, power)
-        return ScaledNorm(stored, FLOAT64, math.inf, None if power == 2 else Parameter(power, FLOAT64))
+        if not _LEAST_POWER <= power <= _MOST_POWER:
+            return NormOfRatios(stored, FLOAT64, math.inf, Parameter(power, FLOAT64))
+        fits = power <= _LARGEST_UNSCALED_POWER.get(stored, 0)
+        # Halves of a power cost a square root, and would leave a scaled sum with half an exponent.
+        known = power if (power * (2 if fits else 1)).is_integer() and power <= _LARGEST_KNOWN_POWER else None
+        leading = math.ldexp(round(math.ldexp(power, _LEADING_BITS)), -_LEADING_BITS)
+        numbers = (Parameter(each, FLOAT64) for each in (power, 1 / power, leading, power - leading))
+        return (PowerSum if fits else ScaledPowerSum)(stored, known, *numbers)
 
     def residuals(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
         return inputs
@@ -140,7 +170,7 @@ def _signed_power(xp: Algebra, base: Array, exponent: float) -> Array:
 
 @dataclass(frozen=True)
 class PlainNorm(Reducer):
-    """For a power of 1 or infinity, or of 2 when the accumulator can hold every square."""
+    """For a power of 1 or infinity."""
 
     stored: Type
     accumulator: Type
@@ -155,8 +185,7 @@ class PlainNorm(Reducer):
 
     def fold(self) -> Fold:
         def lift(element: Element) -> State:
-            magnitude = self.magnitude(element)
-            return (magnitude * magnitude if self.power == 2 else magnitude,)
+            return (self.magnitude(element),)
 
         def larger(earlier: State, later: State) -> State:
             return (maximum(earlier[0], later[0]),)
@@ -164,50 +193,144 @@ class PlainNorm(Reducer):
         return Fold((constant(self.accumulator, 0),), lift, larger if self.power == math.inf else add)
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
-        return [convert(square_root(state[0]) if self.power == 2 else state[0], self.stored)]
+        return [convert(state[0], self.stored)]
 
 
 @dataclass(frozen=True)
-class ScaledNorm(PlainNorm):
-    """Finds the largest magnitude, then sums powers of ratios to it."""
+class PowerSum(Reducer):
+    """The sum of the powers in float64, for dtypes and powers that cannot leave its range."""
+
+    stored: Type
+    known: float | None  # the power, if it is compiled in
+    power: Parameter
+    reciprocal: Parameter
+    leading: Parameter  # the power's first bits
+    trailing: Parameter
+
+    @property
+    def state(self) -> tuple[Type, ...]:
+        return (FLOAT64,)
+
+    @property
+    def has_costly_lift(self) -> bool:
+        return self.known is None or not self.known.is_integer()
+
+    @property
+    def unrolled_taps(self) -> int:
+        return 4 if self.known is None else 27
+
+    @property
+    def bits(self) -> int:
+        return 56 if self.stored == FLOAT64 else 32
+
+    def fold(self) -> Fold:
+        def lift(element: Element) -> State:
+            magnitude = absolute(convert(element.load(0), FLOAT64))
+            if self.known:
+                return (_raised(magnitude, self.known),)
+            exponent, factor = split(magnitude, denormal=False)
+            term = exponential((exponent + logarithm(factor, self.bits)) * self.power.get(), self.bits)
+            return (_unless_special(magnitude, term),)
+
+        return Fold((constant(FLOAT64, 0),), lift, add)
+
+    def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
+        return [convert(self.root(state[0]), self.stored)]
+
+    def root(self, total: Value, scale: Value | float = 0) -> Value:
+        """Of the total times 2**scale, where a known power has no scale."""
+        if self.known in (2, 4):
+            return square_root(total if self.known == 2 else square_root(total))
+        exponent, factor = split(total, denormal=False)
+        logarithms = (exponent + scale + logarithm(factor, self.bits)) * self.reciprocal.get()
+        return _unless_special(total, saturating_exponential(logarithms, self.bits))
+
+
+@dataclass(frozen=True)
+class ScaledPowerSum(PowerSum):
+    """A sum and a whole exponent of 2 that scales it, which together have a range that no power leaves."""
+
+    @property
+    def state(self) -> tuple[Type, ...]:
+        return (FLOAT64, FLOAT64)
+
+    @property
+    def unrolled_taps(self) -> int:
+        return 4 if self.known is None else 9
+
+    def fold(self) -> Fold:
+        def lift(element: Element) -> State:
+            magnitude = absolute(convert(element.load(0), FLOAT64))
+            if self.known:
+                exponent = exponent_of(magnitude)
+                return (_raised(magnitude * power_of_two(-exponent), self.known), exponent * self.known)
+            exponent, factor = split(magnitude, denormal=self.stored == FLOAT64)
+            scale = nearest_whole(exponent * self.power.get())
+            rest = multiply_add(logarithm(factor, self.bits), self.power.get(), self._excess(exponent, scale))
+            return (_unless_special(magnitude, exponential(rest, self.bits)), scale)
+
+        def merge(one: State, other: State) -> State:
+            scale = select(one[1] > other[1], one[1], other[1])
+
+            def rescaled(total: Value, own: Value) -> Value:
+                # What lies further down is lost in the sum all the same, and an infinity must not meet a 0.
+                return total * power_of_two(select(own - scale > -700, own - scale, -700))
+
+            return (rescaled(*one) + rescaled(*other), scale)
+
+        return Fold((constant(FLOAT64, 0), constant(FLOAT64, -1100 * _MOST_POWER)), lift, merge)
+
+    def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
+        total, scale = state
+        exponent = select(total > 0, nearest_whole(scale * self.reciprocal.get()), 0)
+        root = self.root(total, 0 if self.known else -self._excess(exponent, scale))
+        half = nearest_whole(exponent * 0.5)
+        return [convert(root * power_of_two(half) * power_of_two(exponent - half), self.stored)]
+
+    def _excess(self, exponent: Value, scale: Value) -> Value:
+        """exponent * power - scale, without losing the digits that cancel."""
+        return exponent * self.leading.get() - scale + exponent * self.trailing.get()
+
+
+def _raised(base: Value, power: float) -> Value:
+    """To a whole power, or half of one."""
+    if power <= 1:
+        return base if power == 1 else square_root(base)
+    if power % 2:
+        odd = power % 1 or 1
+        return _raised(base, odd) * _raised(base, power - odd)
+    return _raised(base, power / 2) * _raised(base, power / 2)
+
+
+def _unless_special(magnitude: Value, power: Value) -> Value:
+    """0, infinity and NaN are their own powers."""
+    return select((magnitude > 0) & (magnitude < math.inf), power, magnitude)
+
+
+@dataclass(frozen=True)
+class NormOfRatios(PlainNorm):
+    """For extreme powers: finds the largest magnitude, then sums powers of ratios to it."""
 
     splittable: ClassVar[bool] = False
     separable: ClassVar[bool] = False
 
-    exponent: Parameter | None  # None for 2
+    exponent: Parameter
 
     @property
     def unrolled_taps(self) -> int:
-        return 4 if self.exponent else 27
+        return 4
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
-        (largest,) = state
-        exponent = self.exponent
-        norm = (
-            self._by_logarithms(largest, exponent.get(), output)
-            if exponent
-            else self._by_squares(largest, output)
-        )
-        return [convert(select((largest > 0) & (largest < math.inf), norm, largest), self.stored)]
-
-    def _by_squares(self, largest: Value, output: OutputVector) -> Value:
-        def lift(element: Element) -> State:
-            ratio = self.magnitude(element) / largest
-            return (ratio * ratio,)
-
-        return largest * square_root(output.fold(Fold((constant(FLOAT64, 0),), lift, add))[0])
-
-    def _by_logarithms(self, largest: Value, power: Value, output: OutputVector) -> Value:
-        bits = 56 if self.stored == FLOAT64 else 34
-        top_whole, top_fraction = logarithm(largest, bits)
+        (largest,), power, bits = state, self.exponent.get(), 56
+        top_exponent, top_factor = split(largest)
 
         def lift(element: Element) -> State:
             magnitude = self.magnitude(element)
-            whole, fraction = logarithm(magnitude, bits)
-            term = exponential(((whole - top_whole) + (fraction - top_fraction)) * power, bits)
-            return (select(magnitude > 0, term, 0),)
+            exponent, factor = split(magnitude)
+            below = (exponent - top_exponent) + (logarithm(factor, bits) - logarithm(top_factor, bits))
+            return (select(magnitude > 0, saturating_exponential(below * power, bits), 0),)
 
-        whole, fraction = logarithm(output.fold(Fold((constant(FLOAT64, 0),), lift, add))[0], bits)
+        exponent, factor = split(output.fold(Fold((constant(FLOAT64, 0),), lift, add))[0])
         # For a small power the root alone may overflow, though its product with a tiny `largest` does not.
-        third = exponential((whole + fraction) / power / 3, bits)
-        return largest * third * third * third
+        third = saturating_exponential((exponent + logarithm(factor, bits)) / power / 3, bits)
+        return [convert(_unless_special(largest, largest * third * third * third), self.stored)]

@@ -34,6 +34,7 @@ from poolkit._ops.windowed import Backward, WindowOperation
 from poolkit._plan import precision
 from poolkit._plan.builder import PlanBuilder, View, position_type
 from poolkit._plan.loop_nest import Windows, make_loop_nest, windows_by_axis
+from poolkit._plan.stencils import UNROLLED_STRIDE
 from poolkit._schedules import passes, scatter
 from poolkit._schedules.cpu import spread_flat
 
@@ -124,7 +125,11 @@ def _check_taps(taps: TensorMeta, pooling: Pooling) -> None:
 
 def _is_scatter_cheaper(plan: PlanBuilder, windows: Windows, result: View) -> bool:
     """Asking the windows is cheapest across channels and with masks; sending to the winners, along a row."""
-    if next((axis in windows for axis in reversed(result.order) if result.shape[axis] > 1), False):
+    row = next((windows.get(axis) for axis in reversed(result.order) if result.shape[axis] > 1), None)
+    if row:
+        # Windows that are not written out must be looked up for every vector.
+        if row.window.bins or row.window.stride > UNROLLED_STRIDE:
+            return True
         return windows.terms >= _SCATTERED_TAPS and windows.overlap > _ASKED_OVERLAP
     return windows.overlap >= _SCATTERED_TAPS + plan.isa.masks_arithmetic
 

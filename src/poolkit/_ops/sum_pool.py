@@ -75,7 +75,8 @@ class SumPool(Reduction):
                 0,
             )
         else:
-            accumulator, bits = precision.integer_accumulator(source, windows.terms)
+            largest = taps if isinstance(divisor, str) else divisor
+            accumulator, bits = precision.integer_accumulator(source, windows.terms, largest)
         nodata = nodata_marker(self.nodata, source, accumulator, result)
         counter = precision.counter_type(taps, accumulator) if nodata else None
         if isinstance(divisor, str):

@@ -40,8 +40,13 @@ def float_accumulator(source: Type, result: Type, chain: int = 1) -> Type:
     return FLOAT64 if FLOAT64 in (source, result) or is_long else FLOAT32
 
 
-def integer_accumulator(source: Type, terms: int) -> tuple[Type, int]:
-    """A type for the sum of this many elements, and a bound on the bits of the sum's magnitude."""
+def integer_accumulator(source: Type, terms: int, divisor: int = -1) -> tuple[Type, int]:
+    """A type for the sum of this many elements, and a bound on the bits of the sum's magnitude.
+
+    It is unsigned only if the sum will be divided by at most this positive `divisor`, and nothing else.
+    """
+    if source.lowest == 0 and 0 < divisor < 2**15 and source.highest * terms + divisor // 2 < 2**16:
+        return unsigned(16), 16
     needed = (int(max(-source.lowest, source.highest)) * terms).bit_length()
     bits = next(bits for bits in _SUM_BITS if bits >= needed)
     return signed(1 << (bits + 1).bit_length()), bits

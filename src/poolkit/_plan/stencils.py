@@ -3,15 +3,16 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from poolkit._geometry import ceil_divide
+from poolkit._kernels.reciprocal import LARGEST_DIVIDEND, Reciprocal
 from poolkit._kernels.stencil import Axis, Operand, Stencil
-from poolkit._kernels.windows import WindowSpec
-from poolkit._lang import Constant, Parameter, Type
+from poolkit._kernels.windows import Reciprocals, WindowSpec
+from poolkit._lang import INT32, Constant, Parameter, Type
 from poolkit._plan.builder import position_type
 from poolkit._plan.loop_nest import AxisWindows, Dimension, LoopNest
 
 # Past these, a loop is as fast as the code written out, and far quicker to compile.
 _UNROLLED_SIZE = 32
-_UNROLLED_STRIDE = 8
+UNROLLED_STRIDE = 8
 
 # A tile shares more loads with each further result, but repeats its window's code for it.
 _TAPS_OF_DEEP_TILES = 32
@@ -20,10 +21,10 @@ _TAPS_OF_DEEP_TILES = 32
 def can_unroll(nest: LoopNest, pooled: AxisWindows | None, *, along_row: bool = False) -> bool:
     if pooled is None:
         return True
-    longest = min(_UNROLLED_SIZE if pooled.windows > 1 else _UNROLLED_STRIDE, nest.reducer.unrolled_taps)
+    longest = min(_UNROLLED_SIZE if pooled.windows > 1 else UNROLLED_STRIDE, nest.reducer.unrolled_taps)
     if pooled.window.bins or pooled.window.size > longest:
         return False
-    return pooled.window.stride <= _UNROLLED_STRIDE or not (nest.transposed or along_row)
+    return pooled.window.stride <= UNROLLED_STRIDE or not (nest.transposed or along_row)
 
 
 def rolled_axes(
@@ -99,13 +100,23 @@ def make_stencil(
         return Constant(number) if fixed else Parameter(number, position)
 
     def spec(pooled: AxisWindows, *, fixed: bool, fixed_stride: bool = False) -> WindowSpec:
-        window = pooled.window
+        window, fixed_taps = pooled.window, not varies or pooled.tap_stride == 1
+        is_narrow = position == INT32
+        is_small = is_narrow and (window.bins + 1) * (pooled.extent + 1) < LARGEST_DIVIDEND
+        reciprocals = Reciprocals(
+            Reciprocal.of(window.size) if is_narrow and not fixed else None,
+            Reciprocal.of(pooled.tap_stride) if is_narrow and not fixed_taps else None,
+            *(
+                Reciprocal.of(each) if is_small and window.bins else None
+                for each in (window.bins, pooled.extent)
+            ),
+        )
         return WindowSpec(
             size=given(window.size, fixed=fixed),
             stride=given(window.stride, fixed=fixed or fixed_stride),
             dilation=given(window.dilation, fixed=fixed or window.dilation == 1),
             before=given(window.before, fixed=fixed or window.before == 0),
-            tap_stride=given(pooled.tap_stride, fixed=not varies or pooled.tap_stride == 1),
+            tap_stride=given(pooled.tap_stride, fixed=fixed_taps),
             after=Parameter(window.after, position),
             bins=Parameter(window.bins, position) if window.bins else None,
             extent=Parameter(pooled.extent, position),
@@ -115,6 +126,7 @@ def make_stencil(
             rank=pooled.rank,
             touches_padding=pooled.touches_padding,
             may_be_empty=pooled.may_be_empty,
+            reciprocals=reciprocals,
         )
 
     axes = []
@@ -161,10 +173,13 @@ def shared_rows(nest: LoopNest, rolled: Collection[int], most: int) -> dict[int,
 
 def leading_grid(nest: LoopNest, stencil: Stencil, axes: int) -> list[int]:
     """How many tiles each of the first `axes` has."""
-    return [
-        ceil_divide(
-            groups(nest, dimension, rolled=axis.rolled),
-            dimension.reduced.window.size if dimension.reduced and axis.scanned else axis.tile,
+
+    def tiles(dimension: Dimension, axis: Axis) -> int:
+        if not axis.scan:
+            return ceil_divide(groups(nest, dimension, rolled=axis.rolled), axis.tile)
+        phases = (
+            axis.scan.phases.value if isinstance(axis.scan.phases, Constant) else axis.scan.phases.argument
         )
-        for dimension, axis in zip(nest.dimensions[:axes], stencil.axes, strict=False)
-    ]
+        return ceil_divide(dimension.results, axis.scan.block.argument * phases) * phases
+
+    return list(map(tiles, nest.dimensions[:axes], stencil.axes))

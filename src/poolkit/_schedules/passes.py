@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from poolkit._kernels.pointwise import Fill, Pointwise
 from poolkit._kernels.reducer import PartialReduction
 from poolkit._plan.builder import PlanBuilder, View
-from poolkit._plan.loop_nest import LoopNest, Pass, Windows, make_loop_nest, merge_batch
+from poolkit._plan.loop_nest import Dimension, LoopNest, Pass, Windows, make_loop_nest, merge_batch
 from poolkit._schedules import cpu
 from poolkit._schedules.cpu.channels_in_buffer import has_long_taps
 
@@ -30,7 +30,10 @@ def run(plan: PlanBuilder, nest: LoopNest) -> None:
         from poolkit._schedules import gpu  # Most processes never need it.
 
         schedule, choose = gpu.schedule, gpu.passes
-    passes = _within_bounds(nest, list(choose(nest))) if nest.reducer.separable else []
+    if nest.reducer.has_costly_lift and nest.overlap > 1:
+        nest = _lifted(plan, nest)
+    is_whole = not nest.reducer.separable or (not plan.isa.is_gpu and cpu.scans_whole(plan.isa, nest))
+    passes = [] if is_whole else _within_bounds(nest, list(choose(nest)))
     for each in _nests(plan, nest, passes) if len(passes) > 1 else [nest]:
         schedule(plan, each)
 
@@ -48,6 +51,27 @@ def run_pointwise(
 
 def fill(plan: PlanBuilder, array: View, number: int) -> None:
     run_pointwise(plan, Fill(array.type, array.type, number), [array], array)
+
+
+def _lifted(plan: PlanBuilder, nest: LoopNest) -> LoopNest:
+    """Lifts every source into scratch, and gives the nest that folds those states."""
+    sources, dimensions = nest.sources, nest.dimensions
+    states = tuple(plan.temporary(each, [axis.sources for axis in dimensions]) for each in nest.reducer.state)
+    pairs = list(zip(dimensions, zip(*(array.strides for array in states), strict=True), strict=True))
+    lifting = nest._replace(
+        reducer=PartialReduction(nest.reducer, resumes=False, finishes=False),
+        arrays=nest.arrays[:sources] + states,
+        dimensions=tuple(
+            Dimension(each.sources, each.sources, each.strides[:sources] + own) for each, own in pairs
+        ),
+    )
+    run(plan, lifting.merged(merge_batch))
+    return nest._replace(
+        reducer=PartialReduction(nest.reducer, resumes=True, finishes=True),
+        arrays=states + nest.arrays[sources:],
+        sources=len(states),
+        dimensions=tuple(each._replace(strides=own + each.strides[sources:]) for each, own in pairs),
+    )
 
 
 def _passes(nest: LoopNest) -> Iterator[Pass]:

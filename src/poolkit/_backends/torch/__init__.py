@@ -14,7 +14,7 @@ from poolkit._backends.call_cache import Call
 from poolkit._backends.outputs import check_out
 from poolkit._backends.torch.autograd import Differentiable, needs_gradient
 from poolkit._backends.torch.operators import OPERATORS
-from poolkit._backends.torch.plain import PLAIN_TYPES, is_plain, plain_traits
+from poolkit._backends.torch.plain import PLAIN_TYPES, plain_traits
 from poolkit._backends.torch.tensors import Tensors
 from poolkit._ops.base import Operation
 
@@ -34,9 +34,6 @@ class Torch(Tensors):
         # `copy_` would broadcast and convert in silence.
         check_out([self.meta("out", each) for each in out], [self.meta("", each)[1:] for each in results])
         return tuple([out[number].copy_(result) for number, result in enumerate(results)])
-
-    def is_readable(self, array: Tensor) -> bool:
-        return is_plain(array) and array.is_cpu
 
     def prepare(self, operation: Operation, inputs: Sequence[Tensor], out: Sequence[Tensor] = ()) -> Call:
         if not out and needs_gradient(inputs[0]) and operation.is_continuous:

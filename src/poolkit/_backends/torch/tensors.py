@@ -18,7 +18,7 @@ from poolkit._backends.memory import MemoryBackend
 from poolkit._backends.pages import HUGE_PAGE, advise_huge_pages
 from poolkit._backends.recycling import recycling
 from poolkit._backends.torch.traced import TracedInt
-from poolkit._geometry import Order, Shape, dense_strides
+from poolkit._geometry import Order, Shape, dense_strides, memory_order
 
 NAMES = {
     dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if type(dtype) is torch.dtype
@@ -152,7 +152,8 @@ class Tensors(MemoryBackend):
 
     def extremes(self, array: Array) -> tuple[int, int]:
         if array.dtype.is_signed:
-            lowest, highest = array.aminmax()
+            # In any other order than memory's, PyTorch would copy the tensor first.
+            lowest, highest = array.permute(memory_order(array.shape, array.stride())).aminmax()
             return int(lowest), int(highest)
         # PyTorch has no min or max for its wider unsigned integers.
         return super().extremes(array)

@@ -18,7 +18,7 @@ from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest
 from poolkit._schedules.cpu import operands
 from poolkit._schedules.cpu.base import CpuSchedule, launch
-from poolkit._schedules.cpu.block_scan import block_scan_lanes
+from poolkit._schedules.cpu.block_scan import block_scan_lanes, scanning_stencil
 
 # A loop over taps waits on its own last step, unless it has several vectors in hand. More would spill.
 _VECTORS_IN_HAND = 8
@@ -26,13 +26,15 @@ _VECTORS_IN_HAND = 8
 
 def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
     rolled, scan_lanes = stencils.rolled_axes(nest), block_scan_lanes(nest, lanes, -1)
-    stencil = operands.make_stencil(plan.isa, nest, rolled, along_row=False, scans=scan_lanes > 0)
     if len(nest.dimensions) - 2 in rolled and nest.reducer.splittable:
         lanes *= _VECTORS_IN_HAND // len(nest.reducer.state)
     lanes = power_of_two_within(min(scan_lanes or lanes, nest.dimensions[-1].results))
     if operands.is_strided(nest, along_row=False):
         lanes = min(lanes, operands.STRIDED_LANES)
-    if not scan_lanes:
+    if scan_lanes:
+        stencil = scanning_stencil(plan.isa, nest, lanes, along_row=False)
+    else:
+        stencil = operands.make_stencil(plan.isa, nest, rolled, along_row=False)
         # Part of a cache line is slow to write past the caches if other lines come before the rest of it.
         line = max(lanes, min(CACHE_LINE // nest.arrays[nest.sources].type.size, 4 * lanes))
         if nontemporal := operands.with_nontemporal_stores(plan, nest, stencil, line, along_row=False):

@@ -4,6 +4,8 @@ for result in row:
     for tap in range(0, window, lanes):
         state = merge(state, lift(source[tap : tap + lanes]))
     result = finish(the lanes of state, merged by halves)
+
+Where a window's rows fill only a few vectors, the loops over its other axes go inside.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,7 +17,7 @@ from poolkit._kernels.lanes import PixelLanes
 from poolkit._kernels.reducer import Fold, State
 from poolkit._kernels.reductions import AxisReduction, Tap, Visit, merge_in_loop, original_bounds
 from poolkit._kernels.row_view import power_of_two_within
-from poolkit._kernels.stencil import Axis
+from poolkit._kernels.stencil import Axis, Stencil
 from poolkit._kernels.windows import WindowBounds
 from poolkit._lang import Pointer, Value, loop, minimum, shuffle, splat, when
 from poolkit._plan import stencils
@@ -23,6 +25,9 @@ from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest
 from poolkit._schedules.cpu import operands
 from poolkit._schedules.cpu.base import CpuSchedule, launch
+
+# Going down more columns of vectors than this reads memory too far out of order.
+_FEW_VECTORS = 4
 
 
 def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
@@ -38,7 +43,8 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
     if pixels < 2:
         return False
     stencil = operands.make_stencil(plan.isa, nest, stencils.rolled_axes(nest, row=True), along_row=True)
-    return launch(plan, nest, AcrossTaps(stencil, pixels, channels), 1)
+    by_columns = len(nest.reduced) > 1 and nest.reducer.separable and pooled.terms <= _FEW_VECTORS * pixels
+    return launch(plan, nest, AcrossTaps(stencil, pixels, channels, by_columns), 1)
 
 
 def pixels_for(lanes: int, channels: int, most: int) -> int:
@@ -48,13 +54,25 @@ def pixels_for(lanes: int, channels: int, most: int) -> int:
 
 @dataclass(frozen=True)
 class AcrossTaps(CpuSchedule):
+    by_columns: bool
+
     def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
         for position in loop(start, stop):
-            self.trace_vector(tiles, TapLanes(self.stencil, position, self.pixels, self.channels))
+            layout = TapLanes(self.stencil, position, self.pixels, self.channels, by_columns=self.by_columns)
+            self.trace_vector(tiles, layout)
 
 
 class TapLanes(PixelLanes):
     """Consecutive taps of one undilated window, in a row of at least `pixels`, which is a power of two."""
+
+    def __init__(
+        self, stencil: Stencil, position: Value, pixels: int, channels: int, *, by_columns: bool = False
+    ) -> None:
+        super().__init__(stencil, position, pixels, channels)
+        self.by_columns = by_columns
+
+    def folds_row_last(self, fold: Fold) -> bool:
+        return self.by_columns
 
     def reductions(self) -> Sequence[AxisReduction | None]:
         return [_VectorTapLoop(self.row, self)]
@@ -79,6 +97,8 @@ class _VectorTapLoop(NamedTuple):
     layout: TapLanes
 
     def fold(self, fold: Fold, visit: Visit, lanes: int) -> State:
+        if self.layout.by_columns:
+            fold = fold._replace(merge=fold.merge_unordered or fold.merge)
         return merge_in_loop(fold, map(visit, self._taps()), lanes)
 
     def _taps(self) -> Iterator[Tap]:

@@ -36,7 +36,7 @@ from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest, merge_rows, with_channels
 from poolkit._schedules.cpu import operands
 from poolkit._schedules.cpu.base import CpuSchedule, launch
-from poolkit._schedules.cpu.block_scan import block_scan_lanes
+from poolkit._schedules.cpu.block_scan import block_scan_lanes, scanning_stencil
 
 # Each vector near an end of a row is a copy of the kernel's code, and costs its time to compile.
 _EDGE_VECTORS = 4
@@ -54,6 +54,7 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
     lanes = min(lanes, operands.STRIDED_LANES) if strided else lanes
     filling = operands.filling_pixels(lanes, channels)
     vectors = ceil_divide(filling * channels, 2 if strided else lanes)
+    vectors *= operands.loads_per_vector(nest, along_row=True)
     if not stencils.can_unroll(nest, pooled, along_row=True):
         return False
     if pooled and max(pooled.window.size, pooled.window.stride) * vectors > _ROW_VECTORS:
@@ -61,8 +62,11 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
 
     nest = with_channels(merge_rows(nest))
     scan_pixels = block_scan_lanes(nest, lanes, -2) // channels
-    rolled = stencils.rolled_axes(nest, row=False, vectors=vectors)
-    stencil = operands.make_stencil(plan.isa, nest, rolled, along_row=True, scans=scan_pixels > 0)
+    if scan_pixels:
+        stencil = scanning_stencil(plan.isa, nest, scan_pixels * channels, along_row=True)
+    else:
+        rolled = stencils.rolled_axes(nest, row=False, vectors=vectors)
+        stencil = operands.make_stencil(plan.isa, nest, rolled, along_row=True)
     kernel = _kernel(nest, stencil, _row_pixels(nest, scan_pixels or filling))
     if kernel is None:
         return False

@@ -17,7 +17,7 @@ from poolkit._kernels.lanes import LaneLayout
 from poolkit._kernels.no_nan import AssumeNoNaN, NaNDetector
 from poolkit._kernels.stencil import Stencil
 from poolkit._kernels.tiles import groups_of, trace_tile
-from poolkit._lang import Integer, Isa, Parameter, Value, constant, loop, minimum, when
+from poolkit._lang import Integer, Isa, Parameter, Value, borrowed_stack, constant, loop, minimum, when
 from poolkit._plan import stencils
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest
@@ -59,7 +59,8 @@ class CpuSchedule(ABC):
         stencil = self.stencil
         detector = NaNDetector(stencil.reducer.state[0], self.pixels * self.channels)
         speculative = stencil._replace(reducer=AssumeNoNaN(stencil.reducer, detector))
-        replace(self, stencil=speculative).sweep(tiles, start, stop)
+        with borrowed_stack():
+            replace(self, stencil=speculative).sweep(tiles, start, stop)
         careful = stencil._replace(axes=tuple(axis._replace(tile=1) for axis in stencil.axes))
         for _ in when(detector.suspects_nan()):
             for groups in groups_of(stencil, tiles):
@@ -70,8 +71,9 @@ class CpuSchedule(ABC):
         """Makes a tile's results from `start` up to `stop` along the vectorised axis."""
 
     def trace_vector(self, tiles: Sequence[Value], layout: LaneLayout) -> None:
-        is_scanned = any(axis.scanned for axis in self.stencil.axes)
-        (scan_block if is_scanned else trace_tile)(self.stencil, tiles, layout)
+        is_scanned = any(axis.scan for axis in self.stencil.axes)
+        with borrowed_stack():
+            (scan_block if is_scanned else trace_tile)(self.stencil, tiles, layout)
 
     def extent(self) -> Value:
         return self.stencil.axes[self.vector_axis].groups.get()

@@ -1,57 +1,115 @@
-"""Van Herk's, Gil's and Werman's scan of a leading axis at stride 1: three merges per result, at any size.
+"""Van Herk's, Gil's and Werman's scan of a leading axis: two merges per element and one per result.
 
-Each window that starts in a block as long as itself is the end of that block and the start of the next.
-No element is ever taken back out of a state, so one huge value disturbs no other window.
+All the windows of a block hold the place where its first one ends, the pivot. Each is thus an end of what
+lies before the pivot and a beginning of what follows. No element is ever taken back out of a state, so one
+huge value disturbs no other window.
 
-    for step in reversed(block):
-        ends[step] = merge(source[step], ends[step + 1])
-    for step in block:
-        result[step] = finish(merge(ends[step], beginning))
-        beginning = merge(beginning, source[size + step])
+    for result in reversed(block):
+        ends[result] = end = merge(the sources from its window's start, end)
+    for result in block:
+        beginning = merge(beginning, the sources up to its window's stop)
+        finish(merge(ends[result], beginning))
+
+A block that is longer than the buffer first notes `end` between its runs, and then goes run by run.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 
+from poolkit._geometry import ceil_divide, taps_before
 from poolkit._kernels.buffers import Buffer, capacity
 from poolkit._kernels.lanes import LaneLayout
 from poolkit._kernels.reducer import Fold, State
 from poolkit._kernels.reductions import Accumulator, SingleTap, Tap
 from poolkit._kernels.row_view import power_of_two_within
-from poolkit._kernels.stencil import Axis, Stencil
+from poolkit._kernels.stencil import Axis, Scan, Stencil
 from poolkit._kernels.tiles import OutputCoord, OutputVector, output_coords, store
-from poolkit._lang import Value, as_value, clamp, loop, minimum
+from poolkit._lang import (
+    Constant,
+    Integer,
+    Isa,
+    Parameter,
+    Value,
+    Variable,
+    as_value,
+    clamp,
+    loop,
+    maximum,
+    minimum,
+)
 from poolkit._plan.loop_nest import AxisWindows, LoopNest
+from poolkit._schedules.cpu import operands
 
 # From this overlap on, the scan takes fewer merges than folding every tap.
 _LEAST_OVERLAP = 6
 
-# Vectors in hand hide each other's latency. With fewer lanes than the second, a loop over taps is quicker.
-_VECTORS, _LEAST_LANES = 4, 4
+# Vectors in hand hide each other's latency.
+_VECTORS = 4
 
 
-def scannable(nest: LoopNest, least_overlap: int) -> AxisWindows | None:
-    """The nest's only window, if it moves one step at a time and overlaps enough."""
-    if len(nest.reduced) != 1 or not nest.reducer.separable:
-        return None
-    (pooled,) = nest.reduced
-    slides = pooled.window.stride == 1 and not pooled.window.bins
-    return pooled if slides and pooled.overlap >= least_overlap else None
+def can_scan(nest: LoopNest, pooled: AxisWindows) -> bool:
+    window = pooled.window
+    is_regular = not window.bins and not (nest.transposed and window.stride > 1 and window.dilation > 1)
+    return is_regular and nest.reducer.separable
 
 
 def block_scan_lanes(nest: LoopNest, lanes: int, axes: int) -> int:
     """How many lanes to scan one of the first `axes` with, or 0 if there is none to scan."""
-    pooled, state = scannable(nest, _LEAST_OVERLAP), nest.reducer.state
-    if not pooled or pooled.window.dilation > 1 or not any(each.reduced for each in nest.dimensions[:axes]):
+    if len(nest.reduced) != 1 or not any(each.reduced for each in nest.dimensions[:axes]):
         return 0
-    most = min(capacity(state, 1) // pooled.window.size, lanes * _VECTORS // len(state))
-    return power_of_two_within(most) if most >= _LEAST_LANES else 0
+    (pooled,) = nest.reduced
+    # Only windows of one phase share their taps.
+    shared = min(pooled.overlap, ceil_divide(pooled.windows, _phases(pooled)), whole_block(nest, pooled))
+    if not can_scan(nest, pooled) or shared < _LEAST_OVERLAP:
+        return 0
+    return power_of_two_within(max(lanes * _VECTORS // len(nest.reducer.state), 1))
+
+
+def whole_block(nest: LoopNest, pooled: AxisWindows) -> int:
+    """The most results that can share a pivot."""
+    return pooled.window.size // (1 if nest.transposed else _advance(pooled)) + 1
+
+
+def _phases(pooled: AxisWindows) -> int:
+    return pooled.window.dilation // math.gcd(pooled.window.stride, pooled.window.dilation)
+
+
+def _advance(pooled: AxisWindows) -> int:
+    return pooled.window.stride // math.gcd(pooled.window.stride, pooled.window.dilation)
+
+
+def scanning(nest: LoopNest, stencil: Stencil, number: int, most: int, *, in_runs: bool = False) -> Stencil:
+    """The stencil with this rolled axis scanned, in blocks of at most so many results."""
+    pooled, results = nest.dimensions[number].reduced, nest.dimensions[number].results
+    assert pooled
+    phases = _phases(pooled)
+    length = ceil_divide(results, phases)
+    block = ceil_divide(length, ceil_divide(length, min(whole_block(nest, pooled), most)))
+    numbers = [
+        Constant(1) if each == 1 else Parameter(each, stencil.position) for each in (phases, _advance(pooled))
+    ]
+    scan = Scan(Parameter(block, stencil.position), numbers[0], numbers[1], in_runs)
+    axes = list(stencil.axes)
+    axes[number] = axes[number]._replace(scan=scan)
+    return stencil._replace(axes=tuple(axes))
+
+
+def scanning_stencil(isa: Isa, nest: LoopNest, lanes: int, *, along_row: bool) -> Stencil:
+    """A stencil whose only window `scan_block` scans with at most so many lanes."""
+    number, dimension = next(each for each in enumerate(nest.dimensions) if each[1].reduced)
+    stencil = operands.make_stencil(isa, nest, {number}, along_row=along_row)
+    slots = capacity(nest.reducer.state, 1) // lanes
+    in_runs = min(whole_block(nest, nest.reduced[0]), dimension.results) > slots
+    return scanning(nest, stencil, number, (slots // 2) ** 2 if in_runs else slots, in_runs=in_runs)
 
 
 def first_source(axis: Axis, result: Value) -> Value:
-    """The first source that a result folds at stride 1, padding or not."""
+    """The first position that a result folds, padding or not. Transposed, window `i` is at `i * stride`."""
     assert axis.spec
     size, before, dilation = axis.spec.size.get(), axis.spec.before.get(), axis.spec.dilation.get()
-    return result + before - (size - 1) * dilation if axis.transposed else result - before
+    if axis.transposed:
+        return result + before - (size - 1) * dilation
+    return result * axis.spec.stride.get() - before
 
 
 def renumbered(fold: Fold, axis: Axis, state: State, taps: Value) -> State:
@@ -60,33 +118,116 @@ def renumbered(fold: Fold, axis: Axis, state: State, taps: Value) -> State:
     return fold.offset_index(state, taps * axis.spec.tap_stride.get()) if fold.offset_index else state
 
 
-def scan_block(stencil: Stencil, tiles: Sequence[Value], layout: LaneLayout) -> None:
-    number, axis = next((number, axis) for number, axis in enumerate(stencil.axes) if axis.spec)
-    spec, fold, lanes = axis.spec, stencil.reducer.fold(), layout.lanes
-    assert spec
-    size, sources = as_value(spec.size.get(), spec.position), axis.sources.get()
-    first = tiles[number] * size
-    start, results = first_source(axis, first), minimum(size, axis.results.get() - first)
-    others = [
-        next(output_coords(stencil, other, tile)) for other, tile in enumerate(tiles) if other != number
-    ]
+class Block:
+    """One unit's results along the scanned axis. Its *steps* are its sources, from its first window's on."""
 
-    def output(step: Value) -> OutputVector:
-        source = start + step
-        valid = (source >= 0) & (source < sources) if spec.touches_padding or axis.transposed else True
-        tap = Tap(clamp(source, 0, sources - 1), step, valid, lambda: spec.bounds(source))
-        own = OutputCoord(SingleTap(axis, tap, first + step), first + step)
-        return OutputVector(
-            stencil, [*others[:number], own, *others[number:]], layout, layout.reductions()[0]
+    def __init__(self, stencil: Stencil, tiles: Sequence[Value]) -> None:
+        self._number, axis = next(each for each in enumerate(stencil.axes) if each[1].scan)
+        assert axis.scan
+        assert axis.spec
+        self._axis, self._scan, self._spec, self._fold = axis, axis.scan, axis.spec, stencil.reducer.fold()
+        self._others = [
+            next(output_coords(stencil, other, tile))
+            for other, tile in enumerate(tiles)
+            if other != self._number
+        ]
+        tile, block, phases = tiles[self._number], axis.scan.block.get(), axis.scan.phases.get()
+        self._first = tile // phases * block * phases + tile % phases
+        self.results = minimum(block, (axis.results.get() - self._first + (phases - 1)) // phases)
+        self._is_spread = axis.transposed and axis.window.stride > 1
+
+    def coords(self, result: Value, step: Value | None = None) -> list[OutputCoord]:
+        """Those of a result, which fold the one source at `step`."""
+        step = result if step is None else step
+        position = self._first + result * self._scan.phases.get()
+        source = step if self._is_spread else self._origin + step * self._spec.dilation.get()
+        tap = Tap(source, step, True, lambda: self._spec.bounds(source))
+        own = OutputCoord(SingleTap(self._axis, tap, position), position)
+        return [*self._others[: self._number], own, *self._others[self._number :]]
+
+    @property
+    def _origin(self) -> Value:
+        return first_source(self._axis, self._first)
+
+    def _steps(self, result: Integer) -> tuple[Value, Value]:
+        """The range of real steps that a result folds."""
+        if self._is_spread:
+            start, stop = self._spec.covering(self._first + result, self._first + result)
+            return minimum(start, stop), stop
+        size, dilation = self._spec.size.get(), self._spec.dilation.get()
+        start = as_value(result * self._scan.advance.get(), self._first.type)
+        if not (self._spec.touches_padding or self._axis.transposed):
+            return start, start + size
+        low, high = (
+            taps_before(limit, self._origin, 2 * size, dilation, maximum, minimum)
+            for limit in (0, self._axis.sources.get())
         )
+        return clamp(start, low, high), clamp(start + size, low, high)
 
-    ends = Buffer(stencil.reducer.state, capacity(stencil.reducer.state, 1))
-    end, beginning = Accumulator(fold, lanes), Accumulator(fold, lanes)
-    for count in loop(0, size):
-        step = size - 1 - count
-        end.set(fold.merge(output(step).fold(fold), end.get()))
-        ends.put(step * lanes, lanes, end.get())
-    for step in loop(0, results):
-        state = renumbered(fold, axis, fold.merge(ends.get(step * lanes, lanes), beginning.get()), -step)
-        store(stencil, output(step).coords, layout, [stencil.reducer.finish(state, output(step))])
-        beginning.set(fold.merge(beginning.get(), output(size + step).fold(fold)))
+    def states(
+        self,
+        lift: Callable[[Sequence[OutputCoord]], State],
+        lanes: int,
+        buffer: Buffer,
+        slot: Callable[[Value], Value],
+        slots: int = 0,
+    ) -> Iterator[tuple[Value, State]]:
+        """Loops over the results and their states. A result's `slot` in the buffer is free once it is given.
+
+        A scan in runs needs to know how many `slots` there are.
+        """
+        fold, pivot, zero = self._fold, self._steps(0)[1], as_value(0, self._first.type)
+        end, beginning = Accumulator(fold, lanes), Accumulator(fold, lanes)
+        low, high = Variable(pivot), Variable(pivot)
+
+        def extend_end(result: Value) -> None:
+            start, reached = self._steps(result)[0], low.get()
+            for count in loop(0, reached - start):
+                end.set(fold.merge(lift(self.coords(zero, reached - 1 - count)), end.get()))
+            low.set(start)
+
+        def run(first: Value, count: Value) -> Iterator[tuple[Value, State]]:
+            for done in loop(0, count):
+                extend_end(first + count - 1 - done)
+                buffer.put(slot(count - 1 - done), lanes, end.get())
+            for done in loop(0, count):
+                result = first + done
+                stop = self._steps(result)[1]
+                for step in loop(high.get(), stop):
+                    beginning.set(fold.merge(beginning.get(), lift(self.coords(zero, step))))
+                high.set(stop)
+                state = fold.merge(buffer.get(slot(done), lanes), beginning.get())
+                yield result, renumbered(fold, self._axis, state, -(result * self._scan.advance.get()))
+
+        if not self._scan.in_runs:
+            yield from run(zero, self.results)
+            return
+        length = slots // 2
+        runs = (self.results + (length - 1)) // length
+
+        def last_of(number: Value) -> Value:
+            return minimum(number * length + length, self.results) - 1
+
+        for done in loop(0, runs):
+            extend_end(last_of(runs - 1 - done))
+            buffer.put(slot(length + runs - 1 - done), lanes, end.get())
+        for number in loop(0, runs):
+            end.set(buffer.get(slot(length + number), lanes))
+            low.set(self._steps(last_of(number))[0])
+            yield from run(number * length, last_of(number) + 1 - number * length)
+
+
+def scan_block(stencil: Stencil, tiles: Sequence[Value], layout: LaneLayout) -> None:
+    reducer, block, lanes = stencil.reducer, Block(stencil, tiles), layout.lanes
+    room = capacity(reducer.state, 1)
+
+    def output(coords: Sequence[OutputCoord]) -> OutputVector:
+        return OutputVector(stencil, coords, layout, layout.reductions()[0])
+
+    def lift(coords: Sequence[OutputCoord]) -> State:
+        return output(coords).fold(reducer.fold())
+
+    ends = Buffer(reducer.state, room)
+    for result, state in block.states(lift, lanes, ends, lambda slot: slot * lanes, room // lanes):
+        coords = block.coords(result)
+        store(stencil, coords, layout, [reducer.finish(state, output(coords))])

@@ -1,24 +1,23 @@
 """One loop over taps that each have many channels. Merging tap after tap into a buffer reads memory in order.
 
 for run in channels, as many as the buffer holds:
-    for tap in window:
+    for taps in window, a few at a time:
         for channel in run:
-            buffer[channel] = merge(buffer[channel], lift(source[tap, channel]))
+            buffer[channel] = merge(buffer[channel], lift(source[tap, channel]) for tap in taps)
     result[run] = finish(buffer)
 """
 
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from poolkit._geometry import ceil_divide
 from poolkit._kernels.buffers import Buffer, capacity
 from poolkit._kernels.lanes import ChannelLanes, LaneLayout
-from poolkit._kernels.prefetch import LONE_PREFETCH_BYTES
-from poolkit._kernels.reducer import Fold, State
-from poolkit._kernels.reductions import SingleTap, Tap
+from poolkit._kernels.reductions import SingleTap, Tap, merge_all
+from poolkit._kernels.row_view import power_of_two_within
 from poolkit._kernels.tiles import OutputCoord, OutputVector, first_coords, store
-from poolkit._lang import Value, loop, minimum
+from poolkit._lang import CACHE_LINE, Parameter, Value, as_value, loop, minimum
 from poolkit._plan import stencils
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest
@@ -26,8 +25,14 @@ from poolkit._schedules.cpu import operands
 from poolkit._schedules.cpu.base import CpuSchedule, launch
 from poolkit._schedules.cpu.block_scan import block_scan_lanes
 
-# Up to this size a source is likely to be cached, and the order in which it is read hardly matters.
-_CACHED_BYTES = 16 << 20
+# Up to this size a source is likely to be in the second-level cache, and the order of reading hardly matters.
+_CACHED_BYTES = 1 << 20
+
+# Each further tap spares the buffer a load and a store, but is one more stream for memory to serve.
+_TAPS = 4
+
+# Shorter runs share out better, and stream worse.
+_LEAST_RUN_BYTES = 4 << 10
 
 
 def has_long_taps(nest: LoopNest) -> bool:
@@ -42,38 +47,62 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
     is_one_loop = rolled and len(nest.reduced) == 1 and not block_scan_lanes(nest, lanes, -1)
     if not (is_one_loop and has_long_taps(nest) and nest.arrays[0].size > _CACHED_BYTES):
         return False
-    stencil = operands.make_stencil(plan.isa, nest, rolled, along_row=False, ahead=LONE_PREFETCH_BYTES)
-    return launch(plan, nest, ChannelsInBuffer(stencil, 1, lanes), operands.REGISTER_BYTES)
+    dimension = next(each for each in nest.dimensions if each.reduced)
+    size, channels = nest.arrays[0].type.size, nest.dimensions[-1].results
+    lanes = power_of_two_within(max(lanes, CACHE_LINE // size // len(nest.reducer.state)))
+    runs = max(channels * size // _LEAST_RUN_BYTES, ceil_divide(channels, capacity(nest.reducer.state, 4)))
+    run = ceil_divide(channels, runs * lanes) * lanes
+    stencil = operands.make_stencil(plan.isa, nest, rolled, along_row=False)
+    # A tap prefetches its next run if the cache can keep all of those, and else the tap that follows it.
+    (pooled,) = nest.reduced
+    is_kept = runs > 1 and pooled.terms * run * size <= _CACHED_BYTES // 4
+    sources = [
+        operand._replace(
+            prefetch=Parameter(
+                run * operand.type.size if is_kept else _TAPS * pooled.window.dilation * stride
+            )
+        )
+        if operand.dense
+        else operand
+        for operand, stride in zip(stencil.operands[: nest.sources], dimension.strides, strict=False)
+    ]
+    stencil = stencil._replace(operands=(*sources, *stencil.operands[nest.sources :]))
+    return launch(plan, nest, ChannelsInBuffer(stencil, 1, lanes, Parameter(run, stencil.position)), run)
 
 
 @dataclass(frozen=True)
 class ChannelsInBuffer(CpuSchedule):
     vector_axis: ClassVar[int] = -1
 
+    run: Parameter
+
     def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
         stencil, lanes, reducer = self.stencil, self.channels, self.stencil.reducer
         fold, coords = reducer.fold(), first_coords(stencil, tiles)
         number, axis = next((number, axis) for number, axis in enumerate(stencil.axes) if axis.spec)
-        reduction, position, _ = coords[number]
-        run = capacity(reducer.state, 4)
-        buffer = Buffer(reducer.state, run)
+        assert axis.spec
+        position, dilation = coords[number].position, axis.spec.dilation.get()
+        bounds, buffer = axis.spec.bounds(position), Buffer(reducer.state, capacity(reducer.state, 4))
 
         def layouts(first: Value) -> Iterator[tuple[Value, LaneLayout]]:
-            for slot in loop(0, minimum(stop - first, run), lanes):
+            for slot in loop(0, minimum(stop - first, self.run.get()), lanes):
                 yield slot, ChannelLanes(stencil, minimum(first + slot, self.extent() - lanes), lanes)
 
-        def add(first: Value, tap: Tap) -> State:
-            at_tap = list(coords)
-            at_tap[number] = OutputCoord(SingleTap(axis, tap, position), position)
-            for slot, layout in layouts(first):
-                state = OutputVector(stencil, at_tap, layout, None).fold(fold)
-                buffer.put(slot, lanes, fold.merge(buffer.get(slot, lanes), state))
-            return ()
+        def at(tap: Value) -> list[OutputCoord]:
+            own = OutputCoord(SingleTap(axis, Tap(bounds.start + tap * dilation, tap), position), position)
+            return [*coords[:number], own, *coords[number + 1 :]]
 
-        for first in loop(start, stop, run):
+        low, high = (as_value(end, position.type) for end in (bounds.first, bounds.stop))
+        whole = high - (high - low) % _TAPS
+        for first in loop(start, stop, self.run.get()):
             for slot, _layout in layouts(first):
                 buffer.put(slot, lanes, fold.identity)
-            reduction.fold(Fold((), lambda _: (), lambda *_: ()), functools.partial(add, first), 1)
+            for begin, end, count in ((low, whole, _TAPS), (whole, high, 1)):
+                for tap in loop(begin, end, count):
+                    for slot, layout in layouts(first):
+                        taps = [OutputVector(stencil, at(tap + each), layout, None) for each in range(count)]
+                        states = merge_all(fold, [each.fold(fold) for each in taps])
+                        buffer.put(slot, lanes, fold.merge(buffer.get(slot, lanes), states))
             for slot, layout in layouts(first):
                 results = reducer.finish(buffer.get(slot, lanes), OutputVector(stencil, coords, layout, None))
                 store(stencil, coords, layout, [results])

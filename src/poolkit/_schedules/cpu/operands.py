@@ -2,6 +2,7 @@
 
 import math
 
+from poolkit._geometry import ceil_divide
 from poolkit._kernels.prefetch import LONE_PREFETCH_BYTES, PREFETCH_BYTES
 from poolkit._kernels.row_view import power_of_two_within
 from poolkit._kernels.stencil import Operand, Stencil
@@ -13,6 +14,9 @@ from poolkit._plan.nontemporal import nontemporal_bytes, wants_nontemporal
 
 # Where each lane is an instruction of its own, more lanes only lengthen the code.
 STRIDED_LANES = 8
+
+# Up to this many elements apart, loading the gaps too and shuffling is quicker than a load for each lane.
+_MOST_SPACING = 4
 
 # The most that a loop over taps keeps in registers.
 REGISTER_BYTES = 512
@@ -26,11 +30,30 @@ def filling_pixels(lanes: int, channels: int) -> int:
     return min(lanes // math.gcd(lanes, channels), power_of_two_within(max(3 * lanes // channels, 1)))
 
 
+def _spacing(nest: LoopNest, number: int, *, along_row: bool) -> tuple[int, int] | None:
+    """A source's strides along and across the row in elements, if they are short enough to shuffle away."""
+    *_, row, channels = nest.dimensions
+    size = nest.arrays[number].type.size
+    along = row.strides[number] if along_row and row.sources > 1 else 0
+    across = channels.strides[number] if channels.sources > 1 else 0
+    is_close = max(abs(along) / channels.sources, abs(across)) <= _MOST_SPACING * size
+    is_whole = along % size == across % size == 0
+    return (along // size, across // size) if number < nest.sources and is_close and is_whole else None
+
+
+def loads_per_vector(nest: LoopNest, *, along_row: bool) -> int:
+    """How many vectors are loaded and shuffled for one of the most widely spaced source."""
+    spacings = [_spacing(nest, number, along_row=along_row) or (1, 1) for number in range(nest.sources)]
+    channels = nest.dimensions[-1].sources
+    return max(max(ceil_divide(abs(along), channels), abs(across), 1) for along, across in spacings)
+
+
 def is_strided(nest: LoopNest, *, along_row: bool) -> bool:
     """Whether some array's lanes must be accessed one by one."""
     return not all(
         stencils.is_dense(nest, array, along_row=along_row)
         or stencils.is_uniform(nest, array, along_row=along_row)
+        or _spacing(nest, array, along_row=along_row)
         for array in range(len(nest.arrays))
     )
 
@@ -38,9 +61,12 @@ def is_strided(nest: LoopNest, *, along_row: bool) -> bool:
 def operand_of(isa: Isa, nest: LoopNest, number: int, *, along_row: bool, ahead: int | None) -> Operand:
     """Each access prefetches `ahead` bytes. For None, each tile prefetches its rows."""
     element = nest.arrays[number].type
+    chunk = max(isa.vector_bytes // element.size, 1)
     if not stencils.is_dense(nest, number, along_row=along_row):
-        return stencils.strided_operand(nest, number, along_row=along_row)
-    operand = Operand(element, True, max(isa.vector_bytes // element.size, 1))
+        strided = stencils.strided_operand(nest, number, along_row=along_row)
+        spacing = _spacing(nest, number, along_row=along_row)
+        return strided._replace(chunk=chunk, spacing=spacing) if spacing and strided.chunk else strided
+    operand = Operand(element, True, chunk)
     if ahead:
         return operand._replace(prefetch=Parameter(ahead))
     *_, above, inner = nest.dimensions[: -1 if along_row else None]
@@ -70,12 +96,8 @@ def _tiles(nest: LoopNest, rolled: set[int], *, along_row: bool, dense: bool) ->
     return tiles
 
 
-def make_stencil(
-    isa: Isa, nest: LoopNest, rolled: set[int], *, along_row: bool, scans: bool = False, ahead: int = 0
-) -> Stencil:
-    """A stencil for lanes `along_row`, or else across channels. If it `scans`, its one window is scanned."""
-    if scans:
-        rolled = {number for number, dimension in enumerate(nest.dimensions) if dimension.reduced}
+def make_stencil(isa: Isa, nest: LoopNest, rolled: set[int], *, along_row: bool, ahead: int = 0) -> Stencil:
+    """A stencil for lanes `along_row`, or else across channels."""
     operands = []
     for number in range(len(nest.arrays)):
         distance = ahead or _prefetch_distance(nest, number, rolled, along_row=along_row)
@@ -83,8 +105,7 @@ def make_stencil(
             operand_of(isa, nest, number, along_row=along_row, ahead=distance if rolled else None)
         )
     tiles = _tiles(nest, rolled, along_row=along_row, dense=all(each.dense for each in operands))
-    stencil = stencils.make_stencil(nest, rolled, tiles, operands)
-    return stencil._replace(axes=tuple(axis._replace(scanned=scans and axis.rolled) for axis in stencil.axes))
+    return stencils.make_stencil(nest, rolled, tiles, operands)
 
 
 def with_nontemporal_stores(

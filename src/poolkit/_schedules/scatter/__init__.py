@@ -8,7 +8,7 @@ from poolkit._plan import precision
 from poolkit._plan.builder import PlanBuilder, View
 from poolkit._plan.loop_nest import Windows
 from poolkit._schedules import passes
-from poolkit._schedules.scatter import by_lists, in_bands
+from poolkit._schedules.scatter import by_lists, in_bands, last_wins
 
 
 def schedule(
@@ -31,3 +31,8 @@ def schedule(
         by_lists.schedule(plan, arrays, axes, accumulator)
     else:
         in_bands.schedule(plan, arrays, axes, accumulator, windows[axes[0]].window if windows else None)
+
+
+def schedule_transposed(plan: PlanBuilder, arrays: Sequence[View], axes: Sequence[int]) -> None:
+    """Of a scatter that does not add: makes the values from the indices and the result."""
+    (by_lists.schedule_transposed if plan.isa.is_gpu else last_wins.schedule)(plan, arrays, axes)

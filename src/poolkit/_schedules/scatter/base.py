@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from poolkit._geometry import ceil_divide
 from poolkit._kernels.grid import Grid
 from poolkit._kernels.indices import FlatAxis
-from poolkit._lang import Parameter, Pointer, Type, Value, array
+from poolkit._lang import CACHE_LINE, Parameter, Pointer, Type, Value, array
 from poolkit._plan.builder import View
 
 VALUES, INDICES, RESULT = range(3)
+
+# Planes are cut into bundles until there are this many to share out. Longer ones read in longer runs.
+_ENOUGH_UNITS = 8
 
 
 class Planes(NamedTuple):
@@ -27,6 +31,12 @@ class Planes(NamedTuple):
 
 def plane_axes(result: View, axes: Sequence[int]) -> list[int]:
     return [axis for axis in result.order if axis not in axes and result.shape[axis] > 1]
+
+
+def bundle_width(planes: int, size: int, units: int) -> int:
+    """How many adjoining planes go together, beside so many other units. Threads share no cache line."""
+    line = CACHE_LINE // size
+    return min(ceil_divide(planes, line * ceil_divide(_ENOUGH_UNITS, units)) * line, planes)
 
 
 @dataclass(frozen=True)

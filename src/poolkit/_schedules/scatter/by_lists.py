@@ -37,6 +37,22 @@ HEADS, LINKS = RESULT + 1, RESULT + 2
 
 
 def schedule(plan: PlanBuilder, views: Sequence[View], axes: Sequence[int], accumulator: Type | None) -> None:
+    _schedule(plan, views, axes, accumulator, CollectSources)
+
+
+def schedule_transposed(plan: PlanBuilder, views: Sequence[View], axes: Sequence[int]) -> None:
+    """Each result goes back to the last of its sources, and the other values are 0."""
+    passes.fill(plan, views[VALUES], 0)
+    _schedule(plan, views, axes, None, ReturnToLast)
+
+
+def _schedule(
+    plan: PlanBuilder,
+    views: Sequence[View],
+    axes: Sequence[int],
+    accumulator: Type | None,
+    walk: "type[CollectSources]",
+) -> None:
     values, _, result = views
     planes = plane_axes(result, axes)
     flat = sum(result.order.index(plane) < result.order.index(axes[-1]) for plane in planes)
@@ -49,7 +65,7 @@ def schedule(plan: PlanBuilder, views: Sequence[View], axes: Sequence[int], accu
     views = [*views, *(plan.temporary(position, view.shape, order) for view in (result, values))]
     passes.fill(plan, views[HEADS], -1)
     arrays = tuple(Planes.of(view, axes, planes) for view in views)
-    for kind, operand in ((LinkSources, VALUES), (CollectSources, RESULT)):
+    for kind, operand in ((LinkSources, VALUES), (walk, RESULT)):
         extents = list(extents_of(result.shape, planes))
         extents.insert(flat, arrays[operand].flat.length.argument)
         kernel = kind(arrays, accumulator, Grid.of(extents), position, flat)
@@ -127,3 +143,11 @@ class CollectSources(_Lists):
                     convert(self.load(INDICES, plane, source), UINT64).equals(convert(result, UINT64))
                 ):
                     yield source
+
+
+@dataclass(frozen=True)
+class ReturnToLast(CollectSources):
+    def _collect(self, block: Value, thread: Value) -> None:
+        for plane, result in self.own(block, thread):
+            for source in self._last(plane, result):
+                self.at(VALUES, plane, source).store(self.load(RESULT, plane, result))

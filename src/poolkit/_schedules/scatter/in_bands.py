@@ -19,7 +19,6 @@ from typing import Any, Literal, NamedTuple
 from poolkit._geometry import Window, ceil_divide, extents_of
 from poolkit._kernels.grid import Grid
 from poolkit._lang import (
-    CACHE_LINE,
     FLOAT32,
     INT64,
     UINT64,
@@ -43,13 +42,18 @@ from poolkit._lang import (
 )
 from poolkit._plan.builder import PlanBuilder, View
 from poolkit._plan.loop_nest import SHORT_CHAIN
-from poolkit._schedules.scatter.base import INDICES, RESULT, VALUES, Planes, ScatterKernel, plane_axes
+from poolkit._schedules.scatter.base import (
+    INDICES,
+    RESULT,
+    VALUES,
+    Planes,
+    ScatterKernel,
+    bundle_width,
+    plane_axes,
+)
 
 # A band should stay in the second-level cache, and be so much wider than a window that few sources miss it.
 _BAND_BYTES, _BAND_WINDOWS = 256 << 10, 4
-
-# Planes are cut into bundles until there are this many to share out. Longer ones read in longer runs.
-_ENOUGH_UNITS = 8
 
 # Small terms are counted in this many tallies. More take longer to clear; fewer raise more false alarms.
 _TALLIES, _TALLY = 256, unsigned(8)
@@ -83,11 +87,8 @@ def schedule(
     along = [[stride.argument for _, stride in each.flat.dims] == [each.type.size] for each in arrays]
     consecutive: Consecutive = "planes" if across[RESULT] else "positions" if along[RESULT] else None
     count, bands = _bands(values, result, axes, window, size * (last if across[RESULT] else 1))
-    # Threads should not share cache lines.
-    line = CACHE_LINE // size
-    bundles = ceil_divide(_ENOUGH_UNITS, math.prod(outer) * count)
-    bundle = ceil_divide(last, line * bundles) * line if across[RESULT] else 1
-    grid, width = Grid.of([*outer, count, ceil_divide(last, bundle)]), min(bundle, last)
+    width = bundle_width(last, size, math.prod(outer) * count) if across[RESULT] else 1
+    grid = Grid.of([*outer, count, ceil_divide(last, width)])
     if accumulator and accumulator != result.type:
         views = [*views, plan.temporary(accumulator, (grid.units.argument, bands[0], width))]
     kernel = ScatterInBands(

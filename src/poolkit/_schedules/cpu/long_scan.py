@@ -1,0 +1,152 @@
+"""The block scan along the row, for windows of hundreds of taps or more. Each vector is scanned in registers.
+
+for block in row, no longer than a window:
+    for run in reversed(the first window), as much as a buffer holds:
+        marks[run], end = end, merge(fold(run), end)
+    for run in block:
+        ends = the suffixes of the run where these windows start, with marks[run]
+        beginnings = the prefixes of the run where they stop, with the last beginning
+        result[run] = finish(merge(ends, beginnings))
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from poolkit._geometry import ceil_divide
+from poolkit._kernels.buffers import Buffer, capacity
+from poolkit._kernels.reducer import Fold, State
+from poolkit._kernels.reductions import Accumulator
+from poolkit._kernels.tiles import OutputCoord, first_coords
+from poolkit._lang import Parameter, Value, lane_numbers, loop, maximum, minimum, shuffle, splat
+from poolkit._plan.builder import PlanBuilder
+from poolkit._plan.loop_nest import LoopNest
+from poolkit._schedules.cpu import operands
+from poolkit._schedules.cpu.base import launch
+from poolkit._schedules.cpu.block_scan import first_source, renumbered
+from poolkit._schedules.cpu.lines import LineSchedule, lifted_pixels, scanned_row, with_short_stride
+
+# A run's ends and beginnings should stay in the first-level cache together.
+_RUN_BYTES = 8 << 10
+
+
+def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
+    *_, row, last = nest.dimensions
+    pooled, channels, state = scanned_row(nest), last.results, nest.reducer.state
+    if not pooled or len(nest.reduced) > 1 or pooled.window.dilation > 1:
+        return False
+    window, filling = pooled.window, operands.filling_pixels(lanes, channels)
+    spread, skip = (window.stride, 1) if nest.transposed else (1, window.stride)
+    lifted = lifted_pixels(spread, min(filling, row.sources))
+    slack = 5 * filling * channels
+    run = max(_RUN_BYTES // (sum(each.size for each in state) * channels * filling), 1) * filling
+    marks = (capacity(state, 1) - 2 * (run * channels + 2 * slack)) // (filling * channels)
+    if marks < 2:
+        return False
+    most = (min(window.size, marks * run) - 1) // skip + 1
+    block = ceil_divide(row.results, ceil_divide(row.results, most))
+    stencil = operands.make_stencil(plan.isa, nest, {len(nest.dimensions) - 2}, along_row=True)
+    stencil, results = with_short_stride(stencil, pooled), Parameter(block, stencil.position)
+    return launch(plan, nest, LongScan(stencil, filling, channels, lifted, slack, run, marks, results), block)
+
+
+@dataclass(frozen=True)
+class LongScan(LineSchedule):
+    """Taps are numbered from the block's first until the windows are whole."""
+
+    slack: int  # elements that a vector may reach past an end of a line
+    run: int  # positions
+    marks: int
+    block: Parameter  # results
+
+    def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
+        for first in loop(start, stop, self.block.get()):
+            self._scan(first_coords(self.stencil, tiles), first, minimum(self.block.get(), stop - first))
+
+    def _scan(self, coords: Sequence[OutputCoord], first: Value, results: Value) -> None:
+        row, reducer, pixels, run = self.stencil.axes[-2], self.stencil.reducer, self.pixels, self.run
+        fold, lanes, skip = reducer.fold(), pixels * self.channels, self.skip()
+        assert row.spec
+        start, pivot = first_source(row, first), row.spec.size.get() - 1
+        ends, beginnings = (Buffer(reducer.state, run * self.channels + 2 * self.slack) for _ in range(2))
+        marks = Buffer(reducer.state, self.marks * lanes)
+        end, beginning = Accumulator(fold, lanes), Accumulator(fold, lanes)
+
+        def along(position: Value) -> Value:
+            return position + lane_numbers(position.type, pixels, repeat=self.channels)
+
+        def element(position: Value) -> Value:
+            return self.slack + position * self.channels
+
+        def numbered(line: Buffer, origin: Value, position: Value) -> State:
+            return renumbered(fold, row, line.get(element(position), lanes), along(origin + position))
+
+        runs = (pivot + (run - 1)) // run
+        marks.put(minimum(runs, self.marks - 1) * lanes, lanes, fold.identity)
+        for done in loop(0, runs):
+            number = runs - 1 - done
+            marks.put(minimum(number, self.marks - 1) * lanes, lanes, end.get())
+            origin = number * run
+            # No mark holds the first run.
+            length = minimum(minimum(pivot - origin, run), origin)
+            self._lift(coords, ends, start + origin, length, length)
+            total = Accumulator(fold, lanes)
+            for position in loop(0, length, pixels):
+                total.set(fold.merge(total.get(), numbered(ends, origin, position)))
+            joined = self._scanned(fold._replace(merge=fold.merge_unordered or fold.merge), total.get(), 1)
+            end.set(fold.merge(self._repeated(joined, pixels - 1), end.get()))
+
+        positions = (results - 1) * skip + 1
+        for origin in loop(0, positions, run):
+            length, before_pivot = minimum(positions - origin, run), minimum(pivot - origin, run)
+            self._lift(coords, ends, start + origin, before_pivot, maximum(before_pivot, length))
+            end.set(marks.get(origin // run * lanes, lanes))
+            vectors = (maximum(before_pivot, length) + (pixels - 1)) // pixels
+            for done in loop(0, vectors):
+                position = (vectors - 1 - done) * pixels
+                suffixes = self._scanned(fold, numbered(ends, origin, position), -1)
+                ends.put(element(position), lanes, fold.merge(suffixes, end.get()))
+                end.set(fold.merge(self._repeated(suffixes, 0), end.get()))
+            self._lift(coords, beginnings, start + pivot + origin, length, length)
+            for position in loop(0, length, pixels):
+                prefixes = self._scanned(fold, numbered(beginnings, pivot + origin, position), 1)
+                state = fold.merge(ends.get(element(position), lanes), fold.merge(beginning.get(), prefixes))
+                ends.put(element(position), lanes, renumbered(fold, row, state, -along(origin + position)))
+                beginning.set(fold.merge(beginning.get(), self._repeated(prefixes, pixels - 1)))
+
+            low, high = ((place + (skip - 1)) // skip for place in (origin, origin + length))
+            whole = high - (high - low) % pixels
+            for begin, stop, step in ((low, whole, pixels), (whole, high, 1)):
+                for result in loop(begin, stop, step):
+                    read = partial(ends.get, past=element(result * skip - origin))
+                    self.finish(coords, first + result, step, read)
+
+    def _lift(
+        self, coords: Sequence[OutputCoord], line: Buffer, start: Value, length: Value, cleared: Value
+    ) -> None:
+        """Fills a line with so many positions, and on with the identity to the vector's end at `cleared`."""
+        lanes = self.pixels * self.channels
+        self.clear_padding(line, self.slack, start, length, lanes)
+        for source, element, inside in self.source_vectors(start, length):
+            self.put_sources(line, self.slack + element, self.lift(coords, source, inside=inside))
+        self.clear(line, self.slack, length, cleared + self.pixels, lanes)
+
+    def _scanned(self, fold: Fold, state: State, direction: int) -> State:
+        """Each pixel merged with all that lie before it in this direction."""
+        lanes, distance = self.pixels * self.channels, self.channels
+        while distance < lanes:
+            places = range(-direction * distance, lanes - direction * distance)
+            picks = [place if 0 <= place < lanes else lanes + lane for lane, place in enumerate(places)]
+            moved = tuple(
+                shuffle(value, picks, splat(nothing, lanes))
+                for value, nothing in zip(state, fold.identity, strict=True)
+            )
+            state, distance = (
+                fold.merge(moved, state) if direction > 0 else fold.merge(state, moved),
+                2 * distance,
+            )
+        return state
+
+    def _repeated(self, state: State, pixel: int) -> State:
+        picks = [*range(pixel * self.channels, (pixel + 1) * self.channels)] * self.pixels
+        return tuple(shuffle(value, picks) for value in state)
