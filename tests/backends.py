@@ -21,7 +21,7 @@ SIMULATED_GPUS = {"simulated_sm90": 90, "simulated_sm75": 75, "simulated_sm100":
 DEVICE_ALIGNMENT = 256
 
 # The interpreter is slow at one thread's long loop, and here one may take a whole window, or its every pair.
-MOST_SIMULATED_TAPS = {"lp_pool": 2000, "mode_pool": 260}
+MOST_SIMULATED_TAPS = {"lp_pool": 2000, "mode_pool": 260, "median_pool": 200, "quantile_pool": 200}
 
 
 def address(array):
@@ -123,11 +123,13 @@ class Backend:
         self.follows_gpu_rules = name in (*GPU_BACKENDS, *SIMULATED_GPUS)
 
     def call(self, function, *arguments, **options):
-        """Calls `poolkit.<function>`. Positional arrays and `out` travel; the result keeps its strides."""
+        """Calls `poolkit.<function>`. Its arrays travel; the result keeps its strides."""
         transfer, out = Transfer(self), options.get("out")
         arguments = [transfer.send(argument) for argument in arguments]
         if out is not None:
             options["out"] = transfer.send(out, writable=True)
+        if "where" in options:
+            options["where"] = transfer.send(options["where"])
         if options.get("dtype") is not None:
             options["dtype"] = self.dtype(options["dtype"])
         try:

@@ -13,7 +13,9 @@ from math import inf, nan
 
 import numpy as np
 
+import poolkit
 import reference
+import reference_selection
 import values
 from backends import backend_named
 from comparison import as_tuple, assert_matches, assert_memory_order, assert_same_bits
@@ -69,6 +71,22 @@ class Case:
     def dtypes(self):
         return [entry.dtype for entry in self.inputs] + [self.options.get("dtype", self.inputs[0].dtype)]
 
+    @property
+    def selects(self):
+        """Whether it needs the reference for selections. A second input is then `where`."""
+        options = {"min_count", "boundary", "ties"} & self.options.keys()
+        return options or self.function in reference_selection.RANKING.keys() - {"mode_pool"}
+
+    def expected(self, *arrays):
+        if self.selects:
+            return reference_selection.pool(self.function, *arrays, **self.options)
+        return getattr(reference, self.function)(*arrays, **self.options)
+
+    def call(self, *arrays):
+        """poolkit's function, on arrays of any library."""
+        where = {"where": arrays[1]} if self.selects and len(arrays) > 1 else {}
+        return getattr(poolkit, self.function)(*arrays[: 1 if where else None], **where, **self.options)
+
     def arrays(self, guard=None):
         generator = np.random.default_rng(self.seed)
         first, *others = self.inputs
@@ -80,7 +98,7 @@ class Case:
 
 def compare(backend, case):
     """Guard pages leave the strides as they are, so on a CPU they cost no further compilation."""
-    expected = getattr(reference, case.function)(*case.arrays(), **case.options)
+    expected = case.expected(*case.arrays())
     compare_once(backend, case, expected, case.out, guard=None)
     # The simulated GPU checks the bounds of every access itself.
     if not backend.follows_gpu_rules:
@@ -92,6 +110,8 @@ def compare(backend, case):
 
 def compare_once(backend, case, expected, out_memory, guard):
     arrays, options = case.arrays(guard), dict(case.options)
+    if case.selects and len(arrays) > 1:
+        options["where"] = arrays.pop()
     if out_memory:
         out = tuple(
             poisoned(wanted.shape, wanted.dtype, memory, guard)

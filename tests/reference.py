@@ -98,17 +98,21 @@ class Planes:
         return np.zeros((self.count, self.size), dtype)
 
 
+def padding_pair(extent, window, stride, dilation, padding):
+    if padding not in ("same", "same_upper", "same_lower"):
+        return (0, 0) if padding == "valid" else padding
+    total = max((-(-extent // stride) - 1) * stride + (window - 1) * dilation + 1 - extent, 0)
+    before = total - total // 2 if padding == "same_lower" else total // 2
+    return before, total - before
+
+
 def axis_windows(extent, window, stride, dilation, padding, ceil_mode):
     """For each output along one axis: its real taps, and how many taps are real or declared padding."""
-    span = (window - 1) * dilation + 1
+    before, after = padding_pair(extent, window, stride, dilation, padding)
     if padding in ("same", "same_upper", "same_lower"):
         outputs = -(-extent // stride)
-        total = max((outputs - 1) * stride + span - extent, 0)
-        before = total - total // 2 if padding == "same_lower" else total // 2
-        after = total - before
     else:
-        before, after = (0, 0) if padding == "valid" else padding
-        room = extent + before + after - span
+        room = extent + before + after - ((window - 1) * dilation + 1)
         outputs = (-(-room // stride) if ceil_mode else room // stride) + 1
         if ceil_mode and (outputs - 1) * stride >= extent + before:
             outputs -= 1
@@ -141,9 +145,7 @@ class Windows:
             yield output, positions, padded_count
 
 
-def fixed_windows(
-    shape, window, stride=None, padding=0, *, dilation=1, ceil_mode=False, layout=None, axes=None
-):
+def settings_by_axis(shape, window, stride=None, padding=0, *, dilation=1, layout=None, axes=None):
     axes = pooled_axes(len(shape), layout, axes)
     if isinstance(padding, str):
         paddings = [padding.lower()] * len(axes)
@@ -151,11 +153,16 @@ def fixed_windows(
         entries = [padding] * len(axes) if np.isscalar(padding) else padding
         paddings = [tuple(per_axis(entry, 2)) for entry in entries]
     sizes = [per_axis(value, len(axes)) for value in (window, window if stride is None else stride, dilation)]
-    along = {
-        axis: axis_windows(shape[axis], *settings, ceil_mode)
-        for axis, *settings in zip(axes, *sizes, paddings, strict=True)
-    }
-    return Windows(shape, along)
+    return {axis: (shape[axis], *settings) for axis, *settings in zip(axes, *sizes, paddings, strict=True)}
+
+
+def padding_pairs(shape, window, *, ceil_mode=False, **geometry):
+    return [padding_pair(*settings) for settings in settings_by_axis(shape, window, **geometry).values()]
+
+
+def fixed_windows(shape, window, *others, ceil_mode=False, **geometry):
+    settings = settings_by_axis(shape, window, *others, **geometry)
+    return Windows(shape, {axis: axis_windows(*settings[axis], ceil_mode) for axis in settings})
 
 
 def adaptive_windows(shape, size, layout, axes):
@@ -173,18 +180,18 @@ def output_shape(shape, window, **geometry):
     return fixed_windows(shape, window, **geometry).outputs.shape
 
 
-def present(x, nodata):
-    """Which elements take part."""
+def present(x, nodata, kept=None):
+    """Which elements take part. `kept` says so outright, in place of nodata."""
     if nodata is None:
-        return np.ones(x.shape, bool)
+        return np.ones(x.shape, bool) if kept is None else kept
     if math.isnan(nodata):
         return x == x
     return x != np.array(nodata, x.dtype)
 
 
-def extreme_pool(x, windows, nodata, return_indices, *, greatest):
+def extreme_pool(x, windows, nodata, return_indices, kept=None, *, greatest):
     values = windows.inputs.table(x.astype(np.float64) if is_float(x.dtype) else x)
-    takes_part = windows.inputs.table(present(x, nodata))
+    takes_part = windows.inputs.table(present(x, nodata, kept))
     counted_nan = takes_part & (values != values)
     worst = limits(x.dtype)[0 if greatest else 1]
     fold = np.maximum if greatest else np.minimum
@@ -204,12 +211,16 @@ def extreme_pool(x, windows, nodata, return_indices, *, greatest):
     return (y, indices) if return_indices else y
 
 
-def max_pool(x, window, *, nodata=None, return_indices=False, **geometry):
-    return extreme_pool(x, fixed_windows(x.shape, window, **geometry), nodata, return_indices, greatest=True)
+def max_pool(x, window, *, nodata=None, return_indices=False, kept=None, **geometry):
+    return extreme_pool(
+        x, fixed_windows(x.shape, window, **geometry), nodata, return_indices, kept, greatest=True
+    )
 
 
-def min_pool(x, window, *, nodata=None, return_indices=False, **geometry):
-    return extreme_pool(x, fixed_windows(x.shape, window, **geometry), nodata, return_indices, greatest=False)
+def min_pool(x, window, *, nodata=None, return_indices=False, kept=None, **geometry):
+    return extreme_pool(
+        x, fixed_windows(x.shape, window, **geometry), nodata, return_indices, kept, greatest=False
+    )
 
 
 def adaptive_max_pool(x, size, *, layout=None, axes=None, return_indices=False):
@@ -258,9 +269,9 @@ def round_half_to_even(numerator, denominator):
 
 
 @np.errstate(invalid="ignore")
-def additive_pool(x, windows, dtype, nodata=None, count_include_pad=False, divisor=None, *, mean):
+def additive_pool(x, windows, dtype, nodata=None, count_include_pad=False, divisor=None, *, kept=None, mean):
     dtype = x.dtype if dtype is None else dtype
-    takes_part = windows.inputs.table(present(x, nodata))
+    takes_part = windows.inputs.table(present(x, nodata, kept))
     values = np.where(takes_part, widened(windows.inputs.table(x)), 0)
     totals, magnitudes = windows.outputs.zeros(values.dtype), windows.outputs.zeros(values.dtype)
     counts, paddings = windows.outputs.zeros(np.int64), windows.outputs.zeros(np.int64)
@@ -297,15 +308,17 @@ def additive_pool(x, windows, dtype, nodata=None, count_include_pad=False, divis
     return estimate(value, magnitudes, terms, x.dtype, np.dtype(dtype), divided=mean)
 
 
-def sum_pool(x, window, *, dtype=None, nodata=None, **geometry):
+def sum_pool(x, window, *, dtype=None, nodata=None, kept=None, **geometry):
     if dtype is None and not is_float(x.dtype) and x.dtype != np.uint64:
         dtype = np.int64
-    return additive_pool(x, fixed_windows(x.shape, window, **geometry), dtype, nodata, mean=False)
+    return additive_pool(x, fixed_windows(x.shape, window, **geometry), dtype, nodata, kept=kept, mean=False)
 
 
-def avg_pool(x, window, *, dtype=None, nodata=None, count_include_pad=False, divisor=None, **geometry):
+def avg_pool(
+    x, window, *, kept=None, dtype=None, nodata=None, count_include_pad=False, divisor=None, **geometry
+):
     windows = fixed_windows(x.shape, window, **geometry)
-    return additive_pool(x, windows, dtype, nodata, count_include_pad, divisor, mean=True)
+    return additive_pool(x, windows, dtype, nodata, count_include_pad, divisor, kept=kept, mean=True)
 
 
 def adaptive_avg_pool(x, size, *, layout=None, axes=None, dtype=None):
@@ -313,11 +326,11 @@ def adaptive_avg_pool(x, size, *, layout=None, axes=None, dtype=None):
 
 
 @np.errstate(all="ignore")
-def var_pool(x, window, *, nodata=None, ddof=0, dtype=None, root=False, **geometry):
+def var_pool(x, window, *, nodata=None, ddof=0, dtype=None, root=False, kept=None, **geometry):
     """The error allowed is a share of the variance itself, never of the mean's square."""
     windows = fixed_windows(x.shape, window, **geometry)
     dtype = np.dtype(dtype or (x.dtype if is_float(x.dtype) else np.float64))
-    takes_part, values = windows.inputs.table(present(x, nodata)), widened(windows.inputs.table(x))
+    takes_part, values = windows.inputs.table(present(x, nodata, kept)), widened(windows.inputs.table(x))
     squares, counts = windows.outputs.zeros(np.longdouble), windows.outputs.zeros(np.int64)
     for output, positions, _ in windows:
         if positions.size:

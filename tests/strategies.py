@@ -1,5 +1,7 @@
 """Random cases for each public function: a geometry, with dtypes, contents, memory and options."""
 
+import dataclasses
+import functools
 import math
 from math import inf, nan
 
@@ -29,6 +31,7 @@ from values import DTYPES, FLOATS, INTEGERS, kinds_for
 POOLED_DTYPES = (*DTYPES, "float32", "float32", "float32", "float16", "bfloat16", "uint8", "int8")
 GRADIENT_DTYPES = (*FLOATS, "float32")
 MOVED_DTYPES = (*POOLED_DTYPES, "complex64", "complex128", "complex128")
+BOUNDARIES = ("skip", "reflect", "symmetric", "edge", "wrap")
 POWERS = (1, 2, 2, 2, 3, 4, 0.5, 1.5, 7.25, 100, inf)
 # The reference takes each mode on its own, in Python.
 MOST_MODES = 4000
@@ -159,12 +162,62 @@ def norm_case(generator, regime):
 
 
 def mode_case(generator, regime):
-    dtype = pick(generator, (*INTEGERS, "bool", "uint8", "uint32", "uint64"))
+    dtype = pick(generator, (*INTEGERS, "bool", "uint8", "uint32", "uint64", "float32", "float16"))
     geometry = draw_geometry(generator, regime, itemsize(dtype), MOST_MODES)
-    options = geometry.options(generator) | draw_nodata(generator, dtype)
-    kind = pick(generator, kinds_for(dtype, summed=False)) if chance(generator, 0.4) else "labels"
+    options = (
+        geometry.options(generator)
+        | pick(generator, [{"ties": "smallest"}, {"ties": "first"}])
+        | draw_nodata(generator, dtype)
+    )
+    kind = (
+        pick(generator, kinds_for(dtype, summed=False))
+        if chance(generator, 0.4) or is_float(dtype)
+        else "labels"
+    )
     x = Input(geometry.shape, dtype, kind, draw_memory(generator, geometry.frame, dtype))
     return finish(generator, "mode_pool", geometry.frame, [x], options)
+
+
+def quantile_case(generator, regime):
+    dtype = pick(generator, POOLED_DTYPES)
+    geometry = draw_geometry(generator, regime, itemsize(dtype), MOST_MODES // 2)
+    options = geometry.options(generator) | draw_result_dtype(generator, dtype, required=False)
+    options |= draw_nodata(generator, dtype, options.get("dtype"))
+    options |= pick(generator, [{}, {}, {}, {"method": "lower"}, {"method": "higher"}])
+    # Past 2**53, integers are interpolated exactly only at such shares as these.
+    shares = [0, 0.25, 0.75, 1] + [0.1, 1 / 3, 0.99] * (
+        is_float(dtype) or is_float(options.get("dtype", dtype))
+    )
+    options |= pick(generator, [{}, {"q": pick(generator, shares)}])
+    x = draw_input(generator, geometry.frame, geometry.shape, dtype, summed=False)
+    return finish(
+        generator, "quantile_pool" if "q" in options else "median_pool", geometry.frame, [x], options
+    )
+
+
+def selecting_case(generator, regime, families):
+    """A case of one of these families, with some of `where`, `min_count` and `boundary`."""
+    while True:
+        case = WINDOWED[pick(generator, families)](generator, regime)
+        x, options = case.inputs[0], {**case.options, "boundary": "skip"}
+        if math.prod(x.shape) <= MOST_ELEMENTS // 4:
+            break
+    rank = len(reference.pooled_axes(len(x.shape), options.get("layout"), options.get("axes")))
+    numbers = [0, 1] + [-2.5, inf, nan] * is_float(x.dtype) + [limits(x.dtype)[1]] * (not is_float(x.dtype))
+    if chance(generator, 0.6):
+        each = [pick(generator, [*BOUNDARIES, pick(generator, numbers)]) for _ in range(rank)]
+        options["boundary"] = pick(generator, [each[0], tuple(each)])
+    if chance(generator, 0.4) and ("nodata" in options or is_float(case.dtypes[-1])):
+        taps = np.broadcast_to(options["window"], rank).prod()
+        options["min_count"] = int(pick(generator, [0, 1, 2, taps // 2, taps, taps + 300]))
+    shape = tuple(1 if chance(generator, 0.2) else extent for extent in x.shape)
+    where = (
+        Input(shape, "bool", memory=Memory(x.memory.order))
+        if chance(generator, 0.8)
+        else Input(shape[-1:], "bool")
+    )
+    masked = chance(generator, 0.5) or options == {**case.options, "boundary": "skip"}
+    return dataclasses.replace(case, inputs=[x, where] if masked else [x], options=options)
 
 
 def adaptive_case(generator, function):
@@ -263,6 +316,12 @@ WINDOWED = {
     "variance": variance_case,
     "lp_pool": norm_case,
     "mode_pool": mode_case,
+    "quantile": quantile_case,
+    "selected_extreme": functools.partial(selecting_case, families=["extreme", "extreme_with_indices"]),
+    "selected_sum": functools.partial(
+        selecting_case, families=["avg_pool", "avg_pool", "sum_pool", "variance"]
+    ),
+    "selected_rank": functools.partial(selecting_case, families=["mode_pool", "quantile"]),
 }
 
 # Each takes a generator and its own name.

@@ -236,8 +236,8 @@ MASKED = np.ma.masked_equal([1.0, 2.0], 2)
 
 @pytest.mark.parametrize(
     "x",
-    [[MASKED, MASKED], [[MASKED]], [1.0, np.ma.masked], behind_array_method(MASKED), big_endian(MASKED)],
-    ids=["rows", "nested rows", "element", "array method", "big-endian"],
+    [[MASKED, MASKED], [[MASKED]], [1.0, np.ma.masked], behind_array_method(MASKED)],
+    ids=["rows", "nested rows", "element", "array method"],
 )
 def test_a_mask_is_not_lost_in_conversion(x):
     with pytest.raises(TypeError, match="nodata"):

@@ -123,7 +123,7 @@ FAULTS = [
     *each("lp_pool", ValueError, "p", 0, -1, nan, -inf),
     *each("lp_pool", TypeError, "p", "2", None, (2, 2), 2j),
     *fault("lp_pool", TypeError, "x", x=ones(LARGE, "int32"), out=None),
-    *fault("mode_pool", TypeError, "x", x=ones(LARGE), out=None),
+    *fault("mode_pool", ValueError, "ties", ties="last"),
     *fault("max_pool_grad_grad_from_indices", ValueError, "axes", layout=None),
     *fault("max_pool", ValueError, "layout|x", x=ones((2, 1, 6, 8, 3)), layout="NCHW_VECT_C", out=None),
     *fault(REDUCTIONS, ValueError, "x|axis", x=ones((2, 4, 0, 8)), padding=2, out=None),
@@ -238,9 +238,10 @@ def test_read_only_out(backend, function):
 
 @numpy_only
 @each_array
-def test_masked_array_points_to_nodata(backend, function, name):
+def test_a_mask_that_cannot_be_kept_is_refused(backend, function, name):
+    """Reductions keep the mask of `x`, and so refuse the plain `out`."""
     masked = np.ma.masked_equal(valid_arguments(function)[name], 1)
-    assert_refused(backend, function, TypeError, "nodata" if function in REDUCTIONS else name, {name: masked})
+    assert_refused(backend, function, TypeError, "mask", {name: masked})
 
 
 @numpy_only

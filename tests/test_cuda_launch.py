@@ -12,7 +12,7 @@ from cuda.bindings import driver
 
 import poolkit as pk
 from poolkit._runtime import cuda
-from poolkit._runtime.base import BLOCK_THREADS, Compiled, Launch
+from poolkit._runtime.base import BLOCK_THREADS, Compiled, Launch, Step
 
 SUCCESS = driver.CUresult.CUDA_SUCCESS
 CONTEXT, MODULE, FUNCTION, STREAM = 0x1000, 0x2000, 0x3000, 0x7F00_0000_4000
@@ -122,6 +122,10 @@ class EmptyKernel:
         return [lambda block, thread: None]
 
 
+def empty_step():
+    return Step(EmptyKernel(), (), lanes=1, work=1, cost=0)
+
+
 @pytest.fixture
 def mock(monkeypatch):
     monkeypatch.setattr("cuda.bindings.driver", MockDriver())
@@ -136,7 +140,7 @@ def launch(*, arrays=(), values=(), blocks=1):
 def compile_and_run():
     cuda.describe_devices()
     target = cuda.CudaTarget(0)
-    target.bind([Launch(target.compile(EmptyKernel()), (), (), 1, cost=0)])([], STREAM, None)
+    target.bind([target.compile(empty_step())])([], STREAM, None)
 
 
 def test_arguments_are_first_block_then_addresses_then_values(mock):
@@ -199,7 +203,7 @@ def test_no_blocks_is_no_launch(mock):
 
 def test_a_kernel_is_loaded_once_as_a_terminated_string(mock):
     target = cuda.CudaTarget(0)
-    assert target.compile(EmptyKernel()) is target.compile(EmptyKernel())
+    assert target.compile(empty_step()).compiled is target.compile(empty_step()).compiled
     (image,) = mock.images
     assert image.index(b"\0") == len(image) - 1
     assert (mock.capture_mode, mock.contexts) == (GLOBAL_MODE, [])

@@ -58,9 +58,9 @@ def test_random_case_under_jit(x64, request, family):
         seed = [request.config.getoption("seed"), zlib.crc32(family.encode()), example]
         case = DRAWS[family](np.random.default_rng(seed))
         arrays = case.arrays()
-        results = jax.jit(partial(getattr(pk, case.function), **case.options))(*arrays)
+        results = jax.jit(case.call)(*arrays)
         assert all(isinstance(result, jax.Array) for result in as_tuple(results))
-        expected = getattr(reference, case.function)(*arrays, **case.options)
+        expected = case.expected(*arrays)
         (assert_same_bits if family in BLOCK_MOVES else assert_matches)(
             jax.tree.map(np.asarray, results), expected
         )
@@ -99,6 +99,12 @@ DIFFERENTIABLE = {
     "adaptive_max": lambda x: pk.adaptive_max_pool(x, 3, axes=1),
     "adaptive_avg": lambda x: pk.adaptive_avg_pool(x, 3, axes=1),
     "std": lambda x: pk.std_pool(x, 3, 2, 1, axes=1, ddof=1),
+    "median_selected": lambda x: pk.median_pool(
+        x, 3, 1, 1, axes=1, where=jnp.arange(x.shape[1]) != 1, boundary="edge"
+    ),
+    "avg_selected": lambda x: pk.avg_pool(
+        x, 3, 1, 1, where=jnp.arange(x.shape[1]) != 1, boundary=("wrap", 2)
+    ),
     "l1": lambda x: pk.lp_pool(x, 3, 2, 1, axes=1, p=1),
     "l2": lambda x: pk.lp_pool(x, 2, axes=1),
     "l3_overlapping": lambda x: pk.lp_pool(x, 2, 1, p=3),

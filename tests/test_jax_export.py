@@ -47,12 +47,12 @@ def test_random_case(request, family):
         arrays = list(map(without_tiny_numbers, case.arrays()))
         with jax.enable_x64():
             try:
-                program = exported(partial(getattr(pk, case.function), **case.options), *arrays)
+                program = exported(case.call, *arrays)
             except NotImplementedError as error:
                 assert "cannot be exported" in str(error)
                 continue
             results = jax.tree.map(np.asarray, program.call(*arrays))
-        expected = getattr(reference, case.function)(*arrays, **case.options)
+        expected = case.expected(*arrays)
         (assert_same_bits if family in BLOCK_MOVES else assert_matches)(results, expected)
 
 
@@ -72,6 +72,7 @@ ANY_SHAPE = {
     ),
     "lp": partial(pk.lp_pool, **STEM, p=3),
     "std": partial(pk.std_pool, **STEM),
+    "selected": lambda x: pk.avg_pool(x, **STEM, where=x[0] != 0.03125, boundary=("reflect", 2), min_count=2),
     "unpool": unpooled,
     "blocks": lambda x: pk.space_to_depth(pk.depth_to_space(x, 2, layout="NHWC"), (2, 1), layout="NHWC"),
     "pyramid": lambda x: pk.pyramid(x, reduce="avg", levels=2, layout="NHWC")[-1],
@@ -111,6 +112,8 @@ def test_what_has_no_equivalent_is_refused_by_name():
         pytest.raises(NotImplementedError, match="variance of int64 cannot be exported"),
     ):
         exported(partial(pk.sum_pool, window=2), np.zeros(4, np.int64))
+    with pytest.raises(NotImplementedError, match="quantile cannot be exported"):
+        exported(partial(pk.median_pool, window=2), np.zeros(4, np.float32))
 
 
 def test_other_platforms_meshes_and_the_switch():

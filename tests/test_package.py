@@ -19,16 +19,19 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 AXES = "layout=None, axes=None"
 GEOMETRY = f"window, stride=None, padding=0, *, dilation=1, ceil_mode=False, {AXES}"
+SELECTION = "nodata=None, where=None, min_count=None, boundary='skip'"
 SIGNATURES = {
-    "max_pool": f"x, {GEOMETRY}, nodata=None, return_indices=False, out=None",
-    "min_pool": f"x, {GEOMETRY}, nodata=None, return_indices=False, out=None",
-    "avg_pool": f"x, {GEOMETRY}, nodata=None, count_include_pad=False, divisor=None, dtype=None, out=None",
-    "sum_pool": f"x, {GEOMETRY}, nodata=None, dtype=None, out=None",
-    "var_pool": f"x, {GEOMETRY}, nodata=None, ddof=0, dtype=None, out=None",
-    "std_pool": f"x, {GEOMETRY}, nodata=None, ddof=0, dtype=None, out=None",
+    "max_pool": f"x, {GEOMETRY}, {SELECTION}, return_indices=False, out=None",
+    "min_pool": f"x, {GEOMETRY}, {SELECTION}, return_indices=False, out=None",
+    "avg_pool": f"x, {GEOMETRY}, {SELECTION}, count_include_pad=False, divisor=None, dtype=None, out=None",
+    "sum_pool": f"x, {GEOMETRY}, {SELECTION}, dtype=None, out=None",
+    "var_pool": f"x, {GEOMETRY}, {SELECTION}, ddof=0, dtype=None, out=None",
+    "std_pool": f"x, {GEOMETRY}, {SELECTION}, ddof=0, dtype=None, out=None",
     "explain": "function, /, *args, **kwargs",
     "lp_pool": f"x, {GEOMETRY}, p=2, out=None",
-    "mode_pool": f"x, {GEOMETRY}, nodata=None, out=None",
+    "mode_pool": f"x, {GEOMETRY}, {SELECTION}, ties='smallest', out=None",
+    "median_pool": f"x, {GEOMETRY}, {SELECTION}, method='linear', dtype=None, out=None",
+    "quantile_pool": f"x, {GEOMETRY}, {SELECTION}, q, method='linear', dtype=None, out=None",
     "adaptive_max_pool": f"x, size, *, {AXES}, return_indices=False, out=None",
     "adaptive_avg_pool": f"x, size, *, {AXES}, dtype=None, out=None",
     "max_unpool": f"y, indices, size, *, {AXES}, out=None",
@@ -39,7 +42,7 @@ SIGNATURES = {
     "avg_pool_grad": f"dy, size, {GEOMETRY}, count_include_pad=False, divisor=None, out=None",
     "depth_to_space": "x, block, *, layout, order='DCR', out=None",
     "space_to_depth": "x, block, *, layout, order='DCR', out=None",
-    "pyramid": f"x, window=2, *, reduce, levels=None, factors=None, {AXES}, nodata=None",
+    "pyramid": f"x, window=2, *, reduce, levels=None, factors=None, {AXES}, nodata=None, ties='smallest'",
     "output_shape": f"shape, {GEOMETRY}",
     "set_num_threads": "n",
     "get_num_threads": "",

@@ -174,3 +174,18 @@ def test_gradient_of_a_ragged_level_with_nodata():
 def test_bad_arguments(dtype, options, error, message):
     with pytest.raises(error, match=message):
         pk.pyramid(np.zeros((4, 4), dtype), **options)
+
+
+@pytest.mark.parametrize(("dtype", "nodata"), [("uint8", None), ("int16", 4), ("float16", None)])
+def test_each_level_of_sums_is_one_pool_of_the_source(dtype, nodata):
+    x = (np.random.default_rng(0).random((21, 35)) * 3).astype(dtype)
+    for number, level in enumerate(pk.pyramid(x, reduce="sum", levels=3, nodata=nodata), 1):
+        np.testing.assert_array_equal(
+            level, pk.sum_pool(x, 2**number, ceil_mode=True, nodata=nodata), strict=True
+        )
+
+
+def test_medians_go_level_by_level_and_mean_spells_avg():
+    x = np.array([1, 9, 2, 8, 7, 6, 0, 0, 5, 4])
+    assert [level.tolist() for level in pk.pyramid(x, 3, reduce="median")] == [[2, 7, 0, 4], [2, 4], [3]]
+    assert pk.pyramid(x, reduce="mean", levels=1)[0].tolist() == [5, 5, 6, 0, 4]

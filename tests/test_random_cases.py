@@ -18,7 +18,11 @@ distinct_schedules = pytest.mark.backends("native", "simulated_gpu", "torch_cuda
 repeated_schedules = pytest.mark.backends("baseline", "vector128", "vector256", "vector512", "torch")
 
 WEIGHTED_REGIMES = [regime for regime, weight in REGIMES.items() for _ in range(weight)]
-LONG_MODES = {("mode_pool", regime) for regime in ("sliding", "tiling", "long_axis", "many_taps")}
+LONG_MODES = set(
+    itertools.product(
+        ("mode_pool", "quantile", "selected_rank"), ("sliding", "tiling", "long_axis", "many_taps")
+    )
+)
 
 
 @distinct_schedules

@@ -23,6 +23,10 @@ def distinct(shape=SHAPE, dtype=torch.float64, seed=0):
     return torch.tensor(values.reshape(shape), dtype=dtype)
 
 
+def selection(x, boundary):
+    return {"where": torch.arange(x.shape[-1], device=x.device) % 3 > 0, "min_count": 4, "boundary": boundary}
+
+
 def repeated_indices(device=None):
     return torch.tensor(np.random.default_rng(1).integers(-1, 9, SHAPE), device=device)
 
@@ -43,6 +47,13 @@ FUNCTIONS = {
     "sum_nodata": lambda x: pk.sum_pool(holed(x, 7), **WINDOWS, nodata=7),
     "variance": lambda x: pk.var_pool(x, **WINDOWS),
     "std_nodata": lambda x: pk.std_pool(holed(x, 7), **CLIPPED, axes=(2, 3), nodata=7, ddof=0.5),
+    "median": lambda x: pk.median_pool(x, **WINDOWS),
+    "quantile_selected": lambda x: pk.quantile_pool(x, **WINDOWS, q=0.3, **selection(x, "wrap")).nan_to_num(),
+    "max_selected": lambda x: pk.max_pool(x, **WINDOWS, **selection(x, ("reflect", 0.25))).nan_to_num(),
+    "avg_selected": lambda x: pk.avg_pool(
+        x, **WINDOWS, **selection(x, (2.0, "skip")), count_include_pad=True
+    ).nan_to_num(),
+    "std_selected": lambda x: pk.std_pool(x, **WINDOWS, **selection(x, ("edge", 1.5))).nan_to_num(),
     "l1": lambda x: pk.lp_pool(x, **WINDOWS, p=1),
     "l2": lambda x: pk.lp_pool(x, **WINDOWS),
     "l_half_disjoint": lambda x: pk.lp_pool(x, 3, layout="NCHW", p=0.5),

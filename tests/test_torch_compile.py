@@ -33,6 +33,7 @@ def native(x):
         pk.lp_pool(x, 2, layout="NCHW", p=3),
         pk.lp_pool(x, 2, layout="NCHW", p=math.inf),
         pk.std_pool(x, 2, layout="NCHW", ddof=1),
+        pk.median_pool(x, 3, 2, 1, layout="NCHW", where=x[0] > -9, boundary=("wrap", 0.5), min_count=2),
         pk.adaptive_avg_pool(x, 1, layout="NCHW"),
         pk.max_unpool(y, indices, x.shape, layout="NCHW"),
         pk.max_pool_grad(x, y, 2, layout="NCHW"),

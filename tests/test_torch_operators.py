@@ -19,20 +19,28 @@ POOLING = (
     "SymInt[] bins, bool ceil_mode"
 )
 
-# Saved programs hold these. A change here breaks them.
+SELECTION = "Tensor? where=None, int? min_count=None, int[] boundary=[], int[] integers=[], float[] floats=[]"
+QUANTILE = (
+    f"(Tensor x, {POOLING}, float q, str method, Scalar? nodata, ScalarType dtype, int[] order, {SELECTION})"
+)
+
+# Saved programs hold these. Any change but a trailing argument with a default breaks them.
 SCHEMAS = {
     "extremum": f"(Tensor x, {POOLING}, bool largest, Scalar? nodata, bool values, bool indices, bool taps, "
-    "int[] order) -> Tensor[]",
+    f"int[] order, {SELECTION}) -> Tensor[]",
+    "quantile": f"{QUANTILE} -> Tensor",
+    "quantile_taps": f"{QUANTILE} -> Tensor[]",
+    "count": f"(Tensor x, {POOLING}, Scalar? nodata, ScalarType dtype, int[] order, {SELECTION}) -> Tensor",
     "pick": f"(Tensor x, Tensor taps, {POOLING}, int[] order) -> Tensor",
     "spread_pick": f"(Tensor dy, Tensor taps, {POOLING}, SymInt[] size, int[] order) -> Tensor",
     "total": f"(Tensor x, {POOLING}, int? divisor, bool count_include_pad, Scalar? nodata, ScalarType dtype, "
-    "int[] order) -> Tensor",
+    f"int[] order, {SELECTION}) -> Tensor",
     "spread_total": f"(Tensor dy, {POOLING}, int? divisor, bool count_include_pad, SymInt[] size, "
     "ScalarType dtype, int[] order) -> Tensor",
     "norm": f"(Tensor x, {POOLING}, float power, int[] order) -> Tensor",
     "variance": f"(Tensor x, {POOLING}, bool root, float ddof, Scalar? nodata, ScalarType dtype, "
-    "int[] order) -> Tensor",
-    "mode": f"(Tensor x, {POOLING}, Scalar? nodata, int[] order) -> Tensor",
+    f"int[] order, {SELECTION}) -> Tensor",
+    "mode": f'(Tensor x, {POOLING}, Scalar? nodata, int[] order, {SELECTION}, str ties="smallest") -> Tensor',
     "gather": "(Tensor x, Tensor indices, int[] axes, int[] order) -> Tensor",
     "gather_last": "(Tensor x, Tensor indices, int[] axes, int[] order) -> Tensor",
     "scatter": "(Tensor dy, Tensor indices, int[] axes, SymInt[] size, bool adds, int[] order) -> Tensor",
@@ -54,6 +62,7 @@ PAIRS = {
     "bins": [0],
     "ceil_mode": False,
 }
+QUARTILE = {"q": 0.25, "method": "linear", "nodata": None, "dtype": torch.float32}
 MEAN = {"divisor": None, "count_include_pad": False, "dtype": torch.float32}
 
 # Each operator's arguments, and the second row of its first result.
@@ -71,6 +80,13 @@ CALLS = {
         {"x": X, **PAIRS, "root": True, "ddof": 0.0, "nodata": None, "dtype": X.dtype},
         [0.5, 0.25, 0.25],
     ),
+    "quantile": ({"x": X, **PAIRS, **QUARTILE}, [8.25, 7.125, 6.125]),
+    "quantile_taps": ({"x": X, **PAIRS, **QUARTILE}, [1, 0, 0]),
+    "count": (
+        {"x": X, **PAIRS, "nodata": None, "dtype": torch.int32, "where": X > 6, "before": [1], "after": [1]}
+        | {"boundary": [5], "floats": [0.0]},
+        [2, 2, 1, 2],
+    ),
     "mode": ({"x": X.long(), **PAIRS, "nodata": None}, [8, 7, 6]),
     "gather": ({"x": X, "indices": INDICES, "axes": [1]}, [9, 0, 7.5]),
     "gather_last": ({"x": X, "indices": INDICES, "axes": [1]}, [9, 0, 7.5]),
@@ -87,7 +103,9 @@ def operator_and_arguments(name, device=None, **changes):
     operator = getattr(torch.ops.poolkit, name).default
     usual = tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), CALLS[name][0])
     named = {**usual, "order": [0, 1], **changes}
-    return operator, [named[argument.name] for argument in operator._schema.arguments]
+    return operator, [
+        named.get(argument.name, argument.default_value) for argument in operator._schema.arguments
+    ]
 
 
 def call(name, **changes):
@@ -113,7 +131,7 @@ def test_schemas_are_pinned():
 @pytest.mark.parametrize("name", SCHEMAS)
 def test_the_meaning_of_the_arguments_is_pinned(name, device):
     result = call(name, device=device)
-    assert (result[0] if name == "extremum" else result)[1].tolist() == CALLS[name][1]
+    assert (result[0] if isinstance(result, list) else result)[1].tolist() == CALLS[name][1]
 
 
 @pytest.mark.parametrize("name", SCHEMAS)
@@ -125,6 +143,11 @@ def test_opcheck(name, device):
 BAD_CALLS = [
     ("extremum", {"axes": [2]}),
     ("extremum", {"axes": [-1]}),
+    ("extremum", {"where": X[0] > 0}),
+    ("extremum", {"where": X[:, :5] > 0}),
+    ("extremum", {"boundary": [9]}),
+    ("extremum", {"boundary": [5]}),
+    ("extremum", {"boundary": [1, 1]}),
     ("extremum", {key: value * 2 for key, value in PAIRS.items() if key != "ceil_mode"}),
     ("extremum", {key: [] for key in PAIRS if key != "ceil_mode"}),
     ("extremum", {"window": [2, 2]}),

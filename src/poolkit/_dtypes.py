@@ -39,6 +39,10 @@ def holds(dtype: str, number: float) -> bool:
     return finite and number == int(number) and lowest <= int(number) <= highest
 
 
+def sum_dtype(dtype: str) -> str:
+    return dtype if dtype in FLOAT_BITS or dtype == "uint64" else "int64"
+
+
 def tap_dtype(taps: int) -> str:
     """The narrowest dtype that numbers a window's taps and keeps all ones free for "no winner"."""
     for dtype in ("uint8", "int16", "int32"):

@@ -6,6 +6,8 @@ torch.compile traces this module with symbolic extents, so it uses nothing but p
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from poolkit._boundary import Boundary
+
 Shape = tuple[int, ...]
 
 # The axes from outermost to innermost in memory.
@@ -100,6 +102,11 @@ class Window(NamedTuple):
         before = total - total // 2 if lower else total // 2
         return Window(self.size, self.stride, self.dilation, before, total - before)
 
+    def between(self, start: int, stop: int, extent: int) -> tuple[range, "Window"]:
+        """The elements, at least one, under windows from `start` to `stop`; and the windows on those."""
+        local = self._replace(before=max(-start, 0), after=self.after if stop > extent else 0)
+        return range(max(start, 0), min(max(stop, 1), extent)), local
+
     def touches_padding(self, extent: int, count: int) -> bool:
         """Whether any of `count` windows has a tap outside the axis."""
         return self.before > 0 or (count - 1) * self.stride + self.span > extent
@@ -117,6 +124,21 @@ class Pooling(NamedTuple):
     axes: tuple[int, ...]
     windows: tuple[Window, ...]
     ceil_mode: bool = False
+    boundary: tuple[Boundary, ...] = ()  # for each axis, unless all skip their padding
+
+    @property
+    def filled(self) -> dict[int, Boundary]:
+        """By axis, the boundaries that put something in the padding."""
+        return {self.axes[rank]: each for rank, each in enumerate(self.boundary) if each != "skip"}
+
+    def on_padded(self, shape: Sequence[int]) -> tuple["Pooling", Shape]:
+        """The same windows on the array with its boundaries written out, and that array's shape."""
+        windows, padded = list(self.windows), list(shape)
+        for rank, boundary in enumerate(self.boundary):
+            if boundary != "skip":
+                padded[self.axes[rank]] += windows[rank].before + windows[rank].after
+                windows[rank] = Window(windows[rank].size, windows[rank].stride, windows[rank].dilation)
+        return Pooling(self.axes, tuple(windows), self.ceil_mode), tuple(padded)
 
     @property
     def is_adaptive(self) -> bool:
@@ -127,6 +149,9 @@ class Pooling(NamedTuple):
         return product([window.size for window in self.windows])
 
     def output_shape(self, shape: Sequence[int]) -> Shape:
+        if self.boundary:
+            pooling, padded = self.on_padded(shape)
+            return pooling.output_shape(padded)
         counts = [
             self.windows[rank].outputs(shape[axis], self.ceil_mode) for rank, axis in enumerate(self.axes)
         ]

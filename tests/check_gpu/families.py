@@ -22,6 +22,8 @@ FAMILIES = {
     "sum in pieces": Case("sum_pool", [Input((70_000,), "float32")], {"window": 70_000}),
     "adaptive mean": Case("adaptive_avg_pool", [X], {"size": 5, "layout": "CHW"}),
     "variance": Case("std_pool", [X], STEM),
+    "median by a network": Case("median_pool", [X], STEM | {"boundary": "reflect"}),
+    "quantile by bisection": Case("quantile_pool", [X], HALVING | {"window": (4, 10), "q": 0.25}),
     "norm": Case("lp_pool", [X], HALVING | {"p": 2.5}),
     "mode": Case("mode_pool", [LABELS], HALVING),
     "gradient of a max": Case("max_pool_grad", [X, Y], STEM),

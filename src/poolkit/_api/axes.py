@@ -10,7 +10,8 @@ from poolkit._ops.depth_space import PACKED_CHANNELS
 Integers = int | Sequence[int]
 
 PACKED_LAYOUT = "NCHW_VECT_C"
-_POOLED_FAMILIES = ("DHW", "ZYX", "L")
+# Time passes through an image's axes. Beside D, H and W it is refused, since video networks pool it.
+_POOLED_FAMILIES = ("DHW", "TZYX", "L")
 
 
 class PooledAxes(NamedTuple):
@@ -76,7 +77,7 @@ def pooled_axes(shape: Shape, layout: Any, axes: Any) -> PooledAxes:
         raise ValueError("the array's shape is (), so it has no axis to pool; give it at least one")
     if layout is not None:
         letters = layout_letters(shape, layout)
-        return PooledAxes(tuple([axis for axis in range(rank) if letters[axis] not in "NC"]), False)
+        return PooledAxes(tuple([axis for axis in range(rank) if letters[axis] not in "NCT"]), False)
     if axes is None:
         return PooledAxes(tuple(range(rank)), True)
     given = axes if is_sequence(axes) else [axes]
@@ -98,12 +99,13 @@ def layout_letters(shape: Shape, layout: Any) -> str:
         return "NCHWC"
     pooled = letters.replace("N", "").replace("C", "")
     for family in _POOLED_FAMILIES:
-        if pooled and set(pooled) <= set(family) and len(set(letters)) == len(letters):
+        if pooled.strip("T") and set(pooled) <= set(family) and len(set(letters)) == len(letters):
             break
     else:
         raise ValueError(
             f"layout is {layout!r}; use N and C for the axes that pass through and D, H, W "
-            "(or Z, Y, X; or L) for the pooled ones, each at most once, or give axes instead"
+            "(or Z, Y, X; or L) for the pooled ones, each at most once, or give axes instead; "
+            "T passes through beside Z, Y and X"
         )
     if len(letters) != len(shape):
         raise ValueError(f"layout {layout!r} does not fit shape {shape}; give one letter per axis")

@@ -9,21 +9,24 @@ from poolkit._api.axes import Integers, pooled_axes
 from poolkit._api.calls import Described, call
 from poolkit._api.scalars import (
     check_length,
+    choice,
     constant,
     flag,
     integer,
     is_sequence,
     parse_divisor,
-    parse_nodata,
 )
-from poolkit._api.windows import Padding, parse_geometry
+from poolkit._api.selection import parse_selection, reduce
+from poolkit._api.windows import Boundaries, Padding, parse_geometry
 from poolkit._arrays import Array
-from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES, STORAGE
+from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES, STORAGE, sum_dtype
 from poolkit._geometry import Pooling, Shape, adaptive_window, extents_of, is_below, product
 from poolkit._ops.checks import check_extents
+from poolkit._ops.count_pool import CountPool
 from poolkit._ops.lp_pool import LpPool
 from poolkit._ops.min_max_pool import MinMaxPool
 from poolkit._ops.mode_pool import ModePool
+from poolkit._ops.quantile import QuantilePool
 from poolkit._ops.sum_pool import SumPool
 from poolkit._ops.variance import VarPool
 
@@ -39,6 +42,9 @@ def max_pool(
     layout: str | None = None,
     axes: Integers | None = None,
     nodata: float | None = None,
+    where: Array | None = None,
+    min_count: int | None = None,
+    boundary: Boundaries = "skip",
     return_indices: bool = False,
     out: Array | None = None,
 ) -> Any:
@@ -49,11 +55,14 @@ def max_pool(
 
     `layout` ("NCHW", "HWC", ...) or `axes` says which axes are pooled. `window`, `stride` (by default the
     window) and `dilation` take an integer or one per pooled axis; `padding` also takes (before, after)
-    pairs, "valid", "same" and "same_lower". Padding and elements equal to `nodata` are skipped. The first
-    of equal elements wins, and NaN beats everything.
+    pairs, "valid", "same" and "same_lower". The first of equal elements wins, and NaN beats everything.
+
+    Elements are skipped if they equal `nodata`, if `where` is false, or if a masked array hides them; a
+    window with fewer than `min_count` left gives `nodata` or NaN. Padding is skipped too, unless `boundary`
+    fills it as `numpy.pad` would: by "reflect", "symmetric", "edge", "wrap" or a number.
     """
-    geometry = (layout, axes, window, stride, padding, dilation, ceil_mode)
-    return call(_extremum, (x,), out, True, nodata, return_indices, *geometry)
+    shared = (nodata, min_count, boundary, layout, axes, window, stride, padding, dilation, ceil_mode)
+    return reduce(_extremum, x, where, out, True, return_indices, *shared)
 
 
 def min_pool(
@@ -67,6 +76,9 @@ def min_pool(
     layout: str | None = None,
     axes: Integers | None = None,
     nodata: float | None = None,
+    where: Array | None = None,
+    min_count: int | None = None,
+    boundary: Boundaries = "skip",
     return_indices: bool = False,
     out: Array | None = None,
 ) -> Any:
@@ -75,8 +87,8 @@ def min_pool(
     >>> min_pool(np.array([1, 5, 2, 0, 3, 4]), 3)
     array([1, 0])
     """
-    geometry = (layout, axes, window, stride, padding, dilation, ceil_mode)
-    return call(_extremum, (x,), out, False, nodata, return_indices, *geometry)
+    shared = (nodata, min_count, boundary, layout, axes, window, stride, padding, dilation, ceil_mode)
+    return reduce(_extremum, x, where, out, False, return_indices, *shared)
 
 
 def avg_pool(
@@ -90,6 +102,9 @@ def avg_pool(
     layout: str | None = None,
     axes: Integers | None = None,
     nodata: float | None = None,
+    where: Array | None = None,
+    min_count: int | None = None,
+    boundary: Boundaries = "skip",
     count_include_pad: bool = False,
     divisor: int | None = None,
     dtype: Any = None,
@@ -103,8 +118,8 @@ def avg_pool(
     The sum is divided by the number of real elements; `count_include_pad` adds declared padding, and
     `divisor` overrides both. Integer means round half to even.
     """
-    geometry = (layout, axes, window, stride, padding, dilation, ceil_mode)
-    return call(_mean, (x,), out, nodata, count_include_pad, divisor, dtype, *geometry)
+    shared = (nodata, min_count, boundary, layout, axes, window, stride, padding, dilation, ceil_mode)
+    return reduce(_mean, x, where, out, count_include_pad, divisor, dtype, *shared)
 
 
 def sum_pool(
@@ -118,6 +133,9 @@ def sum_pool(
     layout: str | None = None,
     axes: Integers | None = None,
     nodata: float | None = None,
+    where: Array | None = None,
+    min_count: int | None = None,
+    boundary: Boundaries = "skip",
     dtype: Any = None,
     out: Array | None = None,
 ) -> Array:
@@ -128,8 +146,8 @@ def sum_pool(
 
     Integers and bool sum to int64 (uint64 to uint64) unless `dtype` says otherwise, and saturate.
     """
-    geometry = (layout, axes, window, stride, padding, dilation, ceil_mode)
-    return call(_sum, (x,), out, nodata, dtype, *geometry)
+    shared = (nodata, min_count, boundary, layout, axes, window, stride, padding, dilation, ceil_mode)
+    return reduce(_sum, x, where, out, dtype, *shared)
 
 
 def var_pool(
@@ -143,6 +161,9 @@ def var_pool(
     layout: str | None = None,
     axes: Integers | None = None,
     nodata: float | None = None,
+    where: Array | None = None,
+    min_count: int | None = None,
+    boundary: Boundaries = "skip",
     ddof: float = 0,
     dtype: Any = None,
     out: Array | None = None,
@@ -154,8 +175,8 @@ def var_pool(
 
     Integers give float64 unless `dtype` says otherwise. A window of `ddof` or fewer elements gives NaN.
     """
-    geometry = (layout, axes, window, stride, padding, dilation, ceil_mode)
-    return call(_variance, (x,), out, False, ddof, nodata, dtype, *geometry)
+    shared = (nodata, min_count, boundary, layout, axes, window, stride, padding, dilation, ceil_mode)
+    return reduce(_variance, x, where, out, False, ddof, dtype, *shared)
 
 
 def std_pool(
@@ -169,6 +190,9 @@ def std_pool(
     layout: str | None = None,
     axes: Integers | None = None,
     nodata: float | None = None,
+    where: Array | None = None,
+    min_count: int | None = None,
+    boundary: Boundaries = "skip",
     ddof: float = 0,
     dtype: Any = None,
     out: Array | None = None,
@@ -178,8 +202,86 @@ def std_pool(
     >>> std_pool(np.array([1.0, 7.0, 5.0, 5.0]), 2)
     array([3., 0.])
     """
-    geometry = (layout, axes, window, stride, padding, dilation, ceil_mode)
-    return call(_variance, (x,), out, True, ddof, nodata, dtype, *geometry)
+    shared = (nodata, min_count, boundary, layout, axes, window, stride, padding, dilation, ceil_mode)
+    return reduce(_variance, x, where, out, True, ddof, dtype, *shared)
+
+
+def median_pool(
+    x: Array,
+    window: Integers,
+    stride: Integers | None = None,
+    padding: Padding = 0,
+    *,
+    dilation: Integers = 1,
+    ceil_mode: bool = False,
+    layout: str | None = None,
+    axes: Integers | None = None,
+    nodata: float | None = None,
+    where: Array | None = None,
+    min_count: int | None = None,
+    boundary: Boundaries = "skip",
+    method: str = "linear",
+    dtype: Any = None,
+    out: Array | None = None,
+) -> Array:
+    """The median of each window: `quantile_pool` with `q=0.5`.
+
+    >>> median_pool(np.array([1, 90, 2, 4, 3]), 3, 1, "same", boundary="edge")
+    array([1, 2, 4, 3, 3])
+    """
+    shared = (nodata, min_count, boundary, layout, axes, window, stride, padding, dilation, ceil_mode)
+    return reduce(_quantile, x, where, out, 0.5, method, dtype, *shared)
+
+
+def quantile_pool(
+    x: Array,
+    window: Integers,
+    stride: Integers | None = None,
+    padding: Padding = 0,
+    *,
+    dilation: Integers = 1,
+    ceil_mode: bool = False,
+    layout: str | None = None,
+    axes: Integers | None = None,
+    nodata: float | None = None,
+    where: Array | None = None,
+    min_count: int | None = None,
+    boundary: Boundaries = "skip",
+    q: float,
+    method: str = "linear",
+    dtype: Any = None,
+    out: Array | None = None,
+) -> Array:
+    """The quantile `q` of each window, as `numpy.quantile`. Windows are given as in `max_pool`.
+
+    >>> quantile_pool(np.array([4.0, 1.0, 2.0, 8.0, 8.0, 0.0]), 3, q=0.25)
+    array([1.5, 4. ])
+
+    `method` is "linear", "lower" or "higher". The dtype is kept unless `dtype` is given, and an integer
+    between two elements rounds half to even. The gradient goes to the one or two elements chosen.
+    """
+    shared = (nodata, min_count, boundary, layout, axes, window, stride, padding, dilation, ceil_mode)
+    return reduce(_quantile, x, where, out, q, method, dtype, *shared)
+
+
+def count_pool(
+    x: Array,
+    window: Integers,
+    stride: Integers | None = None,
+    padding: Padding = 0,
+    *,
+    dilation: Integers = 1,
+    ceil_mode: bool = False,
+    layout: str | None = None,
+    axes: Integers | None = None,
+    nodata: float | None = None,
+    where: Array | None = None,
+    boundary: Boundaries = "skip",
+    dtype: Any = None,
+) -> Array:
+    """How many elements of each window count. For the drop-ins."""
+    shared = (nodata, None, boundary, layout, axes, window, stride, padding, dilation, ceil_mode)
+    return reduce(_count, x, where, None, dtype, *shared)
 
 
 def lp_pool(
@@ -214,16 +316,22 @@ def mode_pool(
     ceil_mode: bool = False,
     layout: str | None = None,
     axes: Integers | None = None,
-    nodata: int | None = None,
+    nodata: float | None = None,
+    where: Array | None = None,
+    min_count: int | None = None,
+    boundary: Boundaries = "skip",
+    ties: str = "smallest",
     out: Array | None = None,
 ) -> Array:
-    """The most frequent label of each window, the smallest in a tie. Windows are given as in `max_pool`.
+    """The most frequent label of each window. Windows are given as in `max_pool`.
 
     >>> mode_pool(np.array([7, 3, 7, 2, 9, 5]), 3)
     array([7, 2])
+
+    Of tied labels, `ties` takes the "smallest", or the "first" in row-major order, which favours none.
     """
-    geometry = (layout, axes, window, stride, padding, dilation, ceil_mode)
-    return call(_mode, (x,), out, nodata, *geometry)
+    shared = (nodata, min_count, boundary, layout, axes, window, stride, padding, dilation, ceil_mode)
+    return reduce(_mode, x, where, out, ties, *shared)
 
 
 def adaptive_max_pool(
@@ -283,48 +391,55 @@ def output_shape(
     return parse_geometry(extents, *geometry).output_shape(extents)
 
 
-def _extremum(x: Any, largest: bool, nodata: object, return_indices: object, *geometry: Any) -> Described:
-    source = real_array("x", x)
-    pooling, results = (
-        parse_geometry(source.shape, *geometry),
-        _results(source, return_indices, *geometry[:2]),
-    )
-    return MinMaxPool(pooling, largest, parse_nodata(nodata, source.dtype), results, source.order), [source]
+def _extremum(x: Any, where: Any, largest: bool, return_indices: object, *shared: Any) -> Described:
+    given = parse_selection(x, where, *shared)
+    results = _results(given.source, return_indices, *shared[3:5])
+    return given.described(MinMaxPool, largest=largest, results=results)
 
 
 def _mean(
-    x: Any, nodata: object, count_include_pad: object, divisor: object, dtype: object, *geometry: Any
+    x: Any, where: Any, count_include_pad: object, divisor: object, dtype: object, *shared: Any
 ) -> Described:
-    source = real_array("x", x)
-    pooling, result = parse_geometry(source.shape, *geometry), _result_dtype(source, dtype, source.dtype)
-    divided_by = parse_divisor(count_include_pad, divisor)
-    return SumPool(pooling, divided_by, parse_nodata(nodata, source.dtype), result, source.order), [source]
+    given = parse_selection(x, where, *shared)
+    result = _result_dtype(given.source, dtype, given.source.dtype)
+    return given.described(SumPool, divisor=parse_divisor(count_include_pad, divisor), dtype=result)
 
 
-def _sum(x: Any, nodata: object, dtype: object, *geometry: Any) -> Described:
-    source = real_array("x", x)
-    default = source.dtype if source.dtype in FLOAT_BITS or source.dtype == "uint64" else "int64"
-    pooling, result = parse_geometry(source.shape, *geometry), _result_dtype(source, dtype, default)
-    return SumPool(pooling, 1, parse_nodata(nodata, source.dtype), result, source.order), [source]
+def _sum(x: Any, where: Any, dtype: object, *shared: Any) -> Described:
+    given = parse_selection(x, where, *shared)
+    result = _result_dtype(given.source, dtype, sum_dtype(given.source.dtype))
+    return given.described(SumPool, divisor=1, dtype=result)
 
 
-def _variance(x: Any, root: bool, ddof: object, nodata: object, dtype: object, *geometry: Any) -> Described:
-    source = real_array("x", x)
-    pooling, skipped = parse_geometry(source.shape, *geometry), parse_nodata(nodata, source.dtype)
-    result = _result_dtype(source, dtype, source.dtype if source.dtype in FLOAT_BITS else "float64")
-    return VarPool(pooling, root, float(constant("ddof", ddof)), skipped, result, source.order), [source]
+def _variance(x: Any, where: Any, root: bool, ddof: object, dtype: object, *shared: Any) -> Described:
+    given = parse_selection(x, where, *shared)
+    result = _result_dtype(
+        given.source, dtype, given.source.dtype if given.source.dtype in FLOAT_BITS else "float64"
+    )
+    return given.described(VarPool, root=root, ddof=float(constant("ddof", ddof)), dtype=result)
+
+
+def _quantile(x: Any, where: Any, q: object, method: object, dtype: object, *shared: Any) -> Described:
+    given = parse_selection(x, where, *shared)
+    result = _result_dtype(given.source, dtype, given.source.dtype)
+    return given.described(
+        QuantilePool, q=float(constant("q", q)), method=choice("method", method), dtype=result
+    )
+
+
+def _mode(x: Any, where: Any, ties: object, *shared: Any) -> Described:
+    return parse_selection(x, where, *shared).described(ModePool, ties=choice("ties", ties))
+
+
+def _count(x: Any, where: Any, dtype: object, *shared: Any) -> Described:
+    given = parse_selection(x, where, *shared)
+    return given.described(CountPool, dtype=_result_dtype(given.source, dtype, "int64"))
 
 
 def _norm(x: Any, p: object, *geometry: Any) -> Described:
     source, power = float_array("x", x), constant("p", p)
     pooling = parse_geometry(source.shape, *geometry)
     return LpPool(pooling, math.inf if power > 1e300 else float(max(power, -1e300)), source.order), [source]
-
-
-def _mode(x: Any, nodata: object, *geometry: Any) -> Described:
-    source = real_array("x", x)
-    pooling = parse_geometry(source.shape, *geometry)
-    return ModePool(pooling, parse_nodata(nodata, source.dtype), source.order), [source]
 
 
 def _adaptive_maximum(x: Any, size: Any, layout: Any, axes: Any, return_indices: object) -> Described:

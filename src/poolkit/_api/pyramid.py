@@ -6,17 +6,20 @@ from typing import Any
 from poolkit._api.arrays import real_array
 from poolkit._api.axes import Integers, PooledAxes, pooled_axes
 from poolkit._api.pyramid_means import mean_levels
-from poolkit._api.scalars import check_length, integer, is_sequence, parse_nodata
+from poolkit._api.scalars import check_length, choice, integer, is_sequence, parse_nodata
 from poolkit._arrays import Array
 from poolkit._backends.call_cache import remembered
-from poolkit._geometry import Shape, ceil_divide, is_below, is_unbounded, tiling
+from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES, holds, sum_dtype
+from poolkit._geometry import Shape, ceil_divide, is_below, is_unbounded, product, tiling
 from poolkit._ops.base import Operation
 from poolkit._ops.checks import check_extents
 from poolkit._ops.min_max_pool import MinMaxPool
 from poolkit._ops.mode_pool import ModePool
+from poolkit._ops.quantile import QuantilePool
+from poolkit._ops.sum_pool import SumPool
 from poolkit._ops.windowed import Nodata
 
-_REDUCTIONS = ("avg", "max", "min", "mode")
+_REDUCTIONS = ("avg", "mean", "sum", "max", "min", "mode", "median")
 _DEFAULT_WINDOW = 2
 
 # Any array is down to one element after 64, and further levels only repeat that.
@@ -33,55 +36,87 @@ def pyramid(
     layout: str | None = None,
     axes: Integers | None = None,
     nodata: float | None = None,
+    ties: str = "smallest",
 ) -> list[Array]:
-    """Levels 1, 2, ... of `x`, each smaller than the last by `window`, all in the dtype of `x`.
+    """Levels 1, 2, ... of `x`, each smaller than the last by `window`.
 
     >>> pyramid(np.array([0, 1, 0, 1, 9], np.uint8), reduce="avg")
     [array([0, 0, 9], dtype=uint8), array([0, 9], dtype=uint8), array([2], dtype=uint8)]
 
-    `reduce` is "avg", "max", "min" or "mode". Level k equals one `ceil_mode` pool of `x` with `window**k`,
-    so rounding does not drift; only the mode is taken level by level. Without `levels`, it goes on until
-    every reduced axis has length 1. `factors` gives one window per level in place of `window` and `levels`.
-    `layout`, `axes` and `nodata` are as in `max_pool`.
+    `reduce` is "avg" (or "mean"), "sum", "max", "min", "mode" or "median". Sums have `sum_pool`'s dtype, and
+    the rest that of `x`. Level k equals one `ceil_mode` pool of `x` with `window**k`, so rounding does not
+    drift; only modes and medians are taken level by level. Without `levels`, it goes on until every reduced
+    axis has length 1. `factors` gives one window per level in place of `window` and `levels`. `layout`,
+    `axes` and `nodata` are as in `max_pool`, and `ties` as in `mode_pool`.
     """
     source = real_array("x", x)
-    arguments = (window, reduce, levels, factors, layout, axes, nodata)
+    arguments = (window, reduce, levels, factors, layout, axes, nodata, ties)
     pooled, steps, skipped, operations = remembered(_parse, (source.array,), *arguments)
-    if reduce == "avg":
+    if reduce in ("avg", "mean"):
         return mean_levels(source, pooled, steps, skipped)
     results = [source.array]
-    for operation in operations:
-        results += source.backend.apply(operation, results[-1:])
+    for operation, level in operations:
+        results += source.backend.apply(operation, [results[level]])
     return results[1:]
 
 
 def _parse(
-    x: Array, window: Any, reduce: Any, levels: Any, factors: Any, layout: Any, axes: Any, nodata: Any
-) -> tuple[tuple[int, ...], list[Shape], Nodata, list[Operation]]:
-    """The pooled axes, each level's window, nodata and, but for means, each level's operation."""
+    x: Array,
+    window: Any,
+    reduce: Any,
+    levels: Any,
+    factors: Any,
+    layout: Any,
+    axes: Any,
+    nodata: Any,
+    ties: Any,
+) -> tuple[tuple[int, ...], list[Shape], Nodata, list[tuple[Operation, int]]]:
+    """The pooled axes, the windows, nodata and, but for means, each level's operation and source level."""
     source = real_array("x", x)
     _check_reduction(reduce, source.dtype)
+    if choice("ties", ties) != "smallest" and reduce != "mode":
+        raise ValueError(f'ties is {ties!r}, but reduce is {reduce!r}; only "mode" has ties to settle')
     pooled = pooled_axes(source.shape, layout, axes)
     extents = [source.shape[axis] for axis in pooled.ascending]
     check_extents(source.shape, pooled.axes)
     skipped, order = parse_nodata(nodata, source.dtype), source.order
     steps = _steps(extents, _windows(pooled, extents, window, levels, factors))
-    operations: list[Operation] = []
-    for step in [] if reduce == "avg" else steps:
-        pooling = tiling(pooled.ascending, step)
+    operations: list[tuple[Operation, int]] = []
+    whole = [1] * len(extents)
+    for level, step in enumerate([] if reduce in ("avg", "mean") else steps):
+        pooling, whole = (
+            tiling(pooled.ascending, step),
+            [size * step[rank] for rank, size in enumerate(whole)],
+        )
+        operation: Operation = MinMaxPool(pooling, reduce == "max", skipped, ("values",), order)
         if reduce == "mode":
-            operations.append(ModePool(pooling, skipped, order))
-        else:
-            operations.append(MinMaxPool(pooling, reduce == "max", skipped, ("values",), order))
-        operations[-1].check([source.meta])
+            operation = ModePool(pooling, skipped, order, ties=ties)
+        elif reduce == "median":
+            operation = QuantilePool(pooling, 0.5, "linear", skipped, source.dtype, order)
+        elif reduce == "sum":
+            dtype = source.backend.available_dtype(sum_dtype(source.dtype))
+            if skipped is not None or not _keeps_sums(source.dtype, dtype, product(whole)):
+                pooling, level = tiling(pooled.ascending, whole), 0
+            operation = SumPool(pooling, 1, skipped, dtype, order)
+        operation.check([source.meta])
+        operations.append((operation, level))
     return pooled.ascending, steps, skipped, operations
+
+
+def _keeps_sums(source: str, dtype: str, terms: int) -> bool:
+    """Whether a level can be summed from the last: not if that may have saturated, or has 16 bits."""
+    if source in FLOAT_BITS:
+        return FLOAT_BITS[source] > 16
+    return INTEGER_RANGES[source][0] == 0 or all(
+        holds(dtype, limit * terms) for limit in INTEGER_RANGES[source]
+    )
 
 
 def _check_reduction(reduce: object, dtype: str) -> None:
     if not isinstance(reduce, str) or reduce not in _REDUCTIONS:
         error = ValueError if isinstance(reduce, str) else TypeError
         raise error(f"reduce is {reduce!r}; use one of {_REDUCTIONS}")
-    if reduce == "avg" and dtype == "bool":
+    if reduce in ("avg", "mean") and dtype == "bool":
         raise TypeError('x has dtype bool, which cannot hold a mean; convert it, or use reduce="mode"')
 
 

@@ -89,6 +89,13 @@ def constant(name: str, value: Any) -> float:
     return real(name, value)
 
 
+def choice(name: str, value: object) -> str:
+    """The operation knows which names there are."""
+    if not isinstance(value, str):
+        raise TypeError(f"{name} is {value!r}; use a string")
+    return str(value)
+
+
 def flag(name: str, value: object) -> bool:
     if isinstance(value, (bool, int, np.bool_)) and value in (0, 1):
         return bool(value)
@@ -107,6 +114,11 @@ def parse_nodata(nodata: Any, dtype: str) -> Nodata:
         return None
     number = real("nodata", nodata)
     check_nodata(number, dtype)
+    return as_element(number, dtype)
+
+
+def as_element(number: float, dtype: str) -> float:
+    """The one spelling of a number that the dtype holds."""
     if dtype in INTEGER_RANGES:
         return int(number)
     # The two zeros are equal as keys of cached calls, so both become +0.

@@ -4,17 +4,28 @@ from collections.abc import Sequence
 from typing import Any
 
 from poolkit._api.axes import PooledAxes, pooled_axes
-from poolkit._api.scalars import check_elements, flag, integer, is_sequence
+from poolkit._api.scalars import as_element, check_elements, constant, flag, integer, is_sequence
+from poolkit._boundary import Boundary
 from poolkit._geometry import Pooling, Shape, Window
-from poolkit._ops.checks import check_pooling
+from poolkit._ops.checks import check_boundary, check_pooling
 
 Padding = int | str | Sequence[int | Sequence[int]]
+Boundaries = Boundary | Sequence[Boundary]
 
 _PADDING_MODES = ("valid", "same", "same_upper", "same_lower")
 
 
 def parse_pooling(
-    shape: Shape, pooled: PooledAxes, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
+    shape: Shape,
+    pooled: PooledAxes,
+    window: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    ceil_mode: Any,
+    *,
+    boundary: Any = "skip",
+    dtype: str = "float64",
 ) -> Pooling:
     sizes = pooled.positive("window", window)
     strides = sizes if stride is None else pooled.positive("stride", stride, neutral=1)
@@ -38,7 +49,9 @@ def parse_pooling(
         if same:
             along = along.padded_to_same(shape[axis], lower=mode == "same_lower")
         windows.append(along)
-    pooling = Pooling(axes, tuple(windows), rounds_up and not same)
+    pooling = Pooling(
+        axes, tuple(windows), rounds_up and not same, _boundary(pooled, boundary, dtype, windows)
+    )
     check_pooling(pooling, shape)
     if widens:
         check_elements("padding", padding, pooling.output_shape(shape))
@@ -48,6 +61,23 @@ def parse_pooling(
 def parse_geometry(shape: Shape, layout: Any, axes: Any, *windows: Any) -> Pooling:
     """`windows` holds window, stride, padding, dilation and ceil_mode."""
     return parse_pooling(shape, pooled_axes(shape, layout, axes), *windows)
+
+
+def _boundary(
+    pooled: PooledAxes, boundary: Any, dtype: str, windows: Sequence[Window]
+) -> tuple[Boundary, ...]:
+    if isinstance(boundary, str) and boundary == "skip":
+        return ()
+    parsed, is_filled = [], False
+    for rank, entry in enumerate(pooled._replace(implied=False).entries("boundary", boundary)):
+        own = str(entry) if isinstance(entry, str) else constant("boundary", entry)
+        check_boundary(own, dtype)
+        padding = windows[rank].before + windows[rank].after
+        if type(padding) is int and padding == 0:
+            own = "skip"
+        parsed.append(own if isinstance(own, str) else as_element(own, dtype))
+        is_filled = is_filled or own != "skip"
+    return tuple(parsed) if is_filled else ()
 
 
 def _pair(entry: Any) -> tuple[int, int]:

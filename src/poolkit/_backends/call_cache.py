@@ -77,7 +77,7 @@ def typed_key(values: Sequence[Any], depth: int = 2) -> Hashable | None:
             continue
         if isinstance(value, (float, np.number, np.bool_, np.str_, np.dtype, enum.Enum)):
             parts[place] = value if value == value else math.nan  # One NaN object is found again.
-        elif depth and isinstance(value, (tuple, list, range)) and len(value) <= _LONGEST_ARGUMENT:
+        elif depth and isinstance(value, (tuple, list, range)) and not value[_LONGEST_ARGUMENT:]:
             parts[place] = typed_key(value, depth - 1)
         elif types[place] is np.ndarray and value.size <= _LONGEST_ARGUMENT and value.dtype.kind in "biuf":
             parts[place] = value.shape, value.dtype, value.tobytes()

@@ -15,6 +15,13 @@ State = tuple[Value, ...]
 class OutputVector(Protocol):
     """A vector of results."""
 
+    @property
+    def lanes(self) -> int: ...
+
+    @property
+    def is_unrolled(self) -> bool:
+        """Whether every tap has code of its own, so that a fold's states may differ in length."""
+
     def fold(self, fold: "Fold") -> State: ...
 
     def bounds(self) -> Sequence[WindowBounds]:
@@ -45,6 +52,8 @@ class Fold(NamedTuple):
     lift: Callable[[Element], State]
     merge: Callable[[State, State], State]
     idempotent: bool = False
+    # Whether `merge` rounds nothing.
+    exact: bool = False
     # Whether `lift` itself gives the identity for an element in the padding.
     masks: bool = False
     # For a merge that needs its operands in order: one that does not.
@@ -63,7 +72,7 @@ class Fold(NamedTuple):
     @property
     def is_exact(self) -> bool:
         """Whether every grouping of the merges gives the same bits."""
-        return self.idempotent or self.offset_index is not None
+        return self.exact or self.idempotent or self.offset_index is not None
 
     def masked(self, wanted: Condition, state: State) -> State:
         return state if wanted is True or self.masks else choose(wanted, state, self.identity)
@@ -123,6 +132,11 @@ class Reducer(ABC):
     def has_costly_lift(self) -> bool:
         """Whether lifting an element again takes longer than keeping its state in memory."""
         return False
+
+    @property
+    def shares_taps(self) -> bool:
+        """Whether neighbouring results have enough work in common to be computed together."""
+        return self.splittable
 
     @property
     def unrolled_taps(self) -> int:

@@ -92,6 +92,14 @@ class OutputVector:
         self.stencil, self.coords, self.layout = stencil, coords, layout
         self.reductions = [*(coord.reduction for coord in coords), *([along_row] if along_row else [])]
 
+    @property
+    def lanes(self) -> int:
+        return self.layout.lanes
+
+    @property
+    def is_unrolled(self) -> bool:
+        return not any(axis.rolled for axis in self.stencil.axes)
+
     def fold(self, fold: Fold) -> State:
         """The state of each result: a nest of reductions, one per folded axis, around the lifted elements."""
         specs = {number: axis.spec for number, axis in enumerate(self.stencil.axes) if axis.spec}

@@ -18,7 +18,16 @@ from poolkit._lang.arithmetic import (
 from poolkit._lang.builder import Builder, Isa, cse, isa
 from poolkit._lang.control import Variable, loop, optimization_barrier, repeat_while, unless, when
 from poolkit._lang.conversions import as_type, convert, narrow_exactly
-from poolkit._lang.memory import CACHE_LINE, Pointer, array, borrowed_stack, call_kernel, local, shared
+from poolkit._lang.memory import (
+    CACHE_LINE,
+    Pointer,
+    array,
+    arrays_offset_by,
+    borrowed_stack,
+    call_kernel,
+    local,
+    shared,
+)
 from poolkit._lang.parameters import Constant, Parameter, rounded_to
 from poolkit._lang.types import (
     BFLOAT16,

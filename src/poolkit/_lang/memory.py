@@ -1,11 +1,14 @@
 """A kernel's arrays, and loads and stores."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from poolkit._lang.arithmetic import select
 from poolkit._lang.builder import current, isa, padded
 from poolkit._lang.conversions import convert
+from poolkit._lang.parameters import Parameter
 from poolkit._lang.types import INT64, Type
 from poolkit._lang.values import Condition, Integer, Value, instruction
 from poolkit._lang.vectors import gather_lanes, shuffle
@@ -13,6 +16,8 @@ from poolkit._lang.vectors import gather_lanes, shuffle
 CACHE_LINE = 64
 
 _GLOBAL, _SHARED = 1, 3  # NVPTX's address spaces
+
+_offsets: ContextVar[Sequence[Parameter]] = ContextVar("offsets", default=())
 
 
 class Pointer(NamedTuple):
@@ -105,7 +110,18 @@ def array(number: int) -> Pointer:
     """The first element of one of the launch's arrays."""
     builder = current()
     builder.arrays = max(builder.arrays, number + 1)
-    return Pointer(f"%array{number}", _GLOBAL)
+    start, offsets = Pointer(f"%array{number}", _GLOBAL), _offsets.get()
+    return start.advance(offsets[number].get()) if offsets else start
+
+
+@contextmanager
+def arrays_offset_by(offsets: Sequence[Parameter]) -> Iterator[None]:
+    """A kernel that is traced within this takes parts of its arrays, which begin these many bytes in."""
+    token = _offsets.set(offsets)
+    try:
+        yield
+    finally:
+        _offsets.reset(token)
 
 
 def local(size: int) -> Pointer:

@@ -79,6 +79,9 @@ class Value:
     def __floordiv__(self, other: Integer) -> Value:
         return self if self._is_integer(other, 1) else self._arithmetic("udiv", other)
 
+    def __rfloordiv__(self, other: int) -> Value:
+        return self._arithmetic("udiv", other, swap=True)
+
     def __mod__(self, other: Integer) -> Value:
         return self._arithmetic("urem", other)
 

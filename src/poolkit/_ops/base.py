@@ -10,7 +10,7 @@ from poolkit._dtypes import INTEGER_RANGES
 from poolkit._geometry import Order, Shape
 from poolkit._lang import Isa
 from poolkit._ops.equivalents import Arrays, WindowAlgebra
-from poolkit._ops.jacobian import Algebra, Series, Term
+from poolkit._ops.jacobian import Algebra, Factor, Series, Term
 from poolkit._ops.pieces import Piece
 from poolkit._plan.builder import PlanBuilder
 from poolkit._runtime.base import Plan
@@ -20,7 +20,8 @@ class Operation(ABC):
     """A frozen description of a call. It is differentiable in its first input and its first result alone."""
 
     name: ClassVar[str]
-    operands: ClassVar[tuple[str, ...]]
+    operands: ClassVar[tuple[str, ...]]  # that it always has
+    returns_list: ClassVar[bool] = False  # as an operator
 
     order: Order  # of the results that are allocated for it
 
@@ -101,6 +102,15 @@ class Operation(ABC):
             raise NotImplementedError(f"poolkit's {self.name} has no derivative")
         return [Term(linear, x.dtype, positions=residuals)]
 
+    @property
+    def is_composite(self) -> bool:
+        """Whether a linear operation is run, and transposed, as its `factors`."""
+        return False
+
+    def factors(self, xp: Algebra, shape: Shape, like: Array, positions: Sequence[Array]) -> Sequence[Factor]:
+        """Linear operations that, one after the other, do this one to an input of this shape."""
+        return [(self, positions)]
+
     def transpose(self, shape: Shape, dtype: str) -> "Operation":
         """The transpose of a linear operation whose first input has this shape and dtype."""
         raise NotImplementedError(f"poolkit's {self.name} is not linear")
@@ -111,6 +121,12 @@ class Operation(ABC):
             f"poolkit's {self.name} cannot be exported, since the array library has no equivalent; "
             "call it outside the exported function"
         )
+
+    def on_padded_copies(
+        self, xp: Algebra, inputs: Arrays, apply: Callable[["Operation", Arrays], Arrays]
+    ) -> Arrays:
+        """The results, by an `apply` that knows neither boundaries nor broadcasting. For lazy arrays."""
+        return apply(self, inputs)
 
     def pieces(self, edges: Sequence[Sequence[int]]) -> list[list[Piece]]:
         """Along each axis, the independent parts of the work on chunks with these edges."""

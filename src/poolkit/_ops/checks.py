@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from poolkit._arrays import TensorMeta
+from poolkit._boundary import MODES
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES, holds
 from poolkit._geometry import LARGEST_INTEGER, Pooling, Shape, Window, is_below
 
@@ -36,6 +37,26 @@ def check_integer(x: TensorMeta) -> None:
 def check_shape(x: TensorMeta, shape: Shape) -> None:
     if x.shape != shape:
         raise ValueError(f"{x.name} has shape {x.shape}; the other arguments call for shape {shape}")
+
+
+def check_mask(mask: TensorMeta, x: TensorMeta, given: Shape) -> None:
+    """For a mask of the shape `given`, with axes put in front until it has as many as `x`."""
+    if mask.dtype != "bool":
+        raise TypeError(f"{mask.name} has dtype {mask.dtype}; use bool, as a comparison gives")
+    fits = [own == 1 or own == extent for own, extent in zip(mask.shape, x.shape, strict=False)]
+    if len(mask.shape) != len(x.shape) or not all(fits):
+        raise ValueError(
+            f"{mask.name} has shape {given}; give it one that broadcasts to {x.name}'s, {x.shape}"
+        )
+
+
+def check_boundary(boundary: object, dtype: str) -> None:
+    if isinstance(boundary, str) and boundary not in MODES:
+        raise ValueError(f"boundary is {boundary!r}; use a number, or one of {MODES}")
+    if isinstance(boundary, (int, float)) and not holds(dtype, boundary):
+        raise ValueError(
+            f"boundary is {boundary!r}, which the input's dtype {dtype} cannot hold; use one that it can"
+        )
 
 
 def check_result_dtype(x: TensorMeta, dtype: str) -> None:
@@ -95,11 +116,11 @@ def check_pooling(pooling: Pooling, shape: Shape) -> None:
 def _check_window(window: Window, axis: int, extent: int, ceil_mode: bool) -> None:
     for name, number in (("window", window.size), ("stride", window.stride), ("dilation", window.dilation)):
         check_range(name, number, least=1)
-    check_range("padding", window.before, window.after, least=0)
     if type(window.span) is int and window.span > LARGEST_INTEGER:
         raise ValueError(
             f"window {window.size} with dilation {window.dilation} is too wide; use smaller ones"
         )
+    check_range("padding", window.before, window.after, least=0)
     if is_below(window.outputs(extent, ceil_mode), 1):
         dilated = f" with dilation {window.dilation}" if window.dilation > 1 else ""
         missing = (

@@ -36,6 +36,10 @@ class Algebra(Protocol):
         """The sum of `function(0)` up to `function(count - 1)`, whose argument may be traced."""
 
 
+# A linear operation, and its inputs after the first.
+Factor = tuple[Any, Sequence[Array]]
+
+
 class Term(NamedTuple):
     """tangent -> outer * linear(inner * tangent, *positions), computed in `dtype`. Weights may be masks."""
 
@@ -58,18 +62,23 @@ def push_forward(xp: Algebra, terms: Sequence[Term | Series], tangent: Array, dt
 
     def part(term: Term) -> Array:
         weighted = weigh(xp, xp.astype(tangent, term.dtype), *term.inner)
-        return weigh(xp, xp.apply(term.linear, (weighted, *term.positions))[0], *term.outer)
+        for linear, positions in term.linear.factors(xp, tuple(tangent.shape), tangent, term.positions):
+            weighted = xp.apply(linear, (weighted, *positions))[0]
+        return weigh(xp, weighted, *term.outer)
 
     return xp.astype(_sum(xp, terms, part), dtype)
 
 
 def pull_back(xp: Algebra, terms: Sequence[Term | Series], gradient: Array, x: TensorMeta) -> Array:
     def part(term: Term) -> Array:
-        transposed, weighted = (
-            term.linear.transpose(x.shape, term.dtype),
-            weigh(xp, gradient, *term.outer[::-1]),
-        )
-        return weigh(xp, xp.apply(transposed, (weighted, *term.positions))[0], *term.inner[::-1])
+        shape, transposes = x.shape, []
+        for linear, positions in term.linear.factors(xp, shape, gradient, term.positions):
+            transposes.append((linear.transpose(shape, term.dtype), positions))
+            shape = linear.result_shape([shape, *[each.shape for each in positions]])
+        weighted = weigh(xp, gradient, *term.outer[::-1])
+        for transposed, positions in reversed(transposes):
+            weighted = xp.apply(transposed, (weighted, *positions))[0]
+        return weigh(xp, weighted, *term.inner[::-1])
 
     return xp.astype(_sum(xp, terms, part), x.dtype)
 

@@ -41,7 +41,7 @@ from poolkit._ops.jacobian import Algebra, Series, Term, along, power_or_zero, w
 from poolkit._ops.min_max_pool import MinMaxPool
 from poolkit._ops.select_at_argmax import SelectAtArgmax
 from poolkit._ops.sum_pool import SumPool
-from poolkit._ops.windowed import Reduction
+from poolkit._ops.windowed import EVERYTHING, Reduction
 from poolkit._plan import precision
 from poolkit._plan.loop_nest import SHORT_CHAIN, Windows
 
@@ -64,6 +64,8 @@ _LEADING_BITS = 32
 
 @operation("norm")
 class LpPool(Reduction):
+    nodata, selection = None, EVERYTHING
+
     pooling: Pooling
     power: float
     order: Order

@@ -13,34 +13,48 @@ from poolkit._dtypes import INTEGER_RANGES, tap_dtype
 from poolkit._geometry import Order, Pooling, Shape
 from poolkit._kernels.comparators import Comparator, HalfKeyComparator, NoNaNComparator
 from poolkit._kernels.indices import index_of
-from poolkit._kernels.nodata import NodataMarker, nodata_marker
-from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, choose
-from poolkit._lang import Condition, Integer, Isa, Type, Value, as_type, constant, convert, select, signed
+from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose
+from poolkit._kernels.selection import Selector
+from poolkit._lang import (
+    BOOL,
+    Condition,
+    Integer,
+    Isa,
+    Type,
+    Value,
+    as_type,
+    constant,
+    convert,
+    select,
+    signed,
+)
 from poolkit._ops.base import Operation, operation
-from poolkit._ops.checks import check_nodata
+from poolkit._ops.count_pool import all_kept, marked
 from poolkit._ops.equivalents import Arrays, WindowAlgebra, numbered, taps_at
 from poolkit._ops.indexed import Gather
-from poolkit._ops.jacobian import Algebra, is_data
+from poolkit._ops.jacobian import Algebra
 from poolkit._ops.pieces import Piece
 from poolkit._ops.select_at_argmax import SelectAtArgmax
-from poolkit._ops.windowed import Nodata, Reduction
+from poolkit._ops.windowed import EVERYTHING, Nodata, Reduction, Selection
 from poolkit._plan import precision
-from poolkit._plan.loop_nest import Windows
+from poolkit._plan.builder import PlanBuilder, View
+from poolkit._plan.loop_nest import Windows, windows_by_axis
 
 
 @operation("extremum")
 class MinMaxPool(Reduction):
     may_be_adaptive: ClassVar[bool] = True
+    returns_list: ClassVar[bool] = True
 
     pooling: Pooling
     largest: bool
     nodata: Nodata
     results: tuple[str, ...]  # any of "values", "indices" and "taps", in that order
     order: Order
+    selection: Selection = EVERYTHING
 
     def check(self, inputs: Sequence[TensorMeta]) -> None:
         super().check(inputs)
-        check_nodata(self.nodata, inputs[0].dtype)
         if not self.results:
             raise ValueError("values, indices and taps are all False; ask for at least one")
 
@@ -49,20 +63,33 @@ class MinMaxPool(Reduction):
         taps = tap_dtype(self.pooling.taps) if "taps" in self.results else None
         return tuple([{"values": None, "indices": "int64", "taps": taps}[name] for name in self.results])
 
+    @property
+    def indices_result(self) -> int | None:
+        return self.results.index("indices") if "indices" in self.results else None
+
     def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> Reducer:
-        stored, *results = types
+        stored, results = types[0], types[-len(self.results) :]
         compared = precision.compared_type(stored, isa)
-        nodata = nodata_marker(self.nodata, stored, compared)
+        selector = self.selector(windows, stored, compared)
         comparator = Comparator(stored, compared, self.largest)
-        if stored.is_half and compared != stored and not nodata:
+        if stored.is_half and compared != stored and self.nodata is None:
             comparator = HalfKeyComparator(stored, signed(16), self.largest)
-        elif nodata and nodata.is_nan and isa.family == "x86":
+        elif selector and selector.nodata_is_nan and isa.family == "x86":
             comparator = NoNaNComparator(stored, compared, self.largest)
+        # Counts are as wide as what decides them: the values, or else only a mask.
+        beside = BOOL if self.nodata is None else comparator.compared
+        counter = precision.counter_type(windows.terms + 1 if selector and selector.least else 1, beside)
         if self.results == ("values",):
-            return MinMax(comparator, nodata)
+            return MinMax(comparator, selector, counter if selector and selector.marks(stored) else None)
         # A scan numbers the taps of two windows in a row.
         tap = precision.counter_type(2 * self.pooling.taps, comparator.compared)
-        return ArgMinMax(comparator, nodata, tap, tuple(zip(self.results, results, strict=True)))
+        return ArgMinMax(
+            comparator,
+            selector,
+            counter if selector and selector.least else None,
+            tap,
+            tuple(zip(self.results, results, strict=True)),
+        )
 
     def for_training(self, *, any_extent: bool = False) -> Self:
         """Taps take the least memory, but their dtype depends on the window, and so may on the extents."""
@@ -81,9 +108,9 @@ class MinMaxPool(Reduction):
         return Gather(self.pooling.axes, self.order) if "indices" in self.results else None
 
     def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
-        (x,), where = inputs, xp.namespace.where
+        x, where = inputs[0], xp.namespace.where
         worst = INTEGER_RANGES.get(xp.dtype(x), (-math.inf, math.inf))[not self.largest]
-        if self.results == ("values",) and self.nodata is None:
+        if self.results == ("values",) and self.nodata is None and self.selection == EVERYTHING:
             better = xp.namespace.maximum if self.largest else xp.namespace.minimum
             return xp.fold(lambda one, other: [better(*one, *other)], [x], [worst], self.pooling)
 
@@ -94,11 +121,10 @@ class MinMaxPool(Reduction):
             wins = (at < 0) | (index >= 0) & beats
             return where(wins, value, held), where(wins, index, at)
 
-        indices = numbered(xp, x, self.pooling.axes)
-        if self.nodata is not None:
-            indices = where(is_data(xp, x, self.nodata), indices, -1)
+        indices = where(all_kept(xp, self, inputs), numbered(xp, x, self.pooling.axes), -1)
         values, indices = xp.fold(merge, [x, indices], [worst, -1], self.pooling)
-        values = where(indices < 0, xp.scalar(worst if self.nodata is None else self.nodata, x), values)
+        values = marked(xp, self, inputs, where(indices < 0, xp.scalar(worst, x), values))
+        indices = marked(xp, self, inputs, indices, -1)
         results = {"values": values, "indices": indices}
         if "taps" in self.results:
             results["taps"] = xp.astype(
@@ -117,9 +143,10 @@ class MinMaxPool(Reduction):
     def from_pieces(self, results: Sequence[Array], pieces: Sequence[Piece], shape: Shape) -> Sequence[Array]:
         """The piece's first index is added here, so that pieces of one shape share their plan."""
         if "indices" in self.results:
-            indices, whole = results[1], self.windows(shape)
+            indices, whole = results[1], windows_by_axis(self.pooling, shape)
             first = sum(pieces[axis].start * along.index_stride for axis, along in whole.items())
-            may_be_empty = self.nodata is not None or any(along.may_be_empty for along in whole.values())
+            selects = self.nodata is not None or self.selection != EVERYTHING
+            may_be_empty = selects or any(along.may_be_empty for along in whole.values())
             indices += (indices >= 0) * np.int64(first) if may_be_empty else first
         return results
 
@@ -128,26 +155,28 @@ class MinMaxPool(Reduction):
 class _MinMaxOfPiece(MinMaxPool):
     """Its indices step as those of an input of the shape `whole` do. Only Dask's tasks make one."""
 
-    whole: Shape
+    whole: Shape = ()
 
-    def windows(self, shape: Shape) -> Windows:
-        windows, step = super().windows(shape), 1
+    def reduce(
+        self, plan: PlanBuilder, sources: Sequence[View], results: Sequence[View], windows: Windows
+    ) -> None:
+        step = 1
         for axis in reversed(self.pooling.axes):
             windows[axis], step = windows[axis]._replace(index_stride=step), step * self.whole[axis]
-        return windows
+        super().reduce(plan, sources, results, windows)
 
 
 @dataclass(frozen=True)
 class MinMax(Reducer):
-    """The value alone. With nodata, the state also says whether any element was seen."""
+    """The value alone. A `counter` in the state says whether any element counted or, if need be, how many."""
 
     comparator: Comparator
-    nodata: NodataMarker | None
+    selector: Selector | None
+    counter: Type | None
 
     @property
     def state(self) -> tuple[Type, ...]:
-        key = self.comparator.compared
-        return (key, signed(key.bits)) if self.nodata else (key,)
+        return tuple(filter(None, (self.comparator.compared, self.counter)))
 
     @property
     def has_nnan_merge(self) -> bool:
@@ -163,25 +192,33 @@ class MinMax(Reducer):
     def _fold(self) -> Fold:
         identity = (self.comparator.identity(), *(constant(element, 0) for element in self.state[1:]))
 
+        counts = bool(self.counter and self.selector and self.selector.least)
+
         def lift(element: Element) -> State:
-            value = self.comparator.key(element.load(0))
-            if not self.nodata:
-                return (value,)
-            return choose(self.nodata.is_data(value), (value, constant(self.state[1], -1)), identity)
+            return self._lifted(
+                element, identity, *[constant(each, 1 if counts else -1) for each in self.state[1:]]
+            )
 
         def merge(earlier: State, later: State) -> State:
-            seen = [earlier[1] | later[1]] if len(earlier) > 1 else []
+            seen = [earlier[1] + later[1] if counts else earlier[1] | later[1]] if self.counter else []
             return (self.comparator.better(earlier[0], later[0]), *seen)
 
-        return Fold(identity, lift, merge, idempotent=True)
+        return Fold(identity, lift, merge, idempotent=not counts, exact=True)
+
+    def _lifted(self, element: Element, identity: State, *others: Value) -> State:
+        state = (self.comparator.key(element.load(0)), *others)
+        return choose(self.selector.keeps(element, state[0]), state, identity) if self.selector else state
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
-        return [self.narrowed(state[0], self.nodata is not None and state[1].equals(0))]
+        return [
+            self.narrowed(
+                state[0], self.selector.lacks(state[1]) if self.selector and self.counter else False
+            )
+        ]
 
-    def narrowed(self, value: Value, empty: Condition) -> Value:
-        if self.nodata:
-            value = select(empty, self.nodata.value(value.type), value)
-        return self.comparator.value(value)
+    def narrowed(self, key: Value, empty: Condition) -> Value:
+        value = self.comparator.value(key)
+        return self.selector.marked(empty, value) if self.selector else value
 
 
 @dataclass(frozen=True)
@@ -195,7 +232,7 @@ class ArgMinMax(MinMax):
 
     @property
     def state(self) -> tuple[Type, ...]:
-        return (self.comparator.compared, self.tap)
+        return tuple(filter(None, (self.comparator.compared, self.tap, self.counter)))
 
     @property
     def needs_bounds(self) -> bool:
@@ -206,17 +243,22 @@ class ArgMinMax(MinMax):
         return any(name == "indices" for name, _ in self.results)
 
     def _fold(self) -> Fold:
-        # Only with nodata does the state mark "no element yet"; `finish` can tell that of padding.
-        skips = self.nodata is not None
-        identity = (self.comparator.identity(), constant(self.tap, -1 if skips else 0))
+        # Only with a selector does the state mark "no element yet"; `finish` can tell that of padding.
+        skips, counters = self.selector is not None, self.state[2:]
+        identity = (
+            self.comparator.identity(),
+            constant(self.tap, -1 if skips else 0),
+            *(constant(each, 0) for each in counters),
+        )
 
         def lift(element: Element) -> State:
-            state = (self.comparator.key(element.load(0)), constant(self.tap, 0))
-            return choose(self.nodata.is_data(state[0]), state, identity) if self.nodata else state
+            return self._lifted(
+                element, identity, constant(self.tap, 0), *(constant(each, 1) for each in counters)
+            )
 
         def merge(earlier: State, later: State) -> State:
-            beaten = self.comparator.beats(later[0], earlier[0])
-            return choose(beaten | (skips and earlier[1].equals(-1)), later, earlier)
+            beaten = self.comparator.beats(later[0], earlier[0]) | (skips and earlier[1].equals(-1))
+            return (*choose(beaten, later[:2], earlier[:2]), *add(earlier[2:], later[2:]))
 
         def merge_unordered(one: State, other: State) -> State:
             in_order = one[1] < other[1]
@@ -224,15 +266,15 @@ class ArgMinMax(MinMax):
 
         def offset_index(state: State, taps: Integer) -> State:
             moved = state[1] + as_type(taps, self.tap)
-            return (state[0], select(state[1].equals(-1), -1, moved) if skips else moved)
+            return (state[0], select(state[1].equals(-1), -1, moved) if skips else moved, *state[2:])
 
         return Fold(identity, lift, merge, merge_unordered=merge_unordered, offset_index=offset_index)
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
-        value, tap = state
+        value, tap, *count = state
         empty: Condition = False
-        if self.nodata:
-            empty = tap.equals(-1)
+        if self.selector:
+            empty = self.selector.lacks(*count) if count else tap.equals(-1)
         else:
             # The worst value ties with padding. Then all real elements hold it, and the first one wins.
             first: Integer = 0

@@ -1,22 +1,32 @@
-"""The most frequent element of each window, and the smallest of them in a tie."""
+"""The most frequent element of each window."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from poolkit._arrays import TensorMeta
-from poolkit._dtypes import FLOAT_BITS
 from poolkit._geometry import Order, Pooling
-from poolkit._kernels.nodata import NodataMarker, nodata_marker
 from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose
-from poolkit._lang import Isa, Type, Value, constant, convert, select
+from poolkit._kernels.selection import Selector
+from poolkit._kernels.tally import Tally, TallySpec
+from poolkit._lang import Condition, Isa, Type, Value, Variable, as_type, constant, convert, is_nan, select
 from poolkit._ops.base import operation
-from poolkit._ops.checks import check_nodata
+from poolkit._ops.count_pool import all_kept, marked
 from poolkit._ops.equivalents import Arrays, WindowAlgebra
-from poolkit._ops.jacobian import is_data
-from poolkit._ops.windowed import Nodata, Reduction
+from poolkit._ops.windowed import EVERYTHING, Nodata, Reduction, Selection
 from poolkit._plan import precision
-from poolkit._plan.loop_nest import Windows
+from poolkit._plan.builder import PlanBuilder, View
+from poolkit._plan.loop_nest import Windows, make_loop_nest
+from poolkit._schedules import passes
+from poolkit._schedules.cpu import across_channels
+
+TIES = ("smallest", "first")
+
+# Counting an element in a table takes about as long as comparing it with this many vectors.
+_COMPARISONS_PER_TALLY = 10
+
+# The most taps whose every pair is worth writing out, and so the longest row that lanes lie along.
+_UNROLLED_TAPS, _UNROLLED_STRIDE = 16, 8
 
 
 @operation("mode")
@@ -24,34 +34,53 @@ class ModePool(Reduction):
     pooling: Pooling
     nodata: Nodata
     order: Order
+    selection: Selection = EVERYTHING
+    ties: str = "smallest"
 
     def check(self, inputs: Sequence[TensorMeta]) -> None:
         super().check(inputs)
-        name, _, dtype = inputs[0]
-        if dtype in FLOAT_BITS:
-            raise TypeError(
-                f"{name} has dtype {dtype}; a mode needs labels, so convert it to an integer dtype"
-            )
-        check_nodata(self.nodata, dtype)
+        if self.ties not in TIES:
+            raise ValueError(f"ties is {self.ties!r}; use one of {TIES}")
 
-    def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> Reducer:
-        label = precision.compared_type(types[0], isa)
-        counter = precision.counter_type(windows.terms, label)
-        return MostFrequent(types[0], label, counter, nodata_marker(self.nodata, label))
+    def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> "MostFrequent":
+        label, by_tap = precision.compared_type(types[0], isa), self.ties == "first"
+        counter = precision.counter_type((self.pooling.taps if by_tap else windows.terms) + 1, label)
+        return MostFrequent(types[0], label, counter, self.selector(windows, types[0], label), by_tap)
+
+    def reduce(
+        self, plan: PlanBuilder, sources: Sequence[View], results: Sequence[View], windows: Windows
+    ) -> None:
+        reducer = self.reducer(plan.isa, [sources[0].type], windows)
+        nest = make_loop_nest(reducer, sources, results, windows)
+        lanes = plan.isa.vector_bytes // reducer.counter.size
+        row = next((each.reduced for each in reversed(nest.dimensions) if each.reduced), None)
+        if row and (
+            row.window.size > _UNROLLED_TAPS or row.window.stride > _UNROLLED_STRIDE or row.windows == 1
+        ):
+            lanes = min(lanes, nest.dimensions[-1].results if nest.dimensions[-1].is_batch else 1)
+        if plan.isa.is_gpu or windows.terms <= max(_COMPARISONS_PER_TALLY * lanes, _UNROLLED_TAPS):
+            passes.run(plan, nest)
+        else:
+            tallied = Tallied(**vars(reducer), table=TallySpec.of(reducer.label, windows.terms))
+            across_channels.one_by_one(plan, nest._replace(reducer=tallied))
 
     def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
-        (x,), where = inputs, xp.namespace.where
-        kept = xp.namespace.ones_like(x, bool) if self.nodata is None else is_data(xp, x, self.nodata)
-        labels, kept = xp.taps(x, self.pooling), xp.taps(kept, self.pooling)
+        where, labels = xp.namespace.where, xp.taps(inputs[0], self.pooling)
+        kept = xp.taps(all_kept(xp, self, inputs), self.pooling)
         counts = ((labels[..., None] == labels[..., None, :]) & kept[..., None, :]).sum(-1)
-        most = counts.max(-1, keepdims=True)
-        modes = where(counts == most, labels, labels.max(-1, keepdims=True)).min(-1)
-        return [where(most[..., 0] > 0, modes, xp.scalar(self.nodata or 0, x))]
+        counts = where(kept, where(labels == labels, counts, self.pooling.taps + 1), 0)
+        is_tied = counts == counts.max(-1, keepdims=True)
+        modes = xp.namespace.take_along_axis(labels, is_tied.argmax(-1, keepdims=True), -1)
+        modes = where(is_tied, labels, modes).min(-1) if self.ties == "smallest" else modes[..., 0]
+        return [marked(xp, self, inputs, where(kept.any(-1), modes, xp.scalar(0, modes)))]
 
 
 @dataclass(frozen=True)
 class MostFrequent(Reducer):
-    """Each element counts its equals. That is quadratic in the taps, and free of branches and tables."""
+    """Each element counts its equals. That is quadratic in the taps, and free of branches and tables.
+
+    The fold only counts the elements, for the selector.
+    """
 
     splittable: ClassVar[bool] = False
     separable: ClassVar[bool] = False
@@ -59,37 +88,80 @@ class MostFrequent(Reducer):
     stored: Type
     label: Type
     counter: Type
-    nodata: NodataMarker | None
+    selector: Selector | None
+    by_tap: bool  # are ties settled; or else by label
 
     @property
     def state(self) -> tuple[Type, ...]:
-        return (self.label, self.counter)
+        return (self.counter,)
 
     @property
     def unrolled_taps(self) -> int:
-        return 16
+        return _UNROLLED_TAPS
 
-    def _label(self, element: Element) -> Value:
-        return convert(element.load(0), self.label)
+    def read(self, element: Element) -> tuple[Value, Condition]:
+        label = convert(element.load(0), self.label)
+        return label, not self.selector or self.selector.keeps(element, label)
 
     def fold(self) -> Fold:
-        identity = (constant(self.label, 0), constant(self.counter, 0))
+        return self._counting(lambda _: True)
+
+    def _counting(self, holds: Callable[[Value], Condition]) -> Fold:
+        def lift(element: Element) -> State:
+            label, kept = self.read(element)
+            return (as_type(holds(label) & kept, self.counter),)
+
+        return Fold((constant(self.counter, 0),), lift, add)
+
+    def electing(self, votes: Callable[[Value], Value]) -> Fold:
+        """Its state is a label, its `votes`, and what settles a tie."""
+        identity = tuple(
+            constant(each, 0)
+            for each in (self.label, self.counter, self.counter if self.by_tap else self.label)
+        )
 
         def lift(element: Element) -> State:
-            label = self._label(element)
-            equals = Fold(
-                identity[1:], lambda other: (convert(self._label(other).equals(label), self.counter),), add
+            label, kept = self.read(element)
+            count = select(is_nan(label), self.counter.highest, votes(label))
+            return choose(
+                kept, (label, count, as_type(element.tap(), self.counter) if self.by_tap else label), identity
             )
-            state = (label, *element.output.fold(equals))
-            return choose(self.nodata.is_data(label), state, identity) if self.nodata else state
 
         def merge(one: State, other: State) -> State:
-            return choose((other[1] > one[1]) | (other[1].equals(one[1]) & (other[0] < one[0])), other, one)
+            return choose((other[1] > one[1]) | (other[1].equals(one[1]) & (other[2] < one[2])), other, one)
 
         return Fold(identity, lift, merge)
 
+    def mode(self, output: OutputVector) -> Value:
+        return output.fold(self.electing(lambda label: output.fold(self._counting(label.equals))[0]))[0]
+
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
-        label, count = state
-        if self.nodata:
-            label = select(count.equals(0), self.nodata.value(self.label), label)
-        return [convert(label, self.stored)]
+        mode = convert(self.mode(output), self.stored)
+        return [self.selector.marked(self.selector.lacks(state[0]), mode) if self.selector else mode]
+
+
+@dataclass(frozen=True)
+class Tallied(MostFrequent):
+    """One window at a time: a first pass counts its labels in a table, and a second looks their votes up."""
+
+    table: TallySpec
+
+    @property
+    def unrolled_taps(self) -> int:
+        return 1
+
+    def mode(self, output: OutputVector) -> Value:
+        tally = Tally(self.table, self.counter)
+
+        def enter(element: Element) -> State:
+            label, kept = self.read(element)
+            tally.add(label, element.is_valid() & kept)
+            return ()
+
+        election = self.electing(tally.count)
+        best = [Variable(field) for field in election.identity]
+        for _ in tally.shares(lambda: output.fold(Fold((), enter, add, masks=True))):
+            state = election.merge(tuple(field.get() for field in best), output.fold(election))
+            for field, value in zip(best, state, strict=True):
+                field.set(value)
+        return best[0].get()

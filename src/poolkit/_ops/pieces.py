@@ -38,6 +38,6 @@ def window_pieces(window: Window, ceil_mode: bool, edges: Sequence[int]) -> list
     for first, end in itertools.pairwise([*leaders, count]):
         start = first * window.stride - window.before
         stop = (end - 1) * window.stride - window.before + window.span
-        local = window._replace(before=max(-start, 0), after=window.after if stop > extent else 0)
-        pieces.append(Piece(max(start, 0), min(max(stop, 1), extent), end - first, local))
+        elements, local = window.between(start, stop, extent)
+        pieces.append(Piece(elements.start, elements.stop, end - first, local))
     return pieces

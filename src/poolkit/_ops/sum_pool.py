@@ -8,10 +8,11 @@ from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
 from poolkit._geometry import Order, Pooling, Shape, extents_of, rounds_up
 from poolkit._kernels.division import SMALL_DIVISOR, divide_to_even
-from poolkit._kernels.nodata import NodataMarker, nodata_marker
 from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose
+from poolkit._kernels.selection import Selector
 from poolkit._kernels.windows import WindowBounds
 from poolkit._lang import (
+    BOOL,
     FLOAT32,
     FLOAT64,
     UINT64,
@@ -26,13 +27,13 @@ from poolkit._lang import (
     constant,
     convert,
     maximum,
-    select,
 )
 from poolkit._ops.base import Operation, operation
 from poolkit._ops.checks import check_nodata, check_result_dtype
+from poolkit._ops.count_pool import count_data, kept_elements, marked
 from poolkit._ops.equivalents import Arrays, WindowAlgebra, check_summable, count_elements, summing_dtype
-from poolkit._ops.jacobian import Algebra, Series, Term, count_taps, is_data, weigh
-from poolkit._ops.windowed import Backward, Nodata, Reduction
+from poolkit._ops.jacobian import Algebra, Series, Term, count_taps, weigh
+from poolkit._ops.windowed import EVERYTHING, Backward, Nodata, Reduction, Selection
 from poolkit._plan import precision
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import Windows, make_loop_nest, windows_by_axis
@@ -55,19 +56,23 @@ class SumPool(Reduction):
     nodata: Nodata
     dtype: str
     order: Order
+    selection: Selection = EVERYTHING
 
     def check(self, inputs: Sequence[TensorMeta]) -> None:
         super().check(inputs)
         _check_quotient(inputs[0], self.divisor, self.dtype)
-        check_nodata(self.nodata, inputs[0].dtype)
         check_nodata(self.nodata, self.dtype, "result")
 
     def result_dtypes(self) -> tuple[str | None, ...]:
         return (self.dtype,)
 
+    @property
+    def fewest(self) -> int:
+        return 0 if self.selection.min_count == 0 and not isinstance(self.divisor, str) else super().fewest
+
     def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> Reducer:
-        (source, result), divisor, taps = types, self.divisor, self.pooling.taps
-        if isinstance(divisor, str) and self.nodata is None and not windows.touches_padding:
+        source, result, divisor, taps = types[0], types[-1], self.divisor, self.pooling.taps
+        if isinstance(divisor, str) and not self.selector(windows, source) and not windows.touches_padding:
             divisor = taps
         if source.is_float:
             accumulator, bits = (
@@ -77,42 +82,70 @@ class SumPool(Reduction):
         else:
             largest = taps if isinstance(divisor, str) else divisor
             accumulator, bits = precision.integer_accumulator(source, windows.terms, largest)
-        nodata = nodata_marker(self.nodata, source, accumulator, result)
-        counter = precision.counter_type(taps, accumulator) if nodata else None
+        selector, counter = self.selector(windows, source, accumulator, result), None
+        if selector and (isinstance(divisor, str) or (self.fewest and selector.marks(result))):
+            beside = BOOL if self.nodata is None and source.is_float else accumulator
+            counter = precision.counter_type(taps + 1, beside)
         if isinstance(divisor, str):
-            return Sum(accumulator, result, divisor, False, nodata, counter, bits, taps < SMALL_DIVISOR)
+            return Sum(accumulator, result, divisor, False, selector, counter, bits, taps < SMALL_DIVISOR)
         small = abs(divisor) < SMALL_DIVISOR
-        return Sum(accumulator, result, _magnitude(divisor), divisor < 0, nodata, counter, bits, small)
+        return Sum(accumulator, result, _magnitude(divisor), divisor < 0, selector, counter, bits, small)
 
     def linearized(self) -> Operation | None:
-        return self if self.nodata is None else None
+        return (
+            self if self.nodata is None and self.selection == EVERYTHING and not self.is_composite else None
+        )
 
     def transpose(self, shape: Shape, dtype: str) -> Operation:
-        if self.nodata is not None:
+        if not self.is_linear:
             return super().transpose(shape, dtype)
         return SumPoolBackward(
             self.pooling, self.divisor, extents_of(shape, self.pooling.axes), dtype, self.order
         )
 
+    @property
+    def _counts_data(self) -> bool:
+        """Whether the data decides the divisor."""
+        return isinstance(self.divisor, str) and (self.nodata is not None or self.selection.mask is not None)
+
     def residuals(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
-        return () if self.nodata is None else (is_data(xp, inputs[0], self.nodata),)
+        kept = kept_elements(xp, self, inputs)
+        return [*kept, count_data(xp, self, inputs)] if self._counts_data or self.fewest > 1 else kept
 
     def jacobian(self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array]) -> Sequence[Term | Series]:
-        """With nodata, the sum of the elements that count, over a divisor that the data decides."""
-        if not (residuals and isinstance(self.divisor, str)):
-            return [Term(self.replace(nodata=None), x.dtype, inner=residuals)]
-        (kept,), wide = residuals, "float64" if "float64" in (x.dtype, self.dtype) else "float32"
-        count = count_data(xp, self.pooling, kept, self.order, padded=self.divisor == "padded")
-        share = 1 / xp.astype(count.clip(1, None), wide)
-        return [Term(SumPool(self.pooling, 1, None, wide, self.order), wide, [kept], [share])]
+        """The sum of the elements that count, in the windows that have enough, over the divisor."""
+        linear = self.replace(nodata=None, selection=EVERYTHING)
+        if not (self._counts_data or self.fewest > 1):
+            return [Term(linear, x.dtype, inner=residuals)]
+        *kept, count = residuals
+        wide = "float64" if "float64" in (x.dtype, self.dtype) else "float32"
+        enough = (
+            [xp.astype(count, xp.available_dtype("int64")) >= min(self.fewest, self.pooling.taps + 1)]
+            if self.fewest > 1
+            else []
+        )
+        if not self._counts_data:
+            return [Term(linear, x.dtype, kept, enough)]
+        share = 1 / xp.astype(self._divisors(xp, x.shape, count), wide)
+        return [Term(linear.replace(divisor=1, dtype=wide), wide, kept, [*enough, share])]
+
+    def _divisors(self, xp: Algebra, shape: Shape, count: Array) -> Array:
+        """From how many elements of each window count."""
+        if self.divisor == "padded":
+            pooling, shape = self.pooling.on_padded(shape)
+            padded, real = (count_taps(xp, pooling, shape, count, padded=each) for each in (True, False))
+            count = count + (padded - real)
+        return count.clip(1, None)
 
     def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
-        (x,), source, taps = inputs, xp.dtype(inputs[0]), self.pooling.taps
+        x, source, taps = inputs[0], xp.dtype(inputs[0]), self.pooling.taps
         check_summable(source)
         wide = summing_dtype(taps, source, self.dtype) if source in FLOAT_BITS else "int64"
-        kept = [] if self.nodata is None else [is_data(xp, x, self.nodata)]
-        total = xp.total(weigh(xp, xp.astype(x, wide), *kept), self.pooling)
-        divisor = _divisors(xp, self.pooling, self.divisor, x.shape, x, *kept)
+        total = xp.total(weigh(xp, xp.astype(x, wide), *kept_elements(xp, self, inputs)), self.pooling)
+        if self._counts_data:
+            divisor = xp.astype(self._divisors(xp, x.shape, count_data(xp, self, inputs)), "int64")
+        else:
+            divisor = _divisors(xp, self.pooling, self.divisor, x.shape, x)
         if self.dtype in FLOAT_BITS:
             real = wide if source in FLOAT_BITS else "float64"
             result = xp.astype(xp.astype(total, real) / xp.astype(divisor, real), self.dtype)
@@ -121,10 +154,7 @@ class SumPool(Reduction):
             lowest, highest = INTEGER_RANGES[self.dtype]
             rounded = floor + rounds_up(floor, remainder, abs(divisor))
             result = xp.astype(rounded.clip(lowest, min(highest, 2**63 - 1)), self.dtype)
-        if self.nodata is None:
-            return [result]
-        has_data = count_data(xp, self.pooling, kept[0], self.order) > 0
-        return [xp.namespace.where(has_data, result, xp.scalar(xp.scalar(self.nodata, x), result))]
+        return [marked(xp, self, inputs, result)]
 
 
 @operation("spread_total", ("dy",))
@@ -166,24 +196,10 @@ class SumPoolBackward(Backward):
         return [xp.astype(xp.spread(shares, self.pooling, shape), self.dtype)]
 
 
-def _divisors(
-    xp: Algebra, pooling: Pooling, divisor: Divisor, shape: Shape, like: Array, *kept: Array
-) -> Array:
+def _divisors(xp: Algebra, pooling: Pooling, divisor: Divisor, shape: Shape, like: Array) -> Array:
     if not isinstance(divisor, str):
         return xp.namespace.asarray(divisor)
-    if kept:
-        return count_data(xp, pooling, kept[0], tuple(range(len(shape))), padded=divisor == "padded").clip(
-            1, None
-        )
     return count_elements(xp, pooling, shape, like, padded=divisor == "padded").clip(1, None)
-
-
-def count_data(xp: Algebra, pooling: Pooling, kept: Array, order: Order, *, padded: bool = False) -> Array:
-    """How many elements of each window are `kept` or, if `padded`, lie in declared padding."""
-    counter = SumPool(pooling, 1, None, xp.available_dtype("int64"), order)
-    if not padded:
-        return xp.apply(counter, (kept,))[0]
-    return count_taps(xp, pooling, tuple(kept.shape), kept, padded=True) - xp.apply(counter, (~kept,))[0]
 
 
 def _check_quotient(x: TensorMeta, divisor: Divisor, dtype: str) -> None:
@@ -206,8 +222,8 @@ class Sum(Reducer):
     result: Type
     divisor: Counted | Constant | Parameter  # its magnitude
     negated: bool
-    nodata: NodataMarker | None = None
-    counter: Type | None = None  # of the elements that are not nodata
+    selector: Selector | None = None
+    counter: Type | None = None  # of the elements that count
     sum_bits: int = 0  # for integers: enough for the sum's magnitude
     small_divisor: bool = True
 
@@ -225,17 +241,19 @@ class Sum(Reducer):
         def lift(element: Element) -> State:
             value = element.load(0)
             widened = convert(value, self.accumulator)
-            if not (self.nodata and self.counter):
+            if not self.selector:
                 return (widened,)
-            present = self.nodata.is_data(value if self.accumulator.bits > 64 else widened)
-            return choose(present, (widened, constant(self.counter, 1)), identity)
+            kept = self.selector.keeps(element, value if self.accumulator.bits > 64 else widened)
+            return choose(kept, (widened, *(constant(counter, 1) for counter in self.state[1:])), identity)
 
         return Fold(identity, lift, add)
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
         quotient = self._quotient(-state[0] if self.negated else state[0], self._divisor(state, output))
         return [
-            select(state[1].equals(0), self.nodata.value(self.result), quotient) if self.nodata else quotient
+            self.selector.marked(self.selector.lacks(state[1]), quotient)
+            if self.selector and self.counter
+            else quotient
         ]
 
     def _divisor(self, state: State, output: OutputVector) -> Integer:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import FLOAT_BITS
 from poolkit._geometry import Order, Pooling, Window, extents_of
-from poolkit._kernels.nodata import NodataMarker, nodata_marker
 from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose
+from poolkit._kernels.selection import Selector
 from poolkit._lang import (
     FLOAT32,
     FLOAT64,
@@ -28,11 +28,12 @@ from poolkit._lang import (
 )
 from poolkit._ops.base import operation
 from poolkit._ops.checks import check_nodata
+from poolkit._ops.count_pool import count_data, kept_elements, marked
 from poolkit._ops.equivalents import Arrays, WindowAlgebra, check_summable
-from poolkit._ops.jacobian import Algebra, Series, Term, count_taps, is_data, power_or_zero, weigh
+from poolkit._ops.jacobian import Algebra, Series, Term, count_taps, power_or_zero, weigh
 from poolkit._ops.min_max_pool import MinMaxPool
-from poolkit._ops.sum_pool import SumPool, count_data, count_in_window
-from poolkit._ops.windowed import Nodata, Reduction
+from poolkit._ops.sum_pool import SumPool, count_in_window
+from poolkit._ops.windowed import EVERYTHING, Nodata, Reduction, Selection
 from poolkit._plan.loop_nest import Windows
 
 # The squares about one pivot add up to at most `count + 1` times those about the mean, and their rounding
@@ -48,6 +49,7 @@ class VarPool(Reduction):
     nodata: Nodata
     dtype: str
     order: Order
+    selection: Selection = EVERYTHING
 
     def check(self, inputs: Sequence[TensorMeta]) -> None:
         super().check(inputs)
@@ -55,7 +57,6 @@ class VarPool(Reduction):
             raise TypeError(f"dtype is {self.dtype}; a variance needs a float dtype")
         if not 0 <= self.ddof < math.inf:
             raise ValueError(f"ddof is {self.ddof!r}; use a finite number, 0 or more")
-        check_nodata(self.nodata, inputs[0].dtype)
         check_nodata(self.nodata, self.dtype, "result")
 
     def result_dtypes(self) -> tuple[str | None, ...]:
@@ -66,41 +67,44 @@ class VarPool(Reduction):
         ddof = Parameter(self.ddof, FLOAT64)
         if not source.is_float and (largest := max(-source.lowest, source.highest)) * windows.terms < 2**26:
             sums = INT32 if largest**2 * windows.terms < 2**31 else INT64
-            return PowerSums(result, self.root, ddof, nodata_marker(self.nodata, source, INT32, result), sums)
+            return PowerSums(result, self.root, ddof, self.selector(windows, source, INT32, result), sums)
         # A lone window may be merged with the next axis's, and then shares its pivot.
         by_axis = all(axis.windows > 1 and axis.terms <= _FLOAT32_TERMS for axis in windows.values())
         is_short = windows.terms <= _FLOAT32_TERMS
         is_narrow = result != FLOAT64 and (source == FLOAT32 or source.bits <= 16) and (is_short or by_axis)
         real = FLOAT32 if is_narrow else FLOAT64
         pivot = source if source.bits == 64 else real
-        nodata = nodata_marker(self.nodata, source, pivot, result)
-        return Deviations(result, self.root, ddof, nodata, pivot, real, is_narrow and not is_short)
+        selector = self.selector(windows, source, pivot, result)
+        return Deviations(result, self.root, ddof, selector, pivot, real, is_narrow and not is_short)
 
     def residuals(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
         return inputs
 
     def jacobian(self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array]) -> Sequence[Term | Series]:
         """Within a window, the variance's derivative by x is 2 * (x - mean) / (count - ddof)."""
-        (values,), wide = residuals, xp.available_dtype("float64")
-        summed = SumPool(self.pooling, 1, None, wide, self.order)
-        kept = [] if self.nodata is None else [is_data(xp, values, self.nodata)]
-        if kept:
-            count = xp.astype(count_data(xp, self.pooling, kept[0], self.order), wide)
-        else:
-            count = xp.astype(count_taps(xp, self.pooling, x.shape, values), wide)
-        scale = 2 * power_or_zero(xp, (count - self.ddof).clip(0, None), -1)
+        values, wide = residuals[0], xp.available_dtype("float64")
+        summed, kept = SumPool(self.pooling, 1, None, wide, self.order), kept_elements(xp, self, residuals)
+        counted = (
+            count_data(xp, self, residuals)
+            if kept
+            else count_taps(xp, *self.pooling.on_padded(x.shape), values)
+        )
+        count = xp.astype(counted, wide)
+        scale = weigh(
+            xp, 2 * power_or_zero(xp, (count - self.ddof).clip(0, None), -1), count >= float(self.fewest)
+        )
         if self.root:
-            (deviation,) = xp.apply(self.replace(dtype=wide), (values,))
+            (deviation,) = xp.apply(self.replace(dtype=wide), residuals)
             scale = scale * power_or_zero(xp, weigh(xp, deviation, scale != 0), -1) / 2
 
         # The two terms cancel, which spare digits or a pivot near the mean make harmless.
         centred = xp.astype(values, wide)
-        if x.dtype == wide:
-            centred = centred - self._pivot(
-                xp, xp.namespace.where(*kept, centred, math.nan) if kept else centred
-            )
-        centred = weigh(xp, centred, *kept)
-        mean = xp.apply(summed, (centred,))[0] / count.clip(1, None)
+        if x.dtype == wide and all(isinstance(each, str) for each in self.pooling.boundary):
+            centred = weigh(xp, centred - self._pivot(xp, residuals), *kept)
+            mean = xp.apply(summed, (centred,))[0] / count.clip(1, None)
+        else:
+            averaged = SumPool(self.pooling, "real", self.nodata, wide, self.order, self.selection)
+            centred, mean = weigh(xp, centred, *kept), weigh(xp, xp.apply(averaged, residuals)[0], scale != 0)
         has_result = scale != 0
         return [
             Term(summed, wide, [*kept, centred], [has_result, scale]),
@@ -109,7 +113,7 @@ class VarPool(Reduction):
 
     def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
         """A state is a mean, the sum of the squares about it, and a count."""
-        (x,), where = inputs, xp.namespace.where
+        x, where = inputs[0], xp.namespace.where
         check_summable(xp.dtype(x))
 
         def merge(one: Arrays, other: Arrays) -> Arrays:
@@ -117,18 +121,19 @@ class VarPool(Reduction):
             share = other[2] / xp.namespace.maximum(count, 1)
             return one[0] + shift * share, one[1] + other[1] + shift * one[2] * (shift * share), count
 
-        kept = [] if self.nodata is None else [is_data(xp, x, self.nodata)]
+        kept = kept_elements(xp, self, inputs)
         values = weigh(xp, xp.astype(x, "float64"), *kept)
         states = [values, values * 0, weigh(xp, xp.namespace.ones_like(values), *kept)]
         _, squares, count = xp.fold(merge, states, [0, 0, 0], self.pooling)
         variance = where(count > self.ddof, squares / (count - self.ddof), math.nan)
         result = xp.namespace.sqrt(variance) if self.root else variance
-        if self.nodata is not None:
-            result = where(count > 0, result, float(xp.scalar(self.nodata, x)))
-        return [xp.astype(result, self.dtype)]
+        return [marked(xp, self, inputs, xp.astype(result, self.dtype))]
 
-    def _pivot(self, xp: Algebra, values: Array) -> Array:
+    def _pivot(self, xp: Algebra, inputs: Sequence[Array]) -> Array:
         """The number nearest to 0 within each plane's range. It is no farther from any element than 0 is."""
+        values = inputs[0]
+        for kept in kept_elements(xp, self, inputs):
+            values = xp.namespace.where(kept, values, math.nan)
         extents = extents_of(tuple(values.shape), self.pooling.axes)
         planes = Pooling(self.pooling.axes, tuple([Window(extent, extent) for extent in extents]))
         lowest, highest = (
@@ -143,14 +148,14 @@ class Variance(Reducer):
     result: Type
     root: bool
     ddof: Parameter
-    nodata: NodataMarker | None
+    selector: Selector | None
 
     def quotient(self, squares: Value, count: Value, scale: Value | int = 1) -> Sequence[Value]:
         """The result, from `scale` times the sum of squares about the mean."""
         freedom = count - convert(self.ddof.get(), count.type)
         variance = select(freedom > 0, squares / (freedom * scale), math.nan)
         result = convert(square_root(variance) if self.root else variance, self.result)
-        return [select(count > 0, result, self.nodata.value(self.result)) if self.nodata else result]
+        return [self.selector.marked(self.selector.lacks(count), result) if self.selector else result]
 
 
 @dataclass(frozen=True)
@@ -161,11 +166,11 @@ class PowerSums(Variance):
 
     @property
     def state(self) -> tuple[Type, ...]:
-        return (INT32, self.squares, INT32)[: 3 if self.nodata else 2]
+        return (INT32, self.squares, INT32)[: 3 if self.selector else 2]
 
     @property
     def needs_bounds(self) -> bool:
-        return not self.nodata
+        return not self.selector
 
     def fold(self) -> Fold:
         identity = tuple(constant(element, 0) for element in self.state)
@@ -174,15 +179,15 @@ class PowerSums(Variance):
             value = convert(element.load(0), INT32)
             state = (value, convert(value, self.squares) * convert(value, self.squares))
             return (
-                choose(self.nodata.is_data(value), (*state, constant(INT32, 1)), identity)
-                if self.nodata
+                choose(self.selector.keeps(element, value), (*state, constant(INT32, 1)), identity)
+                if self.selector
                 else state
             )
 
         return Fold(identity, lift, add)
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
-        counted = state[2] if self.nodata else count_in_window(output, "real")
+        counted = state[2] if self.selector else count_in_window(output, "real")
         total, squares, count = (as_type(each, FLOAT64) for each in (*state[:2], counted))
         return self.quotient(count * squares - total * total, count, count)
 
@@ -210,7 +215,7 @@ class Deviations(Variance):
         def lift(element: Element) -> State:
             value = convert(element.load(0), self.pivot)
             state = (value, zero, zero, constant(self.real, 1))
-            return choose(self.nodata.is_data(value), state, identity) if self.nodata else state
+            return choose(self.selector.keeps(element, value), state, identity) if self.selector else state
 
         def merge(earlier: State, later: State) -> State:
             pivot = select(earlier[3] > 0, earlier[0], later[0])

@@ -1,22 +1,48 @@
 """What operations on windows inherit: their checks, shapes, batching, scheduling and halos."""
 
+import functools
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar, Self
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple, Self
 
-from poolkit._arrays import TensorMeta
+from poolkit._arrays import Array, TensorMeta
 from poolkit._geometry import Pooling, Shape, with_extents
 from poolkit._kernels.reducer import Reducer
+from poolkit._kernels.selection import Selector
 from poolkit._lang import Isa, Type
 from poolkit._ops.base import Operation, shifted
-from poolkit._ops.checks import check_axes, check_float, check_pooling, check_real, check_shape
+from poolkit._ops.checks import (
+    check_axes,
+    check_boundary,
+    check_float,
+    check_mask,
+    check_nodata,
+    check_pooling,
+    check_range,
+    check_real,
+    check_shape,
+)
+from poolkit._ops.equivalents import Arrays
+from poolkit._ops.indexed import Gather
+from poolkit._ops.jacobian import Algebra, Factor
+from poolkit._ops.padding import indices_in_source, padded_copy, source_indices
 from poolkit._ops.pieces import Piece, chunk_by_chunk, window_pieces
-from poolkit._plan.builder import PlanBuilder
-from poolkit._plan.loop_nest import Windows, make_loop_nest, windows_by_axis
-from poolkit._schedules import passes
+from poolkit._plan.builder import PlanBuilder, View
+from poolkit._plan.loop_nest import Windows, make_loop_nest
+from poolkit._schedules import border, passes
 
 # NaN is always the `math.nan` object, so that equal operations compare equal.
 Nodata = int | float | None
+
+
+class Selection(NamedTuple):
+    """Beside nodata: which elements count, and how many a result needs."""
+
+    mask: bool | None = None  # what the second input, if there is one, holds where an element counts
+    min_count: int | None = None
+
+
+EVERYTHING = Selection()
 
 
 class WindowOperation(Operation):
@@ -40,11 +66,26 @@ class WindowOperation(Operation):
         pooling = self.pooling._replace(axes=shifted(self.pooling.axes))
         return self.replace(pooling=pooling, order=(0, *shifted(self.order)))
 
+    @property
+    def is_composite(self) -> bool:
+        return bool(self.pooling.boundary)
+
+    def factors(self, xp: Algebra, shape: Shape, like: Array, positions: Sequence[Array]) -> Sequence[Factor]:
+        """A boundary is a gather, in which a number, having no derivative, is 0."""
+        if not self.is_composite:
+            return super().factors(xp, shape, like, positions)
+        padding = Gather(self.pooling.axes, self.order), [source_indices(xp, self.pooling, shape, like)]
+        return [padding, (self.replace(pooling=self.pooling.on_padded(shape)[0]), positions)]
+
 
 class Reduction(WindowOperation):
     """An operation that is its reducer. Every schedule of every device then serves it, and so does Dask."""
 
     may_be_adaptive: ClassVar[bool] = False
+
+    # An operation that offers these declares them as fields.
+    nodata: Nodata
+    selection: Selection
 
     @abstractmethod
     def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> Reducer:
@@ -52,17 +93,74 @@ class Reduction(WindowOperation):
 
     def check(self, inputs: Sequence[TensorMeta]) -> None:
         super().check(inputs)
-        if self.pooling.is_adaptive and not (self.may_be_adaptive and getattr(self, "nodata", None) is None):
+        x, *masks = inputs
+        check_nodata(self.nodata, x.dtype)
+        check_range("min_count", self.selection.min_count or 0, least=0)
+        for boundary in self.pooling.boundary:
+            check_boundary(boundary, x.dtype)
+        for mask in masks:
+            check_mask(mask, x, mask.shape)
+        takes_all = self.nodata is None and self.selection == EVERYTHING and not self.pooling.boundary
+        if self.pooling.is_adaptive and not (self.may_be_adaptive and takes_all):
             raise ValueError(f"bins is given, but this {self.name} takes only fixed windows; use 0")
 
-    def windows(self, shape: Shape) -> Windows:
-        return windows_by_axis(self.pooling, shape)
+    @property
+    def fewest(self) -> int:
+        """How many elements a window needs to have a result."""
+        return self.selection.min_count or 1
+
+    def selector(self, windows: Windows, stored: Type, *others: Type) -> Selector | None:
+        """None if all elements count, and no window has too few. It holds nodata in all of these types."""
+        may_lack = self.selection.min_count and (windows.touches_padding or self.fewest > windows.terms)
+        if self.nodata is None and self.selection.mask is None and not may_lack:
+            return None
+        return Selector.of(
+            self.nodata, self.selection.mask, min(self.fewest, windows.terms + 1), stored, *others
+        )
+
+    @property
+    def indices_result(self) -> int | None:
+        """Which result, if any, holds indices."""
+        return None
+
+    @property
+    def skips_cheaply(self) -> bool:
+        """Whether a kernel that skips padding is as fast in the interior as one that meets none."""
+        return True
 
     def schedule(self, plan: PlanBuilder) -> None:
-        arrays, count = plan.arrays(), len(self.operands)
-        windows = self.windows(arrays[0].shape)
-        reducer = self.reducer(plan.isa, [array.type for array in arrays], windows)
-        passes.run(plan, make_loop_nest(reducer, arrays[:count], arrays[count:], windows))
+        arrays, count = plan.arrays(), len(self.result_dtypes())
+        sources, results = [each.broadcast_to(arrays[0].shape) for each in arrays[:-count]], arrays[-count:]
+        run, mask = functools.partial(self.reduce, plan), self.selection.mask is True
+        border.schedule(
+            plan,
+            border.Reduce(self.pooling, sources, results, run, mask, self.indices_result, self.skips_cheaply),
+        )
+
+    def reduce(
+        self, plan: PlanBuilder, sources: Sequence[View], results: Sequence[View], windows: Windows
+    ) -> None:
+        """Adds the steps for windows that skip their padding."""
+        reducer = self.reducer(plan.isa, [array.type for array in (*sources, *results)], windows)
+        passes.run(plan, make_loop_nest(reducer, sources, results, windows))
+
+    def on_padded_copies(
+        self, xp: Algebra, inputs: Arrays, apply: Callable[[Operation, Arrays], Arrays]
+    ) -> Arrays:
+        (x, *masks), pooling = inputs, self.pooling
+        masks = [
+            padded_copy(xp, pooling, xp.namespace.broadcast_to(each, x.shape), self.selection.mask)
+            for each in masks
+        ]
+        results = apply(
+            self.replace(pooling=pooling.on_padded(x.shape)[0]), [padded_copy(xp, pooling, x), *masks]
+        )
+        return [
+            indices_in_source(xp, pooling, x.shape, result)
+            if pooling.boundary and number == self.indices_result
+            else result
+            for number, result in enumerate(results)
+        ]
 
     def pieces(self, edges: Sequence[Sequence[int]]) -> list[list[Piece]]:
         pieces = chunk_by_chunk(edges)

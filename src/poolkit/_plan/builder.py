@@ -1,13 +1,14 @@
 """A plan while it is being made."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from poolkit._arrays import Layout
 from poolkit._geometry import Order, Shape, ceil_divide, dense_strides, memory_order, with_extents
 from poolkit._kernels.grid import Grid
-from poolkit._lang import INT32, INT64, Isa, Type, type_of, unsigned
+from poolkit._lang import INT32, INT64, Isa, Parameter, Type, type_of, unsigned
 from poolkit._runtime.base import BLOCK_THREADS, Kernel, Plan, Step
 
 # Kernels add a few positions together, so 32 bits must leave room. 64 bits halve the lanes that hold them.
@@ -22,6 +23,7 @@ class View(NamedTuple):
     shape: Shape
     strides: tuple[int, ...]
     alignment: int
+    offset: int = 0
 
     @property
     def order(self) -> Order:
@@ -30,6 +32,14 @@ class View(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape) * self.type.size
+
+    def sliced(self, box: Sequence[range]) -> "View":
+        offset = sum(along.start * stride for along, stride in zip(box, self.strides, strict=True))
+        alignment = math.gcd(self.alignment, offset)
+        return self._replace(shape=tuple(map(len, box)), alignment=alignment, offset=self.offset + offset)
+
+    def broadcast_to(self, shape: Shape) -> "View":
+        return self.anchored([axis for axis, extent in enumerate(shape) if self.shape[axis] != extent], shape)
 
     def anchored(self, axes: Sequence[int], shape: Shape) -> "View":
         """The first position along `axes`, repeated to another shape."""
@@ -52,6 +62,7 @@ class PlanBuilder:
         self.isa, self.layouts = isa, layouts
         self._steps: list[Step] = []
         self._scratch: list[int] = []
+        self._scratch_in_use = 0
 
     def array(self, number: int, element: Type | None = None) -> View:
         shape, strides, dtype, itemsize, alignment = self.layouts[number]
@@ -72,9 +83,18 @@ class PlanBuilder:
 
     def temporary(self, element: Type, shape: Sequence[int], order: Sequence[int] | None = None) -> View:
         strides = dense_strides(shape, order or range(len(shape)), element.size)
-        array = View(len(self.layouts) + len(self._scratch), element, tuple(shape), strides, 16)
-        self._scratch.append(array.size)
+        array = View(len(self.layouts) + self._scratch_in_use, element, tuple(shape), strides, 16)
+        slot = slice(self._scratch_in_use, self._scratch_in_use + 1)
+        self._scratch[slot] = [max([array.size, *self._scratch[slot]])]
+        self._scratch_in_use += 1
         return array
+
+    @contextmanager
+    def reusing_scratch(self) -> Iterator[None]:
+        """Temporaries that are made within this are dead after it."""
+        before = self._scratch_in_use
+        yield
+        self._scratch_in_use = before
 
     def launch(
         self, kernel: Kernel, grid: Grid, arrays: Sequence[View], *, lanes: int, relative_cost: float = 1
@@ -83,7 +103,10 @@ class PlanBuilder:
         units = grid.units.argument
         work = ceil_divide(units * grid.subwarp, BLOCK_THREADS) if self.isa.is_gpu else units
         cost = min(int(relative_cost * sum(array.size for array in arrays)), 2**62)
-        self._steps.append(Step(kernel, tuple(array.number for array in arrays), lanes, work, cost))
+        offsets = (
+            tuple(Parameter(each.offset) for each in arrays) if any(each.offset for each in arrays) else ()
+        )
+        self._steps.append(Step(kernel, tuple(array.number for array in arrays), lanes, work, cost, offsets))
 
     def finish(self) -> Plan:
         return Plan(tuple(self._steps), tuple(self._scratch))

@@ -100,12 +100,15 @@ class Windows(dict[int, AxisWindows]):
         return any(axis.touches_padding for axis in self.values())
 
 
-def windows_by_axis(pooling: Pooling, shape: Shape) -> Windows:
-    """The windows on an unpooled array of this shape. Those that mean the same are spelled the same."""
+def windows_by_axis(pooling: Pooling, shape: Shape, pooled: Shape | None = None) -> Windows:
+    """The windows on an array of this shape, as many as `pooled` says. Equal ones are spelled alike."""
     axes = Windows()
     tap_stride = index = 1
     for rank, (axis, window) in reversed(list(enumerate(zip(pooling.axes, pooling.windows, strict=True)))):
-        extent, count = shape[axis], window.outputs(shape[axis], pooling.ceil_mode)
+        extent, count = (
+            shape[axis],
+            pooled[axis] if pooled else window.outputs(shape[axis], pooling.ceil_mode),
+        )
         if window.bins and extent == count * window.size:
             window = Window(window.size, window.size)
         if window.size == 1:

@@ -166,7 +166,7 @@ def shared_rows(nest: LoopNest, rolled: Collection[int], most: int) -> dict[int,
     """Tiles for the axis above the row, if its windows overlap enough for neighbours to share their work."""
     number = len(nest.dimensions) - 3
     pooled = nest.dimensions[number].reduced
-    if rolled or not pooled or pooled.window.stride > 1 or not nest.reducer.splittable:
+    if rolled or not pooled or pooled.window.stride > 1 or not nest.reducer.shares_taps:
         return {}
     return {number: tile_depth(nest, number, most)}
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from poolkit._lang import CACHE_LINE, Constant, Isa, Parameter, Type, Value
+from poolkit._lang import CACHE_LINE, Constant, Isa, Parameter, Type, Value, arrays_offset_by
 from poolkit._runtime.llvm_lock import compiling
 
 BLOCK_THREADS = 256
@@ -42,6 +42,7 @@ class Step(NamedTuple):
     lanes: int
     work: int  # units on a CPU, blocks on a GPU
     cost: int  # in bytes that could be copied in the same time
+    offsets: tuple[Parameter, ...] = ()  # in bytes, if it takes only parts of its arrays
 
 
 class Plan(NamedTuple):
@@ -85,13 +86,18 @@ class Target(ABC):
 
     def compile(self, step: Step) -> Launch:
         """Equal kernels share their code, if the same of their parameters are one object."""
-        parameters = _parameters_in(step.kernel, [])
+        parameters = _parameters_in(step.kernel, [*step.offsets])
         places = {id(parameter): place for place, parameter in enumerate(parameters)}
-        key: tuple[Any, ...] = (step.kernel, *[places[id(parameter)] for parameter in parameters])
+        key: tuple[Any, ...] = (
+            step.kernel,
+            step.offsets,
+            *[places[id(parameter)] for parameter in parameters],
+        )
         with compiling():
             compiled = self._compiled.pop(key, None)
             if compiled is None:
-                built = self.build(step.kernel)
+                with arrays_offset_by(step.offsets):
+                    built = self.build(step.kernel)
                 compiled = built._replace(parameters=tuple(places[each] for each in built.parameters))
             self._compiled[key] = compiled
             if len(self._compiled) > _MOST_CPU_KERNELS and not self.is_gpu:

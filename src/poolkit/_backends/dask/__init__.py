@@ -3,6 +3,7 @@
 # Parts of Dask have no annotations.
 # mypy: allow-untyped-calls
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -28,7 +29,7 @@ class Dask(Backend):
     def apply(
         self, operation: Operation, inputs: Sequence[Array], out: Sequence[Array] = ()
     ) -> Sequence[Array]:
-        return lazy_results(operation, inputs)
+        return operation.on_padded_copies(self, inputs, functools.partial(lazy_results, like=inputs[0]))
 
 
 DASK = Dask()

@@ -32,10 +32,10 @@ class _Part(NamedTuple):
     place: int
 
 
-def lazy_results(operation: Operation, inputs: Sequence[Array]) -> tuple[Array, ...]:
-    """For inputs of one shape, however each is chunked. The first one's chunks decide the tasks."""
+def lazy_results(operation: Operation, inputs: Sequence[Array], like: Array) -> tuple[Array, ...]:
+    """For inputs of one shape, however chunked. The tasks follow `like`: the first, before any padding."""
     x = inputs[0]
-    edges = _edges(x)
+    edges = [[*along[:-1], extent] for along, extent in zip(_edges(like), x.shape, strict=True)]
     pieces = operation.pieces([*map(_thick_edges, edges, operation.pieces(edges))])
     if override().dry_run:
         largest = [max(along, key=lambda piece: piece.stop - piece.start) for along in pieces]

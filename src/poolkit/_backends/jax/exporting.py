@@ -28,7 +28,7 @@ def equivalent(*inputs: Array, operation: Operation) -> list[Array]:
     # Long sums and those of integers need 64 bits, whatever the caller's arrays may have.
     # Inner calls would get symbolic extents: in the wrong width, and where a reducer cannot reach them.
     with jax.enable_x64(), jax.disable_jit():
-        results = operation.equivalent(_OWN, inputs)
+        results = _OWN.apply(operation, inputs)
         return [_narrowed(result, each.dtype) for result, each in zip(results, wanted, strict=True)]
 
 
@@ -43,7 +43,7 @@ class _OwnOperations(Jax):
     """A `WindowAlgebra`."""
 
     def apply(self, operation: Operation, inputs: Arrays, out: Arrays = ()) -> Arrays:
-        return operation.equivalent(self, inputs)
+        return operation.on_padded_copies(self, inputs, lambda plain, padded: plain.equivalent(self, padded))
 
     def fold(
         self, merge: Callable[..., Any], states: Arrays, identity: Sequence[float], pooling: Pooling

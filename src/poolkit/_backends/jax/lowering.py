@@ -42,12 +42,16 @@ def _partitioned(platform: str, *inputs: jax.Array, operation: Operation) -> Any
     def on_one_device(*parts: jax.Array) -> tuple[jax.Array, ...]:
         return _call(platform, operation, parts)
 
+    # Each array keeps whole the coupled axes, and any along which it is broadcast.
+    arrays: list[Any] = [*inputs, *result_structures(operation, inputs)]
     coupled = operation.coupled_axes
-    count = len(result_structures(operation, inputs))
+    whole = [
+        [axis in coupled or extent != inputs[0].shape[axis] for axis, extent in enumerate(array.shape)]
+        for array in arrays
+    ]
     call: Any = custom_partitioning(on_one_device)
     call.def_partition(
-        functools.partial(_partition, on_one_device, coupled),
-        sharding_rule=_sharding_rule(inputs[0].ndim, coupled, len(inputs), count),
+        functools.partial(_partition, on_one_device, whole), sharding_rule=_sharding_rule(whole, len(inputs))
     )
     return call(*inputs)
 
@@ -61,21 +65,25 @@ def _call(platform: str, operation: Operation, inputs: Sequence[jax.Array]) -> t
     return tuple(jax.ffi.ffi_call(handler.name, [*results, *scratch])(*inputs)[: len(results)])
 
 
-def _sharding_rule(rank: int, coupled: tuple[int, ...], inputs: int, results: int) -> SdyShardingRule:
-    """All arrays share a factor along each free axis. Along a coupled one, each has its own, kept whole."""
+def _sharding_rule(whole: Sequence[Sequence[bool]], inputs: int) -> SdyShardingRule:
+    """All arrays share a factor along each free axis. Along one that is kept whole, each has its own."""
     factors = [
-        tuple(f"whole{array}_{axis}" if axis in coupled else f"free{axis}" for axis in range(rank))
-        for array in range(inputs + results)
+        [f"whole{array}_{axis}" if is_whole else f"free{axis}" for axis, is_whole in enumerate(axes)]
+        for array, axes in enumerate(whole)
     ]
-    whole = tuple(names[axis] for names in factors for axis in sorted(coupled))
+    kept = tuple(name for names in factors for name in names if name.startswith("whole"))
     mappings = tuple(ArrayMapping(*names) for names in factors)
-    return SdyShardingRule(mappings[:inputs], mappings[inputs:], need_replication_factors=whole)
+    return SdyShardingRule(mappings[:inputs], mappings[inputs:], need_replication_factors=kept)
 
 
 def _partition(
-    on_one_device: Callable[..., Any], coupled: tuple[int, ...], mesh: Any, inputs: Any, results: Any
+    on_one_device: Callable[..., Any], whole: Sequence[Sequence[bool]], mesh: Any, inputs: Any, results: Any
 ) -> tuple[Any, ...]:
     spec = inputs[0].sharding.spec
-    free = [None if axis in coupled else names for axis, names in enumerate(spec)]
-    sharding = NamedSharding(mesh, PartitionSpec(*free))
-    return mesh, on_one_device, (sharding,) * len(results), (sharding,) * len(inputs)
+    shardings = tuple(
+        NamedSharding(
+            mesh, PartitionSpec(*[None if axes[axis] else names for axis, names in enumerate(spec)])
+        )
+        for axes in whole
+    )
+    return mesh, on_one_device, shardings[len(inputs) :], shardings[: len(inputs)]

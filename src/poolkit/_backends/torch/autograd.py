@@ -35,7 +35,9 @@ class Differentiable:
         self.operation = operation.for_training(any_extent=torch.compiler.is_exporting())
         self.compute = bind(self.operation)
         linear = self.operation.linearized()
-        self._transposed = linear and linear.transpose(self.x.shape, self.x.dtype)
+        self._transposed = (
+            linear.transpose(self.x.shape, self.x.dtype) if linear and not linear.is_composite else None
+        )
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
         return _record(inputs[0], self, inputs, self.returned)

@@ -30,7 +30,7 @@ class Operators(Tensors):
     def apply(
         self, operation: Operation, inputs: Sequence[Tensor], out: Sequence[Tensor] = ()
     ) -> Sequence[Tensor]:
-        arguments = (*inputs, *encode(operation))
+        arguments = encode(operation, inputs)
         results = _as_tuple(getattr(torch.ops.poolkit, operation.name).default(*arguments))
         if torch.jit.is_tracing():  # type: ignore[attr-defined]
             connect(results[0], arguments)
@@ -49,13 +49,14 @@ def _as_returned(name: str, results: Sequence[Tensor]) -> Tensor | list[Tensor]:
 
 
 def _split(name: str, arguments: Sequence[Any]) -> tuple[Sequence[Tensor], Sequence[Any]]:
-    count = len(OPERATIONS[name].operands)
-    return arguments[:count], arguments[count:]
+    """The tensors, and the arguments after the operands, among which True stands for a mask."""
+    fields = [isinstance(each, Tensor) or each for each in arguments[len(OPERATIONS[name].operands) :]]
+    return [each for each in arguments if isinstance(each, Tensor)], fields
 
 
 def _checked(name: str, inputs: Sequence[Tensor], fields: Sequence[Any]) -> Operation:
     """A stored program calls the operators without passing through the public functions."""
-    names = OPERATIONS[name].operands
+    names = (*OPERATIONS[name].operands, "where")[: len(inputs)]
     metas = [
         TensorMeta(each, tuple(x.shape), OPERATORS.dtype(x)) for each, x in zip(names, inputs, strict=True)
     ]
@@ -110,7 +111,7 @@ def _differentiate(name: str, keys: torch.DispatchKeySet, *arguments: Any) -> An
             forward_ad._set_fwd_grad_enabled(tangents_enabled),
             torch._C._AutoDispatchBelowAutograd(),
         ):
-            return _as_tuple(operator.redispatch(keys_below, *inputs, *encode(training)))
+            return _as_tuple(operator.redispatch(keys_below, *encode(training, inputs)))
 
     step = Differentiable(
         OPERATORS, operation, inputs[0], lambda training: functools.partial(compute, training)
@@ -120,10 +121,11 @@ def _differentiate(name: str, keys: torch.DispatchKeySet, *arguments: Any) -> An
 
 
 def _batch(name: str, info: Any, batch_axes: Sequence[int | None], *arguments: Any) -> tuple[Any, int]:
-    tensors, fields = _split(name, arguments)
+    _, fields = _split(name, arguments)
     inputs = [
         tensor.expand(info.batch_size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
-        for tensor, axis in zip(tensors, batch_axes, strict=False)
+        for tensor, axis in zip(arguments, batch_axes, strict=False)
+        if isinstance(tensor, Tensor)
     ]
     operation = decode(name, fields, TensorMeta("x", tuple(inputs[0].shape[1:]), OPERATORS.dtype(inputs[0])))
     return _as_returned(name, OPERATORS.apply(operation.batched(), inputs)), 0

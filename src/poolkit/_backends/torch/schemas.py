@@ -11,13 +11,16 @@ from typing import Any, NamedTuple
 
 from poolkit._arrays import TensorMeta
 from poolkit._backends.torch.tensors import DTYPES, NAMES
+from poolkit._boundary import MODES, Boundary, mode_of
 from poolkit._geometry import Pooling, Window, adaptive_window
 from poolkit._ops.base import OPERATIONS, Operation
 from poolkit._ops.checks import check_axes
+from poolkit._ops.windowed import Selection
 
 Arguments = Mapping[str, Any]
 
 _WINDOW_LISTS = ("window", "stride", "dilation", "before", "after", "bins")
+_MODES = (*MODES, "number")
 _RESULTS = ("values", "indices", "taps")
 
 
@@ -42,7 +45,24 @@ def _decode_pooling(given: Arguments, x: TensorMeta) -> Pooling:
         adaptive_window(n, each.bins) if each.bins > 0 else each
         for each, n in zip(windows, extents, strict=True)
     )
-    return Pooling(axes, tuple(fitted), given["ceil_mode"])
+    return Pooling(axes, tuple(fitted), given["ceil_mode"], _decode_boundary(given, x))
+
+
+def _encode_boundary(boundary: Sequence[Boundary]) -> Sequence[Any]:
+    """Each axis's mode by its place among all modes, and then the numbers of the axes that hold one."""
+    modes = [_MODES.index(mode_of(each)) for each in boundary]
+    integers = [_encode_number(each) for each in boundary if isinstance(each, int)]
+    return modes, integers, [each for each in boundary if not isinstance(each, (int, str))]
+
+
+def _decode_boundary(given: Arguments, x: TensorMeta) -> tuple[Boundary, ...]:
+    modes, numbers = given.get("boundary", ()), [*given.get("integers", ()), *given.get("floats", ())]
+    if not modes:
+        return ()
+    check_axes(x.shape, given["axes"], given["order"], modes)
+    if not set(modes) <= set(range(len(_MODES))) or modes.count(len(MODES)) != len(numbers):
+        raise ValueError(f"boundary is {modes} with the numbers {numbers}; give places in {_MODES}")
+    return tuple(MODES[mode] if mode < len(MODES) else _decode_number(numbers.pop(0), x) for mode in modes)
 
 
 def _decode_divisor(given: Arguments, x: TensorMeta) -> str | int:
@@ -50,16 +70,15 @@ def _decode_divisor(given: Arguments, x: TensorMeta) -> str | int:
     return counted if given["divisor"] is None else given["divisor"]
 
 
-def _encode_nodata(nodata: float | None) -> Sequence[Any]:
+def _encode_number(number: float | None) -> Any:
     """Stored programs hold signed 64-bit integers, so the upper half of uint64 wraps around."""
-    return (nodata - 2**64 if isinstance(nodata, int) and nodata >= 2**63 else nodata,)
+    return number - 2**64 if isinstance(number, int) and number >= 2**63 else number
 
 
-def _decode_nodata(given: Arguments, x: TensorMeta) -> Any:
-    nodata = given["nodata"]
-    if isinstance(nodata, float) and math.isnan(nodata):
+def _decode_number(number: Any, x: TensorMeta) -> Any:
+    if isinstance(number, float) and math.isnan(number):
         return math.nan
-    return nodata % 2**64 if isinstance(nodata, int) and x.dtype == "uint64" else nodata
+    return number % 2**64 if isinstance(number, int) and x.dtype == "uint64" else number
 
 
 # By the field's name. Any other field is one argument of its own name.
@@ -79,7 +98,23 @@ _CODECS = {
         lambda results: [name in results for name in _RESULTS],
         lambda given, _: tuple(name for name in _RESULTS if given[name]),
     ),
-    "nodata": _Codec(("Scalar? nodata",), _encode_nodata, _decode_nodata),
+    "nodata": _Codec(
+        ("Scalar? nodata",),
+        lambda nodata: (_encode_number(nodata),),
+        lambda given, x: _decode_number(given["nodata"], x),
+    ),
+    # `encode` adds the mask itself, and the pooling's boundary.
+    "selection": _Codec(
+        (
+            "Tensor? where=None",
+            "int? min_count=None",
+            "int[] boundary=[]",
+            "int[] integers=[]",
+            "float[] floats=[]",
+        ),
+        lambda selection: (selection.min_count,),
+        lambda given, _: Selection(given.get("where"), given.get("min_count")),
+    ),
     "dtype": _Codec(
         ("ScalarType dtype",), lambda dtype: (DTYPES[dtype],), lambda given, _: NAMES[given["dtype"]]
     ),
@@ -109,7 +144,7 @@ _DECLARATIONS = {
 
 
 def returns_list(name: str) -> bool:
-    return "results" in dict(_FIELDS[name])
+    return OPERATIONS[name].returns_list
 
 
 def schema(name: str) -> str:
@@ -117,15 +152,20 @@ def schema(name: str) -> str:
     return f"{name}({', '.join(arguments)}) -> Tensor{'[]' * returns_list(name)}"
 
 
-def encode(operation: Operation) -> list[Any]:
-    """The operator's arguments after the tensors. torch.compile traces this."""
-    return [
-        value for name, codec in _FIELDS[operation.name] for value in codec.encode(getattr(operation, name))
-    ]
+def encode(operation: Any, inputs: Sequence[Any]) -> list[Any]:
+    """The operator's arguments. torch.compile traces this."""
+    count = len(operation.operands)
+    arguments, mask = list(inputs[:count]), inputs[count] if len(inputs) > count else None
+    for name, codec in _FIELDS[operation.name]:
+        values = codec.encode(getattr(operation, name))
+        arguments += (
+            [mask, *values, *_encode_boundary(operation.pooling.boundary)] if name == "selection" else values
+        )
+    return arguments
 
 
 def decode(name: str, arguments: Sequence[Any], x: TensorMeta) -> Operation:
-    """The inverse of `encode`, for this first input."""
+    """The operation for this first input, from the arguments after its operands, with True for a mask."""
     given = {
         declaration.split()[1].partition("=")[0]: tuple(value) if isinstance(value, list) else value
         for declaration, value in zip(_DECLARATIONS[name], arguments, strict=False)

@@ -15,7 +15,7 @@ from poolkit._kernels.row_view import power_of_two_within
 from poolkit._lang import CACHE_LINE, Value
 from poolkit._plan import stencils
 from poolkit._plan.builder import PlanBuilder
-from poolkit._plan.loop_nest import LoopNest
+from poolkit._plan.loop_nest import LoopNest, with_channels
 from poolkit._schedules.cpu import operands
 from poolkit._schedules.cpu.base import CpuSchedule, launch
 from poolkit._schedules.cpu.block_scan import block_scan_lanes, scanning_stencil
@@ -40,6 +40,13 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
         if nontemporal := operands.with_nontemporal_stores(plan, nest, stencil, line, along_row=False):
             stencil, lanes = nontemporal, line
     return launch(plan, nest, AcrossChannels(stencil, 1, lanes), lanes)
+
+
+def one_by_one(plan: PlanBuilder, nest: LoopNest) -> None:
+    """For a reducer that takes no vectors."""
+    nest = with_channels(nest)
+    stencil = operands.make_stencil(plan.isa, nest, stencils.rolled_axes(nest), along_row=False)
+    launch(plan, nest, AcrossChannels(stencil, 1, 1), 1)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,170 @@
+"""Finds the element of a given rank in each window: by a sorting network, or by bisection."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from poolkit._kernels.reducer import Element, Fold, OutputVector, State, add
+from poolkit._lang import (
+    Condition,
+    Integer,
+    Type,
+    Value,
+    Variable,
+    any_lane,
+    as_value,
+    bitcast,
+    constant,
+    convert,
+    isa,
+    maximum,
+    minimum,
+    repeat_while,
+    select,
+    signed,
+    splat,
+    unsigned,
+)
+
+
+def lesser(one: Value, other: Value) -> Value:
+    """Of two values that are no NaN. x86's own instruction means just this."""
+    return select(one < other, one, other) if isa().family == "x86" else minimum(one, other)
+
+
+def greater(one: Value, other: Value) -> Value:
+    return select(one > other, one, other) if isa().family == "x86" else maximum(one, other)
+
+
+def merge_sorted(first: State, second: State) -> State:
+    """Batcher's odd-even merge, for any lengths."""
+    if not (first and second):
+        return first + second
+    if len(first) == len(second) == 1:
+        return lesser(*first, *second), greater(*first, *second)
+    evens, odds = merge_sorted(first[::2], second[::2]), merge_sorted(first[1::2], second[1::2])
+    pairs = [merge_sorted((odd,), (even,)) for odd, even in zip(odds, evens[1:], strict=False)]
+    return (
+        evens[0],
+        *(each for pair in pairs for each in pair),
+        *odds[len(pairs) :],
+        *evens[len(pairs) + 1 :],
+    )
+
+
+class Ranked(NamedTuple):
+    """The windows of a vector of results. `read` gives an element's key, and whether it counts."""
+
+    output: OutputVector
+    read: Callable[[Element], tuple[Value, Condition]]
+    key: Type
+    counter: Type
+
+    def by_network(self, rank: Integer, highest_rank: int) -> tuple[Value, Value]:
+        """The keys at `rank` and at the next, for a window that is written out.
+
+        The state is the sorted keys, so neighbouring windows share their sorted rows. LLVM then drops every
+        comparison that the wanted ranks do not depend on.
+        """
+
+        def lift(element: Element) -> State:
+            key, kept = self.read(element)
+            return (select(element.is_valid() & kept, key, self.key.highest),)
+
+        keys = self.output.fold(Fold((), lift, merge_sorted, masks=True, exact=True))
+        keys += (constant(self.key, self.key.highest),) * 2
+        if not isinstance(rank, Value):
+            return keys[rank], keys[rank + 1]
+        lower, upper = keys[:2]
+        for place in range(1, min(highest_rank, len(keys) - 2) + 1):
+            lower, upper = (
+                select(rank >= place, keys[place], lower),
+                select(rank >= place, keys[place + 1], upper),
+            )
+        return lower, upper
+
+    def by_bisection(self, rank: Integer, wanted: Condition) -> tuple[Value, Value]:
+        """The same for any window, with no memory: each round counts the keys up to the middle of a range."""
+        lowest, highest = self._extremes(lambda _: True, lambda _: True)
+        limit = self._least_holding(
+            _in_order(lowest), _in_order(highest), rank, wanted, lambda middle: self._is_up_to(middle)
+        )
+        is_up_to = self._is_up_to(limit)
+        upper, lower = self._extremes(lambda key: ~is_up_to(key, 0), lambda key: is_up_to(key, 0))
+        return lower, select(self._count(is_up_to) > rank + 1, lower, upper)
+
+    def tap_at(self, rank: Integer, key: Value, wanted: Condition, last_tap: Value) -> Value:
+        """The tap of the element at `rank`, which has this key. Equal keys rank in row-major order."""
+
+        def is_up_to(tap: Value) -> Callable[[Value, Integer], Value]:
+            return lambda other, number: (other < key) | (other.equals(key) & (tap >= self._number(number)))
+
+        first = splat(constant(self.counter, 0), key.lanes)
+        return self._least_holding(first, splat(last_tap, key.lanes), rank, wanted, is_up_to, exactly=True)
+
+    def _count(self, holds: Callable[[Value, Integer], Value]) -> Value:
+        """How many elements count and satisfy `holds(key, tap)`."""
+
+        def lift(element: Element) -> State:
+            key, kept = self.read(element)
+            return (convert(holds(key, element.tap()) & kept, self.counter),)
+
+        return self.output.fold(Fold((constant(self.counter, 0),), lift, add, sequential=True))[0]
+
+    def _number(self, tap: Integer) -> Value:
+        return convert(tap, self.counter) if isinstance(tap, Value) else constant(self.counter, tap)
+
+    def _is_up_to(self, place: Value) -> Callable[[Value, Integer], Value]:
+        limit = _from_order(place, self.key)
+        return lambda key, _: key <= limit
+
+    def _extremes(self, *among: Callable[[Value], Condition]) -> Sequence[Value]:
+        """The least key that satisfies the first condition, and the greatest that satisfies the second."""
+        identity = (constant(self.key, self.key.highest), constant(self.key, self.key.lowest))
+
+        def lift(element: Element) -> State:
+            key, kept = self.read(element)
+            return tuple(
+                select(holds(key) & kept, key, none) for holds, none in zip(among, identity, strict=True)
+            )
+
+        def merge(one: State, other: State) -> State:
+            return lesser(one[0], other[0]), greater(one[1], other[1])
+
+        return self.output.fold(Fold(identity, lift, merge))
+
+    def _least_holding(
+        self,
+        start: Value,
+        stop: Value,
+        rank: Integer,
+        wanted: Condition,
+        is_up_to: Callable[[Value], Callable[[Value, Integer], Value]],
+        *,
+        exactly: bool = False,
+    ) -> Value:
+        """The least limit up to which more than `rank` elements lie or, unless `exactly`, any with as few."""
+        lanes = self.output.lanes
+        low, high = Variable(splat(select(wanted, start, stop), lanes)), Variable(splat(stop, lanes))
+        for _ in repeat_while(lambda: any_lane(low.get() < high.get())):
+            first, last = low.get(), high.get()
+            middle, is_open = first + ((last - first) >> 1), first < last
+            count = self._count(is_up_to(middle))
+            is_enough = count > as_value(rank, self.counter)
+            kept = first if exactly else select(count.equals(rank + 1), middle, first)
+            low.set(select(is_open, select(is_enough, kept, middle + 1), first))
+            high.set(select(is_open & is_enough, middle, last))
+        return high.get()
+
+
+def _in_order(key: Value) -> Value:
+    """An unsigned integer that rises with the key."""
+    bits = bitcast(key, signed(key.type.bits))
+    if key.type.is_float:
+        bits = bits ^ ((bits >> (key.type.bits - 1)) & int(bits.type.highest))
+    return bitcast(bits if key.type.kind == "uint" else bits ^ int(bits.type.lowest), unsigned(key.type.bits))
+
+
+def _from_order(place: Value, key: Type) -> Value:
+    bits = bitcast(place, signed(key.bits))
+    bits = bits if key.kind == "uint" else bits ^ int(bits.type.lowest)
+    return bitcast(bits ^ ((bits >> (key.bits - 1)) & int(bits.type.highest)) if key.is_float else bits, key)

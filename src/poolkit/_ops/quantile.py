@@ -1,0 +1,276 @@
+"""A quantile of each window, as `numpy.quantile` gives it, and the elements that it comes from."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from poolkit._arrays import Array, TensorMeta
+from poolkit._dtypes import tap_dtype
+from poolkit._geometry import Order, Pooling
+from poolkit._kernels.ranks import Ranked
+from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add
+from poolkit._kernels.selection import Selector
+from poolkit._lang import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    MASK,
+    UINT64,
+    Condition,
+    Integer,
+    Isa,
+    Parameter,
+    Type,
+    Value,
+    absolute,
+    as_type,
+    bitcast,
+    clamp,
+    constant,
+    convert,
+    maximum,
+    round_to_integer,
+    select,
+)
+from poolkit._ops.base import operation
+from poolkit._ops.checks import check_float, check_nodata, check_result_dtype
+from poolkit._ops.jacobian import Algebra, Series, Term
+from poolkit._ops.select_at_argmax import SelectAtArgmax
+from poolkit._ops.windowed import EVERYTHING, Nodata, Reduction, Selection
+from poolkit._plan import precision
+from poolkit._plan.loop_nest import Windows
+
+METHODS = ("linear", "lower", "higher")
+
+# Up to these many taps a sorting network beats bisection by enough to be worth compiling. A GPU would run out
+# of registers, and windows that meet padding need several copies of the code.
+_NETWORK_TAPS, _SMALL_NETWORK_TAPS = 81, 32
+
+
+@operation("quantile")
+class QuantilePool(Reduction):
+    pooling: Pooling
+    q: float
+    method: str
+    nodata: Nodata
+    dtype: str
+    order: Order
+    selection: Selection = EVERYTHING
+
+    def check(self, inputs: Sequence[TensorMeta]) -> None:
+        super().check(inputs)
+        if not 0 <= self.q <= 1:
+            raise ValueError(f"q is {self.q!r}; use one number from 0 to 1")
+        if self.method not in METHODS:
+            raise ValueError(f"method is {self.method!r}; use one of {METHODS}")
+        if self.dtype != inputs[0].dtype:
+            check_result_dtype(inputs[0], self.dtype)
+            check_nodata(self.nodata, self.dtype, "result")
+
+    def result_dtypes(self) -> tuple[str | None, ...]:
+        return (self.dtype,)
+
+    @property
+    def skips_cheaply(self) -> bool:
+        """A network for a known number of elements is several times as fast as one for any number."""
+        return self.pooling.taps > _NETWORK_TAPS
+
+    def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> "Quantile":
+        stored, result, taps = types[0], types[-1], self.pooling.taps
+        key = FLOAT32 if stored.is_half else precision.compared_type(stored, isa)
+        selector = self.selector(windows, stored, key, result)
+        is_small = isa.is_gpu or windows.touches_padding
+        network = taps if taps <= (_SMALL_NETWORK_TAPS if is_small else _NETWORK_TAPS) else 0
+        position = self.q * (taps - 1)
+        known = (
+            (math.floor(position), position % 1 > 0)
+            if network and not (selector or windows.touches_padding)
+            else None
+        )
+        q = None if self.q == 0.5 else Parameter(self.q, FLOAT64)
+        counter = precision.counter_type(taps + 1, key)
+        return Quantile(key, counter, result, selector, self.method, q, network, known, not is_small)
+
+    def residuals(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
+        wide = "float64" if "float64" in (xp.dtype(inputs[0]), self.dtype) else "float32"
+        taps = QuantileTaps(self.pooling, self.q, self.method, self.nodata, wide, self.order, self.selection)
+        return xp.apply(taps, inputs)[: 3 if self.method == "linear" else 1]
+
+    def jacobian(self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array]) -> Sequence[Term | Series]:
+        pick = SelectAtArgmax(self.pooling, self.order)
+        if self.method != "linear":
+            return [Term(pick, x.dtype, positions=residuals)]
+        lower, upper, fraction = residuals
+        shares = ((lower, 1 - fraction), (upper, fraction))
+        return [Term(pick, xp.dtype(fraction), outer=[share], positions=[taps]) for taps, share in shares]
+
+
+@operation("quantile_taps")
+class QuantileTaps(QuantilePool):
+    """The taps of the lower and the upper element, and the upper one's share."""
+
+    returns_list: ClassVar[bool] = True
+
+    def check(self, inputs: Sequence[TensorMeta]) -> None:
+        check_float(inputs[0])
+        super().check(inputs)
+
+    def result_dtypes(self) -> tuple[str | None, ...]:
+        return (*[tap_dtype(self.pooling.taps)] * 2, self.dtype)
+
+    def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> "Quantile":
+        fields: dict[str, Any] = vars(super().reducer(isa, types, windows)) | {"shares_rows": False}
+        return Chosen(**fields, tap=types[-2], last_tap=Parameter(self.pooling.taps - 1))
+
+
+@dataclass(frozen=True)
+class Quantile(Reducer):
+    """The fold counts the elements. `finish` then looks for those at the ranks which that count calls for."""
+
+    splittable: ClassVar[bool] = False
+    separable: ClassVar[bool] = False
+
+    key: Type
+    counter: Type
+    result: Type
+    selector: Selector | None
+    method: str
+    q: Parameter | None  # None for the median
+    network: int  # its taps, or 0 for none
+    known: (
+        tuple[int, bool] | None
+    )  # for a full network: the lower rank, and whether the quantile lies past it
+    shares_rows: bool
+
+    @property
+    def state(self) -> tuple[Type, ...]:
+        return (self.counter,)
+
+    @property
+    def unrolled_taps(self) -> int:
+        return self.network or _SMALL_NETWORK_TAPS
+
+    @property
+    def shares_taps(self) -> bool:
+        return self.shares_rows and self.network > 0
+
+    def _read(self, element: Element) -> tuple[Value, Condition]:
+        key = convert(element.load(0), self.key)
+        return key, not self.selector or self.selector.keeps(element, key)
+
+    def fold(self) -> Fold:
+        def lift(element: Element) -> State:
+            return (select(self._read(element)[1], constant(self.counter, 1), 0),)
+
+        return Fold((constant(self.counter, 0),), lift, add)
+
+    def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
+        (count,), has_nan = state, self._has_nan(output)
+        rank, fraction = self._rank(count)
+        lower, upper = self._neighbours(
+            Ranked(output, self._read, self.key, self.counter), rank, count, has_nan
+        )
+        if fraction is None:
+            result = _converted(lower, self.result)
+        else:
+            result = self._between(lower, select(fraction > 0, upper, lower), fraction)
+        result = select(
+            count.equals(0), 0, select(has_nan, math.nan, result) if self.key.is_float else result
+        )
+        return [self.selector.marked(self.selector.lacks(count), result) if self.selector else result]
+
+    def _has_nan(self, output: OutputVector) -> Condition:
+        def lift(element: Element) -> State:
+            key, kept = self._read(element)
+            return (key.differs(key) & kept,)
+
+        if not self.key.is_float or (self.selector and self.selector.nodata_is_nan):
+            return False
+        return output.fold(Fold((constant(MASK, 0),), lift, lambda a, b: (a[0] | b[0],), idempotent=True))[0]
+
+    def _rank(self, count: Value) -> tuple[Integer, Value | None]:
+        """The lower element's rank and, if it has any, the next one's share. The median's is 1 for a half."""
+        last = maximum(count - 1, 0)
+        if self.q is None:
+            rank, fraction = last >> 1, last & 1
+        else:
+            position = convert(last, FLOAT64) * self.q.get()
+            nearest = round_to_integer(position)
+            floor = nearest - convert(convert(nearest, FLOAT64) > position, INT64)
+            rank, fraction = convert(floor, self.counter), position - convert(floor, FLOAT64)
+        if self.known:
+            lower, is_past = self.known
+            return lower + (
+                is_past and self.method == "higher"
+            ), fraction if is_past and self.method == "linear" else None
+        if self.method == "higher":
+            rank = rank + convert(fraction > 0, self.counter)
+        return rank, fraction if self.method == "linear" else None
+
+    def _neighbours(
+        self, ranked: Ranked, rank: Integer, count: Value, has_nan: Condition
+    ) -> tuple[Value, Value]:
+        if self.network and ranked.output.is_unrolled:
+            return ranked.by_network(rank, self.network if self.q else self.network // 2)
+        return ranked.by_bisection(rank, select(has_nan, 0, count) > 0)
+
+    def _between(self, lower: Value, upper: Value, fraction: Value) -> Value:
+        if self.result.is_float:
+            real = FLOAT32 if self.q is None and self.result != FLOAT64 and self.key == FLOAT32 else FLOAT64
+            low, high = convert(lower, real), convert(upper, real)
+            return convert(
+                select(lower.equals(upper), low, _mixed(low, high, fraction if self.q else None)), self.result
+            )
+        if self.q is None:
+            odd = lower ^ upper
+            floor = (lower & upper) + (odd >> 1)
+            return _converted(floor + (odd & floor & 1), self.result)
+        # No float holds every 64-bit distance, so its halves are scaled apart. An even base keeps ties even.
+        low, high = (convert(convert(each, INT64), UINT64) for each in (lower, upper))
+        top, bottom = (
+            convert(half, FLOAT64) * fraction for half in ((high - low) >> 32, (high - low) & 0xFFFF_FFFF)
+        )
+        whole = round_to_integer(top)
+        rest = round_to_integer(
+            (top - convert(whole, FLOAT64)) * 2.0**32 + (bottom + convert(low & 1, FLOAT64))
+        )
+        rounded = convert(bitcast(low & -2, INT64) + (whole << 32) + rest, self.key)
+        return _converted(rounded, self.result)
+
+
+def _mixed(low: Value, high: Value, fraction: Value | None) -> Value:
+    """None stands for a half. Stepping from the nearer end is monotonic, but the distance may overflow."""
+    if fraction is None:
+        return low * 0.5 + high * 0.5
+    distance, remainder = high - low, 1 - fraction
+    stepped = select(fraction < 0.5, low + distance * fraction, high - distance * remainder)
+    return select(absolute(distance) < math.inf, stepped, low * remainder + high * fraction)
+
+
+def _converted(key: Value, result: Type) -> Value:
+    """An integer that the result cannot hold saturates."""
+    if not result.is_float:
+        key = clamp(key, max(result.lowest, key.type.lowest), min(result.highest, key.type.highest))
+    return convert(key, result)
+
+
+@dataclass(frozen=True)
+class Chosen(Quantile):
+    tap: Type
+    last_tap: Parameter
+
+    def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
+        (count,), has_nan = state, self._has_nan(output)
+        ranked, (rank, fraction) = Ranked(output, self._read, self.key, self.counter), self._rank(count)
+        lower, upper = self._neighbours(ranked, rank, count, has_nan)
+        is_chosen = ~((self.selector.lacks(count) if self.selector else count.equals(0)) | has_nan)
+
+        def tap_at(rank: Integer, key: Value, wanted: Value) -> Value:
+            found = ranked.tap_at(rank, key, wanted, self.last_tap.get(self.counter))
+            return select(wanted, convert(found, self.tap), -1)
+
+        if fraction is None:
+            return [tap_at(rank, lower, is_chosen), constant(self.tap, -1), constant(self.result, 0)]
+        share = as_type(fraction, self.result) * (1 if self.q else 0.5)
+        return [tap_at(rank, lower, is_chosen), tap_at(rank + 1, upper, is_chosen & (fraction > 0)), share]
