@@ -7,44 +7,52 @@ import argparse
 import importlib.util
 import shlex
 import sys
-from contextlib import ExitStack
+import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from . import driver, report
+from . import journal, manual, report
 from .cases import LAYOUTS, MODES, Case, load_rows
+from .driver import Driver
 from .libraries import COPY, LIBRARIES, Library
-from .machine import OtherLoad
-from .process import ROOT, LibraryError, LibraryProcess
-from .results import Run
+from .process import LibraryError, LibraryProcess
+from .results import Result, Run
 
 
 def main() -> int:
     options = _parse_options()
-    command = shlex.join(["python", "-m", "benchmarks", *sys.argv[1:]])
-    other_load = OtherLoad()
-    with ExitStack() as cleanup:
-        processes = dict.fromkeys(_chosen_libraries(options))
+    command, libraries = _command(options), _chosen_libraries(options)
+    kept = journal.Journal(options, command)
+    with tempfile.TemporaryDirectory(prefix="poolkit-benchmark-") as scratch:
+        driver = Driver(libraries, partial(_start, options=options), options.resume or Path(scratch))
 
-        def start(library: Library) -> None:
-            processes[library] = _start(library, options)
-            cleanup.callback(processes[library].stop)
-
-        driver.side_by_side(start, list(processes))
-        _tell(f"# {command}, on {processes[COPY].hardware}", options.log)
-        results = []
-        for result in driver.measure(_chosen_cases(options), list(processes.values()), options.seconds):
+        def measure(case: Case) -> Result:
+            result = driver.measure(case, options.seconds)
+            for library, process in driver.processes.items():
+                kept.entries[library] = process.version, process.hardware
             _tell(report.progress(result), options.log)
-            results.append(result)
+            return result
 
+        _tell(f"# {command}", options.log)
+        try:
+            cases = _chosen_cases(options)
+            # A layout at a time, since some libraries offer only one.
+            for case in sorted(cases, key=lambda case: case.layout):
+                kept.recall(case, partial(measure, case))
+        finally:
+            driver.stop()
+
+    results = [kept.entries.get(case) for case in cases]
+    other_cores = kept.finish(results)
     run = Run(
         command=command,
         device=options.device,
         dtype=options.dtype,
         allocator=options.allocator,
-        hardware=processes[COPY].hardware,
-        cores_used_by_others=other_load.cores(),
-        versions={library: process.version for library, process in processes.items()},
+        hardware=kept.entries[COPY][1],
+        cores_used_by_others=other_cores,
+        versions={library: kept.entries[library][0] for library in libraries if library in kept.entries},
         results=results,
         is_complete=not _is_partial(options),
     )
@@ -57,6 +65,15 @@ def main() -> int:
     return 0
 
 
+def _command(options: argparse.Namespace) -> str:
+    """With the options that change what is measured, where they are not at their defaults."""
+    words, defaults = ["python", "-m", "benchmarks"], vars(_parser().parse_args([]))
+    for name, value in vars(options).items():
+        if value != defaults[name] and name not in ("write", "log", "resume", "stop_after"):
+            words += [f"--{name}", *map(str, value if isinstance(value, list) else [value])]
+    return shlex.join(words)
+
+
 def _tell(line: str, log: Path | None) -> None:
     print(line, file=sys.stderr)
     if log:
@@ -65,26 +82,26 @@ def _tell(line: str, log: Path | None) -> None:
             print(line, file=file)
 
 
-def _parse_options() -> argparse.Namespace:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--dtype", choices=["float32", "float16"], default="float32")
     parser.add_argument(
         "--allocator",
-        choices=["reuse", "default"],
-        default="reuse",
-        help="whether malloc is told to reuse freed memory (the default) or left as it comes",
+        choices=["default", "reuse"],
+        default="default",
+        help="whether malloc is left as it comes (the default) or told to reuse freed memory",
     )
     parser.add_argument(
-        "--seconds", type=float, default=0.25, help="time to spend timing a library on a CPU case (0.25)"
+        "--seconds", type=float, default=0.15, help="time to spend timing a library on a CPU case (0.15)"
     )
     parser.add_argument(
         "--write",
         nargs="?",
         type=Path,
-        const=ROOT / "docs" / "benchmarks",
+        const=manual.REPORTS,
         metavar="DIRECTORY",
-        help="save the report and chart of a complete run (in docs/benchmarks)",
+        help="save a complete run's report and chart (in docs/benchmarks), and its summary",
     )
     parser.add_argument("--log", type=Path, metavar="FILE", help="append each case's times as they come")
     part = parser.add_argument_group("running a part")
@@ -101,7 +118,12 @@ def _parse_options() -> argparse.Namespace:
     part.add_argument("--layout", choices=LAYOUTS, help="where the channels are")
     part.add_argument("--mode", choices=list(MODES), help="training is forward + backward")
     part.add_argument("--batch", type=int, help="one batch size for every row")
+    journal.add_options(parser)
+    return parser
 
+
+def _parse_options() -> argparse.Namespace:
+    parser = _parser()
     options = parser.parse_args()
     if options.batch is not None and options.batch < 1:
         parser.error(f"--batch must be at least 1, not {options.batch}")
@@ -149,9 +171,13 @@ def _start(library: Library, options: argparse.Namespace) -> LibraryProcess:
 def _write(run: Run, directory: Path) -> None:
     from . import chart  # Only a written report needs matplotlib.
 
-    name = f"{run.device}-{run.dtype}{'-default-allocator' if run.allocator == 'default' else ''}"
+    name = f"{run.device}-{run.dtype}{'-reused-memory' if run.allocator == 'reuse' else ''}"
     directory.mkdir(parents=True, exist_ok=True)
-    (directory / f"{name}.md").write_text(report.page(run, f"{name}.png"))
+    is_headline = name == "cpu-float32" and directory == manual.REPORTS
+    (directory / f"{name}.md").write_text(report.page(run, f"{name}.png", with_summary=not is_headline))
+    if is_headline:
+        manual.write_block(manual.PERFORMANCE, "layers", report.summary(run))
+        manual.write_block(manual.README, "speed", report.headline(run))
     chart.draw(run, directory / f"{name}.png")
     print(f"\nWrote {directory / name}.md and .png", file=sys.stderr)
 

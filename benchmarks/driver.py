@@ -1,11 +1,9 @@
 """Takes the libraries through the cases, timing one library at a time."""
 
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +15,35 @@ from .samples import Samples
 from .timing import SLOW_CALL_SECONDS
 
 # The libraries take turns, so that a burst of other work on the machine falls on all of them alike.
-ROUNDS = 5
+ROUNDS = 3
 # A peer gets one round only if its call takes this long, or is slow and takes this many times the fastest
 # peer's: more would add minutes and change no ranking.
-VERY_SLOW_SECONDS = 1.0
+VERY_SLOW_SECONDS = 0.5
 FAR_BEHIND = 2
 
 
-def measure(cases: list[Case], processes: list[LibraryProcess], budget: float) -> Iterator[Result]:
-    for (row, dtype), cases_of_row in groupby(cases, lambda case: (case.row, case.dtype)):
-        with tempfile.TemporaryDirectory(prefix="poolkit-benchmark-") as directory:
-            samples = Samples(row, dtype, Path(directory))
-            for case in cases_of_row:
-                offering = [process for process in processes if process.library.offers(case)]
-                yield _measure_case(case, samples, offering, budget)
+class Driver:
+    """Starts each library's process when a case first needs it. `directory` holds the samples."""
+
+    def __init__(
+        self, libraries: list[Library], start: Callable[[Library], LibraryProcess], directory: Path
+    ) -> None:
+        self._libraries, self._start, self._directory = libraries, start, directory
+        self.processes: dict[Library, LibraryProcess] = {}
+
+    def measure(self, case: Case, budget: float) -> Result:
+        def start(library: Library) -> None:
+            if library not in self.processes:
+                self.processes[library] = self._start(library)
+
+        offering = [library for library in self._libraries if library.offers(case)]
+        side_by_side(start, offering)
+        samples = Samples(case.row, case.dtype, self._directory)
+        return _measure_case(case, samples, [self.processes[library] for library in offering], budget)
+
+    def stop(self) -> None:
+        for process in self.processes.values():
+            process.stop()
 
 
 def _measure_case(case: Case, samples: Samples, processes: list[LibraryProcess], budget: float) -> Result:

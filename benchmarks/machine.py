@@ -53,4 +53,6 @@ def describe_processor() -> str:
     flags = fields.get("flags", fields.get("Features", "")).split()
     names = {"avx512f": "AVX-512", "avx2": "AVX2", "asimd": "NEON"}
     vectors = next((name for flag, name in names.items() if flag in flags), platform.machine())
-    return f"{fields.get('model name', platform.processor())} ({vectors}), {usable_cores()} cores"
+    # A virtual machine may give all generations one name.
+    model = f"family {fields['cpu family']}, model {fields['model']}, " if "cpu family" in fields else ""
+    return f"{fields.get('model name', platform.processor())} ({model}{vectors}, {usable_cores()} cores)"

@@ -7,8 +7,10 @@ import re
 def section(
     heading: str, introduction: str, header: list[str], rows: list[list[str]], *, align: bool = True
 ) -> str:
-    if not rows:
-        return ""
+    return f"## {heading}\n\n{introduction}\n\n{table(header, rows, align=align)}" if rows else ""
+
+
+def table(header: list[str], rows: list[list[str]], *, align: bool = True) -> str:
     columns = list(zip(header, *rows, strict=True))
     widths = [max(map(len, column)) if align else 3 for column in columns]
     numeric = [align and any(re.fullmatch(r"[\d.]+( \S+)?", cell) for cell in column) for column in columns]
@@ -19,7 +21,7 @@ def section(
         padded = [cell.rjust(width) if right else cell.ljust(width) for cell, width, right in styled]
         return f"| {' | '.join(padded)} |"
 
-    return "\n".join([f"## {heading}", "", introduction, "", *map(line, [header, rule, *rows])])
+    return "\n".join(map(line, [header, rule, *rows]))
 
 
 def milliseconds(seconds: float | None) -> str:

@@ -8,6 +8,7 @@ import argparse
 import copy
 import itertools
 import statistics
+import time
 from collections.abc import Callable
 
 import torch
@@ -88,6 +89,7 @@ def peak_bytes(step: Callable[[], Tensor], device: str) -> int:
         before = torch.cuda.memory_allocated()
         step()
         return torch.cuda.max_memory_allocated() - before
+    time.sleep(2)  # The profiler would not see results that take recycled memory.
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as run:
         step()
     events = [event for event in run.profiler.kineto_results.events() if event.name() == "[memory]"]

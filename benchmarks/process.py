@@ -12,8 +12,8 @@ from .libraries import Library
 ROOT = Path(__file__).resolve().parent.parent
 TIMEOUT_SECONDS = 300
 
-# With glibc's defaults, large outputs are mapped afresh on every call. The page faults make some of
-# PyTorch's training cases four to five times slower, which would flatter poolkit's kernels.
+# With glibc's defaults, large outputs are mapped afresh on every call. These settings, which users do not
+# have, take the page faults out and leave the kernels.
 REUSE_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
 
 

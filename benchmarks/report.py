@@ -1,15 +1,26 @@
 """A run as Markdown."""
 
 import platform
-from statistics import geometric_mean
+import textwrap
 
 from .cases import MODES
 from .libraries import COPY, LIBRARIES, POOLKIT, Library
 from .machine import load_warning
-from .markdown import factor, milliseconds, section
+from .markdown import factor, milliseconds, section, table
 from .process import REUSE_FREED_MEMORY
 from .results import Result, Run
-from .targets import Figure, headline_figures
+from .targets import (
+    COMPUTE_BOUND_ROW,
+    LEAST_SPEED_UP_OF_ANY_CASE,
+    all_means,
+    averaged,
+    by_speed_up,
+    mean_of,
+    means,
+)
+
+# A case is listed as a tie or a loss below this speed-up.
+TIE = 1.1
 
 METHOD = {
     "cpu": "Every library may use all cores. A time is the median of repeated calls after the heap has "
@@ -22,20 +33,21 @@ METHOD = {
 
 
 def title(run: Run) -> str:
-    allocator = ", default allocator" if run.allocator == "default" else ""
+    allocator = ", freed memory reused" if run.allocator == "reuse" else ""
     return f"{'CPU' if run.device == 'cpu' else 'GPU'} benchmark, {run.dtype}{allocator}"
 
 
-def page(run: Run, chart_name: str) -> str:
+def page(run: Run, chart_name: str, *, with_summary: bool) -> str:
     """The whole page for the manual."""
     chart = f"![Each library's time over the copy's, case by case]({chart_name})"
-    sections = [_summary(run), chart, *_details(run), _method(run)]
+    opening = f"## Summary\n\n{summary(run)}" if with_summary else _provenance(run)
+    sections = [opening, chart, *_details(run), _method(run)]
     return "\n\n".join([f"# {title(run)}", *filter(None, sections)]) + "\n"
 
 
 def tables(run: Run) -> str:
     """The figures alone, with the summary last, where a terminal leaves it in view."""
-    return "\n\n".join(filter(None, [f"# {title(run)}", *_details(run), _summary(run)]))
+    return "\n\n".join(filter(None, [f"# {title(run)}", *_details(run), "## Summary", summary(run)]))
 
 
 def progress(result: Result) -> str:
@@ -48,19 +60,55 @@ def _details(run: Run) -> list[str]:
     return [*(_times(run, mode) for mode in MODES), _means(run), _saved_bytes(run), _failures(run)]
 
 
-def _summary(run: Run) -> str:
-    def verdict(figure: Figure) -> str:
-        if not figure.target:
-            return ""
+def headline(run: Run) -> str:
+    """The README's paragraph."""
+    forward, training, last = means(run, "forward"), means(run, "training"), means(run, "training", "last")
+    return textwrap.fill(
+        f"On one machine, an {run.hardware}, with the default allocator, poolkit is "
+        f"**{forward.speed_up:.1f} times** as fast forward and **{training.speed_up:.1f} times** forward + "
+        f"backward ({last.speed_up:.1f} times channels-last) as the fastest peer on each layer. These are "
+        f"geometric means; the worst case is {by_speed_up(run)[0].speed_up:.2f}.",
+        115,
+    )
+
+
+def summary(run: Run) -> str:
+    def verdict(is_met: bool) -> str:
         if run.failed or not run.is_complete:
             return "not judged: " + ("failed run" if run.failed else "partial run")
-        return "met" if figure.is_met else "**missed**"
+        return "met" if is_met else "**missed**"
 
-    rows = [[item.name, f"{item.value:.2f}", item.target, verdict(item)] for item in headline_figures(run)]
-    introduction = f"Measured by `{run.command}` on {run.hardware}."
-    if run.device == "cpu":
-        introduction += load_warning(run.cores_used_by_others)
-    return section("Summary", introduction, ["poolkit", "Measured", "Target", "Outcome"], rows)
+    header = ["Geometric mean", "Speed-up over the fastest peer", "Time over the copy's", "Target", "Outcome"]
+    rows = []
+    for each in all_means(run):
+        outcome = verdict(each.is_met) if each.target and each.over_copy else ""
+        rows.append([each.name, factor(each.speed_up), factor(each.over_copy), each.target, outcome])
+        if each.over_jax:
+            rows.append([f"{each.name}, on JAX's arrays over JAX", factor(each.over_jax), "", "", ""])
+    parts = [f"{_provenance(run)} No mean includes `{COMPUTE_BOUND_ROW}`.", table(header, rows)]
+    if ranked := by_speed_up(run):
+        close = [result for result in ranked if result.speed_up < TIE] or ranked[:1]
+        outcome = verdict(ranked[0].speed_up >= LEAST_SPEED_UP_OF_ANY_CASE)
+        parts.append(
+            f"The worst case, and every other under {TIE}. "
+            f"The target for each is {LEAST_SPEED_UP_OF_ANY_CASE}: {outcome}."
+        )
+        rows = [
+            [
+                str(result.case),
+                result.fastest_peer.label,
+                factor(result.speed_up),
+                factor(result.ratio(POOLKIT)),
+            ]
+            for result in close
+        ]
+        parts.append(table(["Case", "Fastest peer", "Speed-up", "Time over the copy's"], rows))
+    return "\n\n".join(parts)
+
+
+def _provenance(run: Run) -> str:
+    warning = load_warning(run.cores_used_by_others) if run.device == "cpu" else ""
+    return f"Measured by `{run.command}` on {run.hardware}.{warning}"
 
 
 def _times(run: Run, mode: str) -> str:
@@ -84,15 +132,15 @@ def _times(run: Run, mode: str) -> str:
 
 def _means(run: Run) -> str:
     def mean(mode: str, library: Library | None) -> str:
-        ratios = [result.ratio(library or result.fastest_peer) for result in run.in_mode(mode)]
-        known = [ratio for ratio in ratios if ratio]
-        return f"{geometric_mean(known):.2f} ({len(known)})" if known else ""
+        ratios = [result.ratio(library or result.fastest_peer) for result in averaged(run, mode)]
+        return f"{mean_of(ratios):.2f} ({sum(map(bool, ratios))})" if any(ratios) else ""
 
-    columns = {library.label: library for library in run.versions if library != COPY} | {"Fastest peer": None}
+    others = [library for library in run.versions if library not in (COPY, POOLKIT)]
+    columns = {library.label: library for library in others} | {"Fastest peer": None}
     rows = [[label, *(mean(mode, library) for mode in MODES)] for label, library in columns.items()]
-    introduction = "Geometric means, each over the cases that the library ran (their number is in brackets)."
+    introduction = f"Geometric means without {COMPUTE_BOUND_ROW}. The number of cases is in brackets."
     filled = [row for row in rows if any(row[1:])]
-    return section("Time over the copy's", introduction, ["Library", *MODES.values()], filled)
+    return section("The others' time over the copy's", introduction, ["Library", *MODES.values()], filled)
 
 
 def _saved_bytes(run: Run) -> str:
@@ -119,7 +167,8 @@ def _method(run: Run) -> str:
     settings = " ".join(f"{name}={value}" for name, value in REUSE_FREED_MEMORY.items())
     allocator = {
         "reuse": f" Each process runs with `{settings}`, so that freed memory is reused.",
-        "default": " The allocator has its default settings, so a large output may pay for page faults.",
+        "default": " The allocator has its default settings, so a large output may pay for page faults. "
+        "poolkit recycles its large results, as it does by default.",
     }[run.allocator]
     introduction = (
         f"The rows are in `benchmarks/workloads.toml`. Each library runs in its own Python "

@@ -17,26 +17,28 @@ class Samples:
     """The arrays x, dy, y and dx of one row, each with its axes in memory order."""
 
     def __init__(self, row: Row, dtype: str, directory: Path) -> None:
-        self._row = row
-        self._directory = directory
-        self._results: dict[str, tuple[np.ndarray, np.ndarray]] = {}
-        random = np.random.default_rng(zlib.crc32(row.name.encode()))
-        count = min(row.batch, DISTINCT_SAMPLES)
-        self._x = _input(row, count, dtype, random)
-        self._dy = random.standard_normal((count, *row.output_shape), np.float32).astype(dtype)
+        self._row, self._dtype, self._directory = row, dtype, directory
 
     def files(self, case: Case, block_order: str) -> dict[str, Path]:
         order = block_order if self._row.moves_blocks else "CRD"
-        if order not in self._results:
-            self._results[order] = reference.expected(self._row, self._x, self._dy, order)
-        y, dx = self._results[order]
-        files = {}
-        for name, array in {"x": self._x, "dy": self._dy, "y": y, "dx": dx}.items():
-            files[name] = self._directory / f"{name}-{case.layout}-{order}.npy"
-            if not files[name].exists():
-                in_memory_order = np.moveaxis(array, 1, -1) if case.channels_last else array
-                np.save(files[name], np.ascontiguousarray(in_memory_order))
-        return files
+        folder = self._directory / f"{zlib.crc32(repr(self._row).encode()):x}-{self._dtype}-{order}"
+        if not folder.exists():
+            # Under another name until it is whole, since a later run may find it.
+            partial = folder.with_suffix(".partial")
+            partial.mkdir(parents=True, exist_ok=True)
+            for name, array in self._arrays(order).items():
+                np.save(partial / f"{name}-first.npy", np.ascontiguousarray(array))
+                np.save(partial / f"{name}-last.npy", np.ascontiguousarray(np.moveaxis(array, 1, -1)))
+            partial.rename(folder)
+        return {name: folder / f"{name}-{case.layout}.npy" for name in ("x", "dy", "y", "dx")}
+
+    def _arrays(self, order: str) -> dict[str, np.ndarray]:
+        row, count = self._row, min(self._row.batch, DISTINCT_SAMPLES)
+        random = np.random.default_rng(zlib.crc32(row.name.encode()))
+        x = _input(row, count, self._dtype, random)
+        dy = random.standard_normal((count, *row.output_shape), np.float32).astype(self._dtype)
+        y, dx = reference.expected(row, x, dy, order)
+        return {"x": x, "dy": dy, "y": y, "dx": dx}
 
 
 def _input(row: Row, count: int, dtype: str, random: np.random.Generator) -> np.ndarray:

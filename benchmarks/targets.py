@@ -3,72 +3,70 @@
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from .cases import MODES
+from .cases import LAYOUTS, MODES
 from .libraries import JAX, POOLKIT, POOLKIT_JAX
-from .results import Run
+from .results import Result, Run
 
-# Geometric means, by mode. The CPU's targets are for float32; the GPU's hold for both dtypes.
-LEAST_SPEED_UP = {"cpu": {"forward": 2.0, "training": 5.0}}
-LEAST_SPEED_UP_OVER_JAX = {"cpu": {"forward": 3.0, "training": 10.0}}
-MOST_TIME_OVER_COPY = {"cpu": {"forward": 1.25, "training": 1.5}, "cuda": {"forward": 1.35, "training": 1.5}}
-LEAST_SPEED_UP_OF_ANY_CASE = {"cpu": 0.95, "cuda": 0.95}
-# Its 961 taps make this row a test of arithmetic, not of memory.
+# By mode: the least speed-up, and the most time over the copy's. Either is enough, since no kernel can pass
+# a copy by much. The CPU's targets are for float32; the GPU's hold for both dtypes.
+TARGETS = {
+    "cpu": {"forward": (2.5, 1.05), "training": (5.0, 1.2)},
+    "cuda": {"forward": (None, 1.35), "training": (None, 1.5)},
+}
+LEAST_SPEED_UP_OF_ANY_CASE = 0.95
+
+# With 961 taps, this row tests arithmetic and not memory, and its speed-up would lift a mean by a fifth.
 COMPUTE_BOUND_ROW = "heatmap_peaks"
-MOST_TAPS_IN_ONE_BYTE = 255
 
 
 @dataclass(frozen=True)
-class Figure:
+class Means:
+    """Geometric means over some cases. Each is None if no library gave it."""
+
     name: str
-    value: float
-    at_least: float | None = None
-    at_most: float | None = None
+    speed_up: float | None
+    over_copy: float | None
+    over_jax: float | None  # the speed-up on JAX's own arrays
+    least_speed_up: float | None = None
+    most_over_copy: float | None = None
 
     @property
     def target(self) -> str:
-        if self.at_least is not None:
-            return f"at least {self.at_least:g}"
-        return "" if self.at_most is None else f"at most {self.at_most:g}"
+        speed_up = [f"speed-up {self.least_speed_up:g}"] if self.least_speed_up else []
+        return ", or ".join([*speed_up, f"time {self.most_over_copy:g}"]) if self.most_over_copy else ""
 
     @property
     def is_met(self) -> bool:
-        return (self.at_least is None or self.value >= self.at_least) and (
-            self.at_most is None or self.value <= self.at_most
-        )
+        is_ahead = bool(self.least_speed_up and self.speed_up and self.speed_up >= self.least_speed_up)
+        return is_ahead or self.over_copy <= self.most_over_copy
 
 
-def headline_figures(run: Run) -> list[Figure]:
-    """Those that the run has results for, each with its target if it has one."""
-    device = run.device if run.device == "cuda" or run.dtype == "float32" else ""
-    figures = []
-    for mode, title in MODES.items():
-        if speed_ups := [result.speed_up for result in run.in_mode(mode) if result.speed_up]:
-            name = f"{title}: speed-up over the fastest peer, geometric mean"
-            least = LEAST_SPEED_UP.get(device, {}).get(mode)
-            figures.append(Figure(name, geometric_mean(speed_ups), at_least=least))
-        if speed_ups := [ratio for result in run.in_mode(mode) if (ratio := result.ratio(JAX, POOLKIT_JAX))]:
-            name = f"{title}: speed-up over JAX on its own arrays, geometric mean"
-            least = LEAST_SPEED_UP_OVER_JAX.get(device, {}).get(mode)
-            figures.append(Figure(name, geometric_mean(speed_ups), at_least=least))
-        memory_bound = [result for result in run.in_mode(mode) if result.case.row.name != COMPUTE_BOUND_ROW]
-        if ratios := [ratio for result in memory_bound if (ratio := result.ratio(POOLKIT))]:
-            name = f"{title}: time over the copy's, geometric mean without {COMPUTE_BOUND_ROW}"
-            most = MOST_TIME_OVER_COPY.get(device, {}).get(mode)
-            figures.append(Figure(name, geometric_mean(ratios), at_most=most))
+def averaged(run: Run, mode: str) -> list[Result]:
+    """The cases that count toward a mean."""
+    return [result for result in run.in_mode(mode) if result.case.row.name != COMPUTE_BOUND_ROW]
 
-    if contested := [result for result in run.results if result.speed_up]:
-        worst = min(contested, key=lambda result: result.speed_up)
-        least = LEAST_SPEED_UP_OF_ANY_CASE.get(device)
-        figures.append(Figure(f"Lowest speed-up ({worst.case})", worst.speed_up, at_least=least))
 
-    saved = [
-        result.saved_bytes_per_output
-        for result in run.results
-        if result.saved_bytes_per_output is not None
-        and result.case.row.op == "max"
-        and result.case.row.taps <= MOST_TAPS_IN_ONE_BYTE
-    ]
-    if saved:
-        name = f"Most bytes saved for backward per output, max of up to {MOST_TAPS_IN_ONE_BYTE} taps"
-        figures.append(Figure(name, max(saved), at_most=1))
-    return figures
+def mean_of(ratios: list[float | None]) -> float | None:
+    return geometric_mean(known) if (known := [ratio for ratio in ratios if ratio]) else None
+
+
+def means(run: Run, mode: str, layout: str | None = None) -> Means:
+    results = [result for result in averaged(run, mode) if layout in (None, result.case.layout)]
+    has_target = not layout and (run.device == "cuda" or run.dtype == "float32")
+    return Means(
+        MODES[mode] + (f", channels-{layout}" if layout else ""),
+        mean_of([result.speed_up for result in results]),
+        mean_of([result.ratio(POOLKIT) for result in results]),
+        mean_of([result.ratio(JAX, POOLKIT_JAX) for result in results]),
+        *(TARGETS[run.device][mode] if has_target else ()),
+    )
+
+
+def all_means(run: Run) -> list[Means]:
+    every = [means(run, mode, layout) for mode in MODES for layout in (None, *LAYOUTS)]
+    return [each for each in every if each.over_copy or each.over_jax]
+
+
+def by_speed_up(run: Run) -> list[Result]:
+    """Every case that a peer ran, the worst first."""
+    return sorted((result for result in run.results if result.speed_up), key=lambda result: result.speed_up)

@@ -8,12 +8,15 @@ from collections.abc import Callable
 # Beyond this a call is too costly to throw its time away, so the last warm-up counts.
 SLOW_CALL_SECONDS = 0.05
 
+# With the default allocator, a library that maps its results afresh never settles.
+_SETTLING_SECONDS = 0.15
+
 
 def time_on_host(call: Callable[[], object], budget: float) -> list[float]:
     """Seconds per call, for about `budget` seconds. Each result is freed inside its own timing."""
     # The first call finds its threads asleep and another process's data in the caches. It may also grow the
     # heap again, since whatever ran in between has split the blocks that it last freed.
-    last = settle_heap(call, quiet_calls=1, most_calls=3)
+    last = settle_heap(call, quiet_calls=1, most_calls=4)
     times = [last if last > SLOW_CALL_SECONDS else elapsed(call)]
     deadline = time.perf_counter() + budget - times[0]
     while time.perf_counter() < deadline:
@@ -26,7 +29,7 @@ def settle_heap(call: Callable[[], object], quiet_calls: int = 3, most_calls: in
 
     Even an allocator that reuses memory takes several calls to stop growing, and those are far slower.
     """
-    deadline, quiet = time.perf_counter() + 1, 0
+    deadline, quiet = time.perf_counter() + _SETTLING_SECONDS, 0
     for _ in range(most_calls):
         before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
         seconds = elapsed(call)

@@ -3,7 +3,6 @@
 import gc
 import sys
 import traceback
-from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import numpy as np
 from .cases import Case
 from .libraries import COPY, Library
 from .libraries.adapter import Adapter, Array, Step
-from .timing import settle_heap, wait_until_idle
+from .timing import wait_until_idle
 
 # For sums, as a share of the largest expected value: room for any order of addition, in the dtype itself.
 TOLERANCE = {"float32": 1e-5, "float16": 1e-2}
@@ -44,11 +43,11 @@ class Worker:
         dy = self._adapter.load(samples["dy"], case.row.batch) if case.training else None
         self._steps = self._adapter.prepare(case, x, dy)
         for step in self._steps:
-            if self._library != COPY:
+            if self._library == COPY:
+                self._adapter.complete(step)
+            else:
                 for name, result in zip(("y", "dx") if case.training else ("y",), step.call(), strict=True):
                     self._check(case, name, self._adapter.unload(case, result), samples[name])
-        for step in self._steps:
-            settle_heap(partial(self._adapter.complete, step))
         return self._steps[0].saved_bytes_per_output
 
     def time(self, budget: float) -> list[float]:

@@ -52,6 +52,7 @@ POOLKIT_NUMPY = Library(
     "on_poolkit:OnArrays",
     "The same functions on NumPy arrays. It is not a peer, and counts toward no target.",
     is_peer=False,
+    only_on_request=True,
     modes=("forward",),
 )
 PYTORCH = Library(

@@ -3,12 +3,15 @@
 import argparse
 import importlib
 
+from .. import manual
 from ..cases import load_rows
 from ..machine import OtherLoad, describe_processor, load_warning
-from ..process import restart_reusing_freed_memory
 
 # Each names a module of this package, whose `report` takes the rows and returns a section.
-SECTIONS = ("dtypes", "windows", "threads", "sizes", "small_calls", "first_calls", "batch_of_one")
+SECTIONS = (
+    *("dtypes", "windows", "threads", "sizes", "batch_of_one"),
+    *("small_calls", "first_calls", "recycling", "peak_memory"),
+)
 
 
 def main() -> None:
@@ -22,15 +25,19 @@ def main() -> None:
         metavar="NAME",
         help="the rows of workloads.toml for dtypes, sizes and batch_of_one (all of them)",
     )
+    parser.add_argument("--write", action="store_true", help="update the sections that the manual has")
     options = parser.parse_args()
-    restart_reusing_freed_memory()
     rows = [row for row in rows if not options.row or row.name in options.row]
-    print(f"# Scaling and fixed costs\n\nMeasured on {describe_processor()}.")
+    print("# Scaling and fixed costs")
     for name in options.section:
         module, other_load = importlib.import_module(f"{__package__}.{name}"), OtherLoad()
-        print(f"\n{module.report(rows)}", flush=True)
-        if warning := load_warning(other_load.cores()):
-            print(f"\n{warning.strip()}")
+        text = module.report(rows)
+        warning = "" if name == "peak_memory" else load_warning(other_load.cores())
+        command = f"python -m benchmarks.scaling --section {name}"
+        text += f"\n\nMeasured by `{command}` on {describe_processor()}.{warning}"
+        print(f"\n{text}", flush=True)
+        if options.write and manual.has_block(manual.PERFORMANCE, name):
+            manual.write_block(manual.PERFORMANCE, name, f"#{text}")
 
 
 if __name__ == "__main__":

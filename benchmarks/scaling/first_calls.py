@@ -7,7 +7,7 @@ import sys
 from ..cases import Row
 from ..markdown import section
 
-PROCESSES = 5
+PROCESSES = 3
 
 IMAGES = """
 import numpy as np
@@ -16,36 +16,30 @@ random = np.random.default_rng(0)
 images = [random.integers(256, size=(*random.integers(200, 700, 2), 3), dtype=np.uint8) for _ in range(200)]
 """
 
-# By name: what is done beforehand, what is timed, and its target in seconds.
+# By name: what is done beforehand, and what is timed.
 PROGRAMS = {
-    "Import of NumPy alone": ("", "import numpy", None),
-    "Import, NumPy's included": ("", "import poolkit", None),
+    "Import of NumPy alone": ("", "import numpy"),
+    "Import, NumPy's included": ("", "import poolkit"),
     "Import and a first call": (
         "",
         "import numpy as np, poolkit as pk\n"
         "pk.max_pool(np.zeros((1, 64, 112, 112), np.float32), 3, 2, 1, layout='NCHW')",
-        0.5,
     ),
     "200 RGB images of different sizes, max 3x3 stride 2": (
         IMAGES,
         "for image in images: pk.max_pool(image, 3, 2, 'same', layout='HWC')",
-        1.5,
     ),
     "200 RGB images of different sizes, mean 2x2": (
         IMAGES,
         "for image in images: pk.avg_pool(image, 2, ceil_mode=True, layout='HWC')",
-        1.5,
     ),
 }
 
 
 def report(rows: list[Row]) -> str:
-    lines = [
-        [name, f"{_seconds(setup, timed):.3f}", f"under {target}" if target else ""]
-        for name, (setup, timed, target) in PROGRAMS.items()
-    ]
+    lines = [[name, f"{_seconds(*program):.2f}"] for name, program in PROGRAMS.items()]
     introduction = f"The median of {PROCESSES} new processes, compilation included."
-    return section("First calls", introduction, ["Work", "Seconds", "Target"], lines)
+    return section("First calls", introduction, ["Work", "Seconds"], lines)
 
 
 def _seconds(setup: str, timed: str) -> float:

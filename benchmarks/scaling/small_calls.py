@@ -1,7 +1,6 @@
 """What a call costs when there is next to nothing to compute."""
 
 import timeit
-from collections.abc import Callable
 
 import torch
 from torch.nn import functional
@@ -10,29 +9,32 @@ import poolkit as pk
 import poolkit.torch
 
 from ..cases import Row
-from ..markdown import factor, section
+from ..markdown import section
 
-CALLS_PER_TIMING = 2000
+CALLS_PER_TIMING, ROUNDS = 200, 7
 
 
 @torch.enable_grad()  # PyTorch starts so, but an earlier section may have turned it off.
 def report(rows: list[Row]) -> str:
-    x = torch.rand(1, 8, 8, 8)
-    array = x.numpy()
+    x, dy = torch.rand(1, 8, 8, 8), torch.rand(1, 8, 4, 4)
+    leaf, array, out = x.clone().requires_grad_(), x.numpy(), dy.numpy().copy()
     calls = {
-        "torch.nn.functional.max_pool2d": lambda: functional.max_pool2d(x, 2),
-        "poolkit.torch.max_pool2d": lambda: poolkit.torch.max_pool2d(x, 2),
-        "poolkit.max_pool, tensor": lambda: pk.max_pool(x, 2, layout="NCHW"),
-        "poolkit.max_pool, NumPy": lambda: pk.max_pool(array, 2, layout="NCHW"),
+        "`torch.nn.functional.max_pool2d`": lambda: functional.max_pool2d(x, 2),
+        "`poolkit.torch.max_pool2d`": lambda: poolkit.torch.max_pool2d(x, 2),
+        "`max_pool` of a tensor": lambda: pk.max_pool(x, 2, layout="NCHW"),
+        "`max_pool` of a NumPy array": lambda: pk.max_pool(array, 2, layout="NCHW"),
+        "The same with `out`": lambda: pk.max_pool(array, 2, layout="NCHW", out=out),
+        "PyTorch's, with backward": lambda: torch.autograd.grad(functional.max_pool2d(leaf, 2), leaf, dy),
+        "The drop-in, with backward": lambda: torch.autograd.grad(
+            poolkit.torch.max_pool2d(leaf, 2), leaf, dy
+        ),
     }
-    times = [_seconds(call) for call in calls.values()]
-    lines = [
-        [name, f"{seconds * 1e6:.1f}", factor(seconds / times[0])]
-        for name, seconds in zip(calls, times, strict=True)
+    rounds = [
+        [timeit.timeit(call, number=CALLS_PER_TIMING) for call in calls.values()] for _ in range(ROUNDS)
     ]
-    introduction = "A 2x2 max of a 1x8x8x8 array, best of 7 loops. The drop-in's target is at most 3."
-    return section("Small calls", introduction, ["Call", "Microseconds", "Over PyTorch's"], lines)
-
-
-def _seconds(call: Callable[[], object]) -> float:
-    return min(timeit.repeat(call, number=CALLS_PER_TIMING, repeat=7)) / CALLS_PER_TIMING
+    lines = [
+        [name, f"{min(times) / CALLS_PER_TIMING * 1e6:.1f}"]
+        for name, *times in zip(calls, *rounds, strict=True)
+    ]
+    introduction = f"A 2x2 max of a 1x8x8x8 array, as the best of {ROUNDS} turns."
+    return section("Small calls", introduction, ["Call", "Microseconds"], lines)

@@ -1,107 +1,70 @@
-"""Time seeded random cases beside a copy of the same bytes and PyTorch, and print the worst.
+"""Time seeded random cases beside the peers that can do each, and print every loss.
 
-Every result is checked against PyTorch's first. The exit status is 1 if poolkit fails or gives a wrong one.
+Every result is checked against a peer's first. The exit status is 1 if poolkit fails or gives a wrong one.
 """
 
 import argparse
 import sys
-from collections.abc import Callable
-from statistics import geometric_mean
+from functools import partial
 
-from ..cases import MODES, Case
-from ..libraries import COPY, POOLKIT, PYTORCH
-from ..machine import OtherLoad, load_warning
-from ..markdown import factor, milliseconds, section
+from .. import journal, manual
+from ..machine import load_warning
 from ..process import restart_reusing_freed_memory
-from ..results import Result
+from . import report
 from .draw import draw_case
+from .report import LAYERS, Timing
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.sweep", description=__doc__)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="a GPU runs only the layers")
+    parser.add_argument("--allocator", choices=["default", "reuse"], default="default")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--count", type=int, default=240, help="how many cases to draw (240)")
-    parser.add_argument("--case", type=int, nargs="+", metavar="NUMBER", help="run only these cases")
-    parser.add_argument("--worst", type=int, default=20, help="how many cases to list in each table (20)")
+    parser.add_argument("--kind", nargs="+", help=f"{LAYERS}, or functions of sweep/kinds.py (all)")
+    parser.add_argument("--count", type=int, default=240, help="how many layers to draw (240)")
+    parser.add_argument("--each", type=int, default=6, help="how many of each other kind (6)")
+    parser.add_argument("--case", type=int, nargs="+", metavar="NUMBER", help="run only these of each kind")
+    parser.add_argument("--worst", type=int, default=20, help="how many of the slowest layers to list (20)")
+    parser.add_argument("--write", action="store_true", help="put the results in the manual")
+    journal.add_options(parser)
     options = parser.parse_args()
-    restart_reusing_freed_memory()
+    measured = ("device", "allocator", "seed", "kind", "count", "each", "case")
+    if options.write and any(getattr(options, name) != parser.get_default(name) for name in measured):
+        parser.error("--write needs the whole sweep, with its default settings")
+    if options.allocator == "reuse":
+        restart_reusing_freed_memory()
+    kept = journal.Journal(options, "sweep", options.device, options.allocator, options.seed)
     from .measure import Bench  # PyTorch takes seconds to import, so it waits for the restart.
 
-    bench, other_load = Bench(options.device), OtherLoad()
-    numbers = options.case or range(options.count)
-    results = [bench.measure(draw_case(options.seed, number, options.device)) for number in numbers]
-    print(f"# Sweep of {len(results)} random cases, seed {options.seed}\n")
-    print(f"Measured on {bench.hardware}.{load_warning(other_load.cores())}\n")
-    print(_report(results, options.worst))
-    return any(result.failures for result in results)
+    bench, kinds = Bench(options.device), options.kind or [LAYERS]
+    if options.device == "cpu" and options.kind != [LAYERS]:
+        from .kinds import KINDS, draw_job
 
+        kinds = options.kind or [LAYERS, *KINDS]
+        if unknown := {*kinds} - {LAYERS, *KINDS}:
+            parser.error(f"--kind {unknown.pop()} is unknown; use {LAYERS} or one of {', '.join(KINDS)}")
+    elif kinds != [LAYERS]:
+        parser.error(f"--device cuda runs only --kind {LAYERS}")
 
-def _report(results: list[Result], count: int) -> str:
-    timed = [result for result in results if not result.failures]
-    by_copy = sorted(timed, key=lambda result: -result.ratio(POOLKIT))
-    by_peer = sorted((result for result in timed if result.speed_up), key=lambda result: result.speed_up)
-    failures = [
-        [result.case.row.name, _describe(result.case), message]
-        for result in results
-        for message in result.failures.values()
+    def measure(kind: str, number: int) -> Timing:
+        if kind == LAYERS:
+            return bench.measure_layer(draw_case(options.seed, number, options.device))
+        return bench.measure_job(kind, number, draw_job(kind, options.seed, number))
+
+    timings = [
+        kept.recall((kind, number), partial(measure, kind, number))
+        for kind in kinds
+        for number in options.case or range(options.count if kind == LAYERS else options.each)
     ]
-    sections = [
-        _means(timed),
-        _cases("Furthest from a copy", by_copy[:count]),
-        _cases("Least ahead of PyTorch", by_peer[:count]),
-        section("Failures", "These are in no other table.", ["Case", "Call", "Error"], failures, align=False),
-    ]
-    return "\n\n".join(filter(None, sections))
-
-
-def _means(results: list[Result]) -> str:
-    groupings: list[Callable[[Case], str]] = [
-        lambda case: "All",
-        lambda case: MODES[case.mode],
-        lambda case: case.row.op,
-        lambda case: f"{case.row.rank}-D",
-        lambda case: f"channels-{case.layout}",
-        lambda case: case.dtype,
-    ]
-    rows = []
-    for grouping in groupings:
-        for name in sorted({grouping(result.case) for result in results}):
-            members = [result for result in results if grouping(result.case) == name]
-            over_copy = geometric_mean(result.ratio(POOLKIT) for result in members)
-            speed_ups = [result.speed_up for result in members if result.speed_up]
-            speed_up = geometric_mean(speed_ups) if speed_ups else None
-            losses = sum(speed_up < 1 for speed_up in speed_ups)
-            rows.append([name, str(len(members)), factor(over_copy), factor(speed_up), str(losses)])
-    header = ["Cases", "Number", "poolkit / copy", "Speed-up over PyTorch", "Losses"]
-    return section("Geometric means", "A speed-up covers the cases that PyTorch offers.", header, rows)
-
-
-def _cases(heading: str, results: list[Result]) -> str:
-    rows = [
-        [
-            result.case.row.name,
-            _describe(result.case),
-            *(milliseconds(result.seconds(library)) for library in (COPY, POOLKIT, PYTORCH)),
-            factor(result.ratio(POOLKIT)),
-            factor(result.speed_up),
-        ]
-        for result in results
-    ]
-    header = ["Case", "Call", "Copy", "poolkit", "PyTorch", "poolkit / copy", "Speed-up"]
-    introduction = "Shapes are (N, C, ...) in either layout, and times are in milliseconds."
-    return section(heading, introduction, header, rows)
-
-
-def _describe(case: Case) -> str:
-    row = case.row
-    geometry = f"window {row.window} stride {row.stride}"
-    geometry += f" padding {row.padding}" * (row.padding > 0) + f" dilation {row.dilation}" * (
-        row.dilation > 1
-    )
-    shape = "x".join(map(str, (row.batch, *row.shape)))
-    call = f"{row.op} {f'block {row.block}' if row.moves_blocks else geometry}"
-    return f"{call}, {case.dtype} {shape} {case.layout}" + ", with backward" * case.training
+    warning = load_warning(kept.finish(timings))
+    provenance = f"Measured by `python -m benchmarks.sweep` on {bench.hardware}.{warning}"
+    summary, details = report.summary(timings), report.details(timings, options.worst)
+    print(f"# Sweep, seed {options.seed}", details, "## Summary", provenance, summary, sep="\n\n")
+    failed = any(timing.failure for timing in timings)
+    if options.write and not failed:
+        (manual.REPORTS / "sweep.md").write_text(f"# Sweep of random cases\n\n{provenance}\n\n{details}\n")
+        manual.write_block(manual.PERFORMANCE, "sweep", f"{provenance}\n\n{summary}")
+    return failed
 
 
 if __name__ == "__main__":

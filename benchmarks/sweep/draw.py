@@ -31,7 +31,7 @@ def draw_case(seed: int, number: int, device: str) -> Case:
     random = Random(f"{seed}/{number}")
     operation, dtype = _weighted(random, OPERATIONS), _weighted(random, DTYPES)
     mode = "training" if "float" in dtype and random.random() < 0.35 else "forward"
-    layout, wanted_bytes = random.choice(LAYOUTS), _between(random, *BYTES[device])
+    layout, wanted_bytes = random.choice(LAYOUTS), between(random, *BYTES[device])
     while True:
         row = _draw_row(random, str(number), operation)
         batch = round(wanted_bytes / Case(row, layout, mode, dtype).forward_bytes)
@@ -42,7 +42,7 @@ def draw_case(seed: int, number: int, device: str) -> Case:
 def _draw_row(random: Random, name: str, operation: str) -> Row:
     channels = random.choice(CHANNELS)
     if operation == "global":
-        side = _between(random, 4, 64)
+        side = between(random, 4, 64)
         return Row(name, "avg", (channels, side, side), 1, window=side, stride=side)
     if operation in ("depth_to_space", "space_to_depth"):
         block, extents = _weighted(random, BLOCKS), _draw_extents(random, 2, least=1)
@@ -59,12 +59,12 @@ def _draw_row(random: Random, name: str, operation: str) -> Row:
 
 
 def _draw_extents(random: Random, rank: int, least: int) -> list[int]:
-    side = _between(random, *EXTENTS[rank])
+    side = between(random, *EXTENTS[rank])
     is_square = random.random() < 0.5
     return [max(least, side if is_square else round(side * random.uniform(0.6, 1.4))) for _ in range(rank)]
 
 
-def _between(random: Random, low: int, high: int) -> int:
+def between(random: Random, low: int, high: int) -> int:
     """Evenly on a logarithmic scale."""
     return round(low * (high / low) ** random.random())
 
