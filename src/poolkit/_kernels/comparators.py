@@ -15,7 +15,9 @@ from poolkit._lang import (
     minimum,
     narrow_exactly,
     select,
+    splat,
 )
+from poolkit._lang.nvptx import compare_pairs, compares_pairs
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,17 @@ class NoNaNComparator(Comparator):
 
     def beats(self, later: Value, earlier: Value) -> Value:
         return later > earlier if self.largest else later < earlier
+
+
+@dataclass(frozen=True)
+class PairComparator(Comparator):
+    """16-bit floats on a GPU, which holds two in a register. Its predicates would select them one by one."""
+
+    def beats(self, later: Value, earlier: Value) -> Value:
+        if not compares_pairs(later):
+            return super().beats(later, earlier)
+        better = compare_pairs("gt" if self.largest else "lt", later, splat(earlier, later.lanes))
+        return better | compare_pairs("nan", later, later)
 
 
 @dataclass(frozen=True)

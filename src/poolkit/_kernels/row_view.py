@@ -89,4 +89,5 @@ class RowView(NamedTuple):
         """The bytes from `pointer` to each element of these pixels."""
         along = constant(INT64, [pixel for pixel in pixels for _ in range(self.channels)])
         across = constant(INT64, list(range(self.channels)) * len(pixels))
-        return along * self.stencil.stride(self.operand, -2) + across * self.stencil.stride(self.operand, -1)
+        pixel, channel = (axis.strides[self.operand] for axis in self.stencil.axes[-2:])
+        return along * pixel.get(INT64) + across * channel.get(INT64)

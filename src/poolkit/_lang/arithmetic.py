@@ -20,9 +20,14 @@ from poolkit._lang.vectors import shuffle
 
 
 def select(condition: Condition, if_true: Number, if_false: Number) -> Value:
+    """The condition may also be integers that have all or none of their bits set."""
     chosen, other = unify(if_true, if_false)
     if not isinstance(condition, Value):
         return chosen if condition else other
+    if condition.type != MASK:
+        bits = signed(chosen.type.bits)
+        mask = cast("sext" if bits.bits > condition.type.bits else "trunc", condition, bits)
+        return bitcast(bitcast(chosen, bits) & mask | bitcast(other, bits) & ~mask, chosen.type)
     lanes = max(chosen.lanes, condition.lanes)
     return instruction(
         chosen.type, lanes, f"select {condition}, {splat(chosen, lanes)}, {splat(other, lanes)}"

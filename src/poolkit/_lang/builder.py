@@ -22,6 +22,7 @@ class Isa(NamedTuple):
     family: Literal["x86", "aarch64", "nvptx", "other"]
     vector_bytes: int
     converts_half: bool  # between float16 and float32, without a runtime call
+    capability: int = 0  # of the GPU that code is being written for, such as 90
 
     @property
     def is_gpu(self) -> bool:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from poolkit._lang.arithmetic import select
 from poolkit._lang.builder import current, isa, padded
 from poolkit._lang.conversions import convert
+from poolkit._lang.nvptx import inline
 from poolkit._lang.parameters import Parameter
-from poolkit._lang.types import INT64, Type
+from poolkit._lang.types import INT32, INT64, Type
 from poolkit._lang.values import Condition, Integer, Value, instruction
 from poolkit._lang.vectors import gather_lanes, shuffle
 
@@ -35,6 +36,10 @@ class Pointer(NamedTuple):
 
     def advance(self, count: Integer, stride: Integer = 1) -> "Pointer":
         """The product is taken in 64 bits, whatever the operands' width."""
+        if isa().is_gpu and _is_int32(stride) and _is_int32(count):
+            # One instruction, where LLVM would extend both factors and spend four.
+            moved = inline(self.llvm_type, "mad.wide.s32 $0, $1, $2, $3", "=l,r,r,l", count, stride, self)
+            return Pointer(moved, self.space)
         factors = [
             convert(factor, INT64) if isinstance(factor, Value) else factor for factor in (count, stride)
         ]
@@ -104,6 +109,10 @@ class Pointer(NamedTuple):
         if size != padded(size):
             raise TypeError(f"an access of {size} bytes would touch its vector's spare lanes")
         return min(size, 16) if isa().family == "nvptx" else 1
+
+
+def _is_int32(number: Integer) -> bool:
+    return isinstance(number, Value) and number.type == INT32
 
 
 def array(number: int) -> Pointer:

@@ -11,7 +11,7 @@ import numpy as np
 from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import INTEGER_RANGES, tap_dtype
 from poolkit._geometry import Order, Pooling, Shape
-from poolkit._kernels.comparators import Comparator, HalfKeyComparator, NoNaNComparator
+from poolkit._kernels.comparators import Comparator, HalfKeyComparator, NoNaNComparator, PairComparator
 from poolkit._kernels.indices import index_of
 from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose
 from poolkit._kernels.selection import Selector
@@ -74,6 +74,8 @@ class MinMaxPool(Reduction):
         comparator = Comparator(stored, compared, self.largest)
         if stored.is_half and compared != stored and self.nodata is None:
             comparator = HalfKeyComparator(stored, signed(16), self.largest)
+        elif stored.is_half and isa.packs_half and not selector:
+            comparator = PairComparator(stored, compared, self.largest)
         elif selector and selector.nodata_is_nan and isa.family == "x86":
             comparator = NoNaNComparator(stored, compared, self.largest)
         # Counts are as wide as what decides them: the values, or else only a mask.

@@ -37,6 +37,7 @@ from poolkit._plan.loop_nest import Windows, make_loop_nest, windows_by_axis
 from poolkit._plan.stencils import UNROLLED_STRIDE
 from poolkit._schedules import passes, scatter
 from poolkit._schedules.cpu import spread_flat
+from poolkit._schedules.gpu import max_gradient
 
 # A CPU sends each gradient to its winner for about the price of asking this many windows who won.
 _SCATTERED_TAPS = 25
@@ -103,6 +104,10 @@ class MaxPoolBackward(Backward):
         apart = all(
             not each.window.bins and each.window.span <= each.window.stride for each in windows.values()
         )
+        if plan.isa.is_gpu and not apart:
+            for nest in max_gradient.nests(plan, windows, arrays, accumulator):
+                passes.run(plan, nest)
+            return
         reducer = WinnersGradient(result.type, None if apart else accumulator)
         passes.run(plan, make_loop_nest(reducer, [gradient, taps], [result], windows, transposed=True))
 
@@ -196,7 +201,7 @@ class WinnersGradient(Reducer):
         def merge(earlier: State, later: State) -> State:
             return (earlier[0] + later[0] if self.accumulator else earlier[0] | later[0],)
 
-        return Fold((constant(held, 0),), lift, merge, masks=True, sequential=not isa().is_gpu)
+        return Fold((constant(held, 0),), lift, merge, masks=True, sequential=True)
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
         return [self.rounded(state)]

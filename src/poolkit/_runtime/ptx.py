@@ -30,7 +30,7 @@ def architecture_for(capability: int) -> int:
 
 
 def generate(kernel: GpuKernel, architecture: int) -> Ptx:
-    builder = Builder(ISA)
+    builder = Builder(ISA._replace(capability=architecture))
     with builder.tracing():
         thread, block = (_special_register(builder, name) for name in ("tid", "ctaid"))
         block = convert(block, INT64) + Value(INT64, 1, "%first_block")
@@ -48,7 +48,7 @@ def generate(kernel: GpuKernel, architecture: int) -> Ptx:
     if builder.shared_bytes:
         preamble = f"@shared = internal addrspace(3) global [{builder.shared_bytes} x i8] undef, align 16"
         prologue.append("%shared = getelementptr i8, ptr addrspace(3) @shared, i32 0")
-    attributes = f'nounwind "no-builtins" "nvvm.maxntid"="{BLOCK_THREADS}" "nvvm.minctasm"="1"'
+    attributes = f'nounwind "no-builtins" "nvvm.maxntid"="{BLOCK_THREADS}"'
     signature = f"ptx_kernel void @kernel({', '.join(arguments)}) {attributes}"
     machine = Machine("nvptx64-nvidia-cuda", f"sm_{architecture}")
     return Ptx(machine.assembly(builder.module(signature, prologue, preamble)), builder)
