@@ -5,7 +5,7 @@ PYTHON ?= python3
 WORKERS ?= 2
 ARGS ?=
 
-.PHONY: demo test test-slow lint bench check-gpu test-gpu bench-gpu sanitize-gpu clean
+.PHONY: demo test test-slow lint bench model-gpu check-gpu test-gpu bench-gpu sanitize-gpu clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -32,12 +32,15 @@ OTHER_BENCHMARKS = bench-sweep bench-scaling bench-models bench-pyramids bench-o
 $(OTHER_BENCHMARKS): bench-%: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks.$* $(ARGS)
 
+model-gpu: .venv-test/installed
+	PYTHONPATH=tests .venv-test/bin/python -m benchmarks.gpu_model $(ARGS)
+
 check-gpu:
 	PYTHONPATH=tests$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m check_gpu $(ARGS)
 
 # The other files use no GPU, and import packages that a GPU machine need not have.
 GPU_TESTS = random_cases reported_faults rules arithmetic against_torch bad_arguments \
-	absurd_arguments schedules cuda_launch jax pyramid \
+	absurd_arguments schedules gpu_schedules cuda_launch jax pyramid \
 	torch_autograd torch_compile torch_enable torch_functions torch_modules torch_operators
 
 test-gpu:

@@ -83,8 +83,8 @@ class Case:
         return f"{self.row.name}, channels-{self.layout}, {MODES[self.mode].lower()}"
 
 
-def load_rows(device: str) -> list[Row]:
-    table = tomllib.loads(Path(__file__).with_name("workloads.toml").read_text())
+def load_rows(device: str, file: str = "workloads.toml") -> list[Row]:
+    table = tomllib.loads((Path(__file__).parent / file).read_text())
     batch_key = "cpu" if device == "cpu" else "gpu"
     return [
         Row(name, **{**fields, "shape": tuple(fields["shape"]), "batch": fields["batch"][batch_key]})

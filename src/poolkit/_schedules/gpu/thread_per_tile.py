@@ -40,9 +40,6 @@ _DEEPEST = 8
 # A thread's index arithmetic and the wait for its loads cost as much as moving about this much.
 _LEAST_BYTES = 32
 
-# The most taps, over all of a tile's results, that are written out.
-_TILE_TAPS = 512
-
 
 def across_channels(plan: PlanBuilder, nest: LoopNest) -> None:
     rolled, row = stencils.rolled_axes(nest), len(nest.dimensions) - 2
@@ -152,7 +149,7 @@ def _tiles(nest: LoopNest, rolled: Collection[int], elements: int, innermost: in
     groups = stencils.groups(nest, nest.dimensions[number])
     if not nest.reducer.separable:
         wanted = min(wanted, _STATE_BYTES // (state_size(nest) * elements))
-    wanted = max(min(wanted, _TILE_TAPS // nest.taps), 1)
+    wanted = max(min(wanted, _DEEPEST * nest.reducer.unrolled_taps // nest.taps), 1)
     # The last tile is shifted inward, and repeats least if all are as short as their number allows.
     return {number: ceil_divide(groups, ceil_divide(groups, wanted))}
 
