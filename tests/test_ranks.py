@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.ndimage
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 
 import poolkit as pk
 from cases import Case, Input, check
@@ -22,6 +23,42 @@ def test_a_median_filter_is_scipys(shape, dtype, window):
     x = (np.random.default_rng(0).standard_normal(shape) * 100 + 1000).astype(dtype)
     found = pk.median_pool(x, window, 1, "same", axes=range(x.ndim), boundary="symmetric")
     np.testing.assert_array_equal(found, scipy.ndimage.median_filter(x, window))
+
+
+@pytest.mark.backends("native", "baseline")
+@pytest.mark.parametrize(
+    ("schedule", "x", "options"),
+    [
+        (
+            "SlidingRanks",
+            Input((70, 75), "float64", "ties"),
+            {"window": (9, 11), "stride": (2, 1), "padding": 10},
+        ),
+        ("SlidingRanks", Input((4500, 2), "float64", "uneven"), {"window": 90, "stride": 3, "axes": 0}),
+        ("SlidingRanks", Input((9, 8, 9), "float16", "not_finite"), {"window": (5, 5, 5), "stride": 1}),
+        ("SlidingRanks", Input((30, 40, 3), "int16"), {"window": 10, "layout": "HWC"}),
+        ("AcrossTaps", Input((30, 100), "float32", "not_finite"), {"window": (7, 45), "ceil_mode": True}),
+        ("AcrossChannels", Input((200, 40), "int16"), {"window": 90, "axes": 0}),
+    ],
+)
+def test_large_windows(backend, schedule, x, options):
+    assert schedule in pk.explain(pk.median_pool, np.zeros(x.shape, x.dtype), **options)
+    check(backend, Case("median_pool", [x], options))
+    check(backend, Case("quantile_pool", [x, Input(x.shape, "bool")], options | {"q": 0.75}))
+
+
+def test_keys_that_cluster_beside_an_outlier():
+    x = 1 + np.random.default_rng(0).random(3000) * 1e-9
+    x[1500] = 1e300
+    np.testing.assert_array_equal(pk.median_pool(x, 101, 1), np.median(sliding_window_view(x, 101), 1))
+
+
+@pytest.mark.parametrize("stride", [1, 11])
+def test_gradients_of_large_windows_follow_a_stable_sort(stride):
+    x = torch.randint(-3, 4, (14, 23), generator=torch.Generator().manual_seed(0)).double().T.requires_grad_()
+    ordered = x.unfold(0, 10, stride).unfold(1, 11, stride).flatten(2).sort(stable=True).values
+    found, expected = pk.median_pool(x, (10, 11), stride), ordered[..., 54:56].mean(-1)
+    torch.testing.assert_close(*[torch.autograd.grad(y.sum(), x)[0] for y in (found, expected)])
 
 
 def test_an_integer_between_two_rounds_half_to_even():

@@ -42,7 +42,7 @@ def _described(plan: Plan, target: Target) -> list[str]:
 
 def _name(step: Step) -> str:
     """The schedule and, under whatever wraps it, the reducer."""
-    part: Any = getattr(step.kernel, "stencil", None)
+    part: Any = getattr(step.kernel, "stencil", step.kernel)
     while hasattr(part, "reducer"):
         part = part.reducer
-    return type(step.kernel).__name__ + (f" of {type(part).__name__}" if part else "")
+    return type(step.kernel).__name__ + (f" of {type(part).__name__}" if part is not step.kernel else "")

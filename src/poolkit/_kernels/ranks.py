@@ -1,10 +1,14 @@
-"""Finds the element of a given rank in each window: by a sorting network, or by bisection."""
+"""Reducers that pick elements by their rank, which vectors find by a sorting network or by bisection."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Protocol
 
-from poolkit._kernels.reducer import Element, Fold, OutputVector, State, add
+from poolkit._kernels.reducer import Element, Fold, Loadable, OutputVector, Reducer, State, add
+from poolkit._kernels.selection import Selector
 from poolkit._lang import (
+    MASK,
     Condition,
     Integer,
     Type,
@@ -24,6 +28,74 @@ from poolkit._lang import (
     splat,
     unsigned,
 )
+
+
+class Ranks(Protocol):
+    """The elements that count in some windows, in rising order. Answers hold only where `wanted`."""
+
+    def neighbours(self, rank: Integer, wanted: Condition, needs_next: Condition) -> tuple[Value, Value]:
+        """The keys at `rank` and at the next."""
+
+    def tap_at(self, rank: Integer, key: Value, wanted: Condition, last_tap: Value) -> Value:
+        """The tap of the element at `rank`, which has this key. Equal keys rank in row-major order."""
+
+
+@dataclass(frozen=True)
+class RankReducer(Reducer):
+    """The fold counts the elements. `results` then asks for those at the ranks which that count calls for."""
+
+    separable: ClassVar[bool] = False
+
+    key: Type
+    counter: Type
+    selector: Selector | None
+    network: int  # the highest rank that a sorting network must give, plus one; 0 to use bisection
+    unrolled: int  # taps
+    shares_rows: bool
+    lanes_across_taps: bool
+
+    @abstractmethod
+    def results(self, count: Value, has_nan: Condition, ranks: Ranks) -> Sequence[Value]: ...
+
+    @property
+    def splittable(self) -> bool:  # type: ignore[override]
+        return self.lanes_across_taps
+
+    @property
+    def state(self) -> tuple[Type, ...]:
+        return (self.counter,)
+
+    @property
+    def unrolled_taps(self) -> int:
+        return self.unrolled
+
+    @property
+    def shares_taps(self) -> bool:
+        return self.shares_rows
+
+    def read(self, element: Loadable) -> tuple[Value, Condition]:
+        """An element's key, and whether it counts."""
+        key = convert(element.load(0), self.key)
+        return key, not self.selector or self.selector.keeps(element, key)
+
+    def fold(self) -> Fold:
+        def lift(element: Element) -> State:
+            return (select(self.read(element)[1], constant(self.counter, 1), 0),)
+
+        return Fold((constant(self.counter, 0),), lift, add)
+
+    def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
+        ranks = _VectorRanks(output, self.read, self.key, self.counter, self.network * output.is_unrolled)
+        return self.results(state[0], self._has_nan(output), ranks)
+
+    def _has_nan(self, output: OutputVector) -> Condition:
+        def lift(element: Element) -> State:
+            key, kept = self.read(element)
+            return (key.differs(key) & kept,)
+
+        if not self.key.is_float or (self.selector and self.selector.nodata_is_nan):
+            return False
+        return output.fold(Fold((constant(MASK, 0),), lift, lambda a, b: (a[0] | b[0],), idempotent=True))[0]
 
 
 def lesser(one: Value, other: Value) -> Value:
@@ -51,16 +123,18 @@ def merge_sorted(first: State, second: State) -> State:
     )
 
 
-class Ranked(NamedTuple):
-    """The windows of a vector of results. `read` gives an element's key, and whether it counts."""
-
+class _VectorRanks(NamedTuple):
     output: OutputVector
     read: Callable[[Element], tuple[Value, Condition]]
     key: Type
     counter: Type
+    network: int
 
-    def by_network(self, rank: Integer, highest_rank: int) -> tuple[Value, Value]:
-        """The keys at `rank` and at the next, for a window that is written out.
+    def neighbours(self, rank: Integer, wanted: Condition, needs_next: Condition) -> tuple[Value, Value]:
+        return self._by_network(rank) if self.network else self._by_bisection(rank, wanted)
+
+    def _by_network(self, rank: Integer) -> tuple[Value, Value]:
+        """For a window that is written out.
 
         The state is the sorted keys, so neighbouring windows share their sorted rows. LLVM then drops every
         comparison that the wanted ranks do not depend on.
@@ -75,26 +149,22 @@ class Ranked(NamedTuple):
         if not isinstance(rank, Value):
             return keys[rank], keys[rank + 1]
         lower, upper = keys[:2]
-        for place in range(1, min(highest_rank, len(keys) - 2) + 1):
+        for place in range(1, min(self.network, len(keys) - 1)):
             lower, upper = (
                 select(rank >= place, keys[place], lower),
                 select(rank >= place, keys[place + 1], upper),
             )
         return lower, upper
 
-    def by_bisection(self, rank: Integer, wanted: Condition) -> tuple[Value, Value]:
-        """The same for any window, with no memory: each round counts the keys up to the middle of a range."""
+    def _by_bisection(self, rank: Integer, wanted: Condition) -> tuple[Value, Value]:
+        """For any window, with no memory: each round counts the keys up to the middle of a range."""
         lowest, highest = self._extremes(lambda _: True, lambda _: True)
-        limit = self._least_holding(
-            _in_order(lowest), _in_order(highest), rank, wanted, lambda middle: self._is_up_to(middle)
-        )
+        limit = self._least_holding(in_order(lowest), in_order(highest), rank, wanted, self._is_up_to)
         is_up_to = self._is_up_to(limit)
         upper, lower = self._extremes(lambda key: ~is_up_to(key, 0), lambda key: is_up_to(key, 0))
         return lower, select(self._count(is_up_to) > rank + 1, lower, upper)
 
     def tap_at(self, rank: Integer, key: Value, wanted: Condition, last_tap: Value) -> Value:
-        """The tap of the element at `rank`, which has this key. Equal keys rank in row-major order."""
-
         def is_up_to(tap: Value) -> Callable[[Value, Integer], Value]:
             return lambda other, number: (other < key) | (other.equals(key) & (tap >= self._number(number)))
 
@@ -114,7 +184,7 @@ class Ranked(NamedTuple):
         return convert(tap, self.counter) if isinstance(tap, Value) else constant(self.counter, tap)
 
     def _is_up_to(self, place: Value) -> Callable[[Value, Integer], Value]:
-        limit = _from_order(place, self.key)
+        limit = from_order(place, self.key)
         return lambda key, _: key <= limit
 
     def _extremes(self, *among: Callable[[Value], Condition]) -> Sequence[Value]:
@@ -143,8 +213,8 @@ class Ranked(NamedTuple):
         exactly: bool = False,
     ) -> Value:
         """The least limit up to which more than `rank` elements lie or, unless `exactly`, any with as few."""
-        lanes = self.output.lanes
-        low, high = Variable(splat(select(wanted, start, stop), lanes)), Variable(splat(stop, lanes))
+        low = Variable(select(wanted, start, stop))
+        high = Variable(splat(stop, low.get().lanes))
         for _ in repeat_while(lambda: any_lane(low.get() < high.get())):
             first, last = low.get(), high.get()
             middle, is_open = first + ((last - first) >> 1), first < last
@@ -156,7 +226,7 @@ class Ranked(NamedTuple):
         return high.get()
 
 
-def _in_order(key: Value) -> Value:
+def in_order(key: Value) -> Value:
     """An unsigned integer that rises with the key."""
     bits = bitcast(key, signed(key.type.bits))
     if key.type.is_float:
@@ -164,7 +234,7 @@ def _in_order(key: Value) -> Value:
     return bitcast(bits if key.type.kind == "uint" else bits ^ int(bits.type.lowest), unsigned(key.type.bits))
 
 
-def _from_order(place: Value, key: Type) -> Value:
+def from_order(place: Value, key: Type) -> Value:
     bits = bitcast(place, signed(key.bits))
     bits = bits if key.kind == "uint" else bits ^ int(bits.type.lowest)
     return bitcast(bits ^ ((bits >> (key.bits - 1)) & int(bits.type.highest)) if key.is_float else bits, key)

@@ -16,9 +16,6 @@ class OutputVector(Protocol):
     """A vector of results."""
 
     @property
-    def lanes(self) -> int: ...
-
-    @property
     def is_unrolled(self) -> bool:
         """Whether every tap has code of its own, so that a fold's states may differ in length."""
 
@@ -31,13 +28,15 @@ class OutputVector(Protocol):
         """Where an operand's elements at the results' positions are: an address, and each lane's offset."""
 
 
-class Element(Protocol):
+class Loadable(Protocol):
+    def load(self, operand: int) -> Value: ...
+
+
+class Element(Loadable, Protocol):
     """One of the things that each result of a vector folds."""
 
     @property
     def output(self) -> OutputVector: ...
-
-    def load(self, operand: int) -> Value: ...
 
     def tap(self) -> Integer:
         """The element's number within the window."""

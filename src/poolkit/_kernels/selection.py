@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from poolkit._kernels.reducer import Element
+from poolkit._kernels.reducer import Loadable
 from poolkit._lang import Condition, Parameter, Type, Value, convert, rounded_to, select
 
 
@@ -21,7 +21,7 @@ class Selector(NamedTuple):
         values = () if number is None else tuple(Parameter(number, each) for each in (stored, *others))
         return Selector(values, number != number, mask, Parameter(least) if least > 1 else None)
 
-    def keeps(self, element: Element, value: Value) -> Condition:
+    def keeps(self, element: Loadable, value: Value) -> Condition:
         """`value` may be wider than it was stored, since nodata is rounded to the stored type first."""
         kept: Condition = True
         if self.nodata:

@@ -18,6 +18,7 @@ from poolkit._lang import (
     convert,
     local,
     loop,
+    maximum,
     repeat_while,
     select,
     splat,
@@ -57,11 +58,13 @@ class Tally:
         self._slots = constant(UINT64, 1) << spec.slot_bits.get()
         self._counts, self._labels = local(_MOST_SLOTS * counter.size), local(_MOST_SLOTS * self._bits.size)
         self._share, self._shares, self._used = (Variable(constant(UINT64, first)) for first in (0, 1, 0))
+        self._most = Variable(constant(counter, 0))
 
     def shares(self, add_all: Callable[[], object]) -> Iterator[None]:
         """A loop in which every label is in the table at least once, fully counted by `add_all`."""
         for _ in repeat_while(lambda: self._share.get() < self._shares.get()):
             self._used.set(0)
+            self._most.set(0)
             for slot in loop(0, self._slots, _CLEARED_SLOTS):
                 self._count_at(slot).store(splat(constant(self._counter, 0), _CLEARED_SLOTS))
             add_all()
@@ -81,6 +84,7 @@ class Tally:
             slot = self._slot(bits)
             count = self._count_at(slot).reload(self._counter)
             self._count_at(slot).store(count + 1)
+            self._most.set(maximum(self._most.get(), count + 1))
             if self._bits.bits > 8:
                 self._labels.advance(slot, self._bits.size).store(bits)
                 self._used.set(self._used.get() + convert(count.equals(0), UINT64))
@@ -88,6 +92,9 @@ class Tally:
     def count(self, label: Value) -> Value:
         """0 for a label of another share."""
         return self._count_at(self._slot(self._canonical(label))).reload(self._counter)
+
+    def most(self) -> Value:
+        return self._most.get()
 
     def _is_full(self) -> Value:
         return self._used.get() > self._slots - (self._slots >> 2)

@@ -93,10 +93,6 @@ class OutputVector:
         self.reductions = [*(coord.reduction for coord in coords), *([along_row] if along_row else [])]
 
     @property
-    def lanes(self) -> int:
-        return self.layout.lanes
-
-    @property
     def is_unrolled(self) -> bool:
         return not any(axis.rolled for axis in self.stencil.axes)
 

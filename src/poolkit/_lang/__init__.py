@@ -6,6 +6,7 @@ Plain Python numbers and bools stand for values known at trace time, and most fu
 from poolkit._lang.arithmetic import (
     absolute,
     clamp,
+    count_ones,
     is_nan,
     maximum,
     minimum,

@@ -48,6 +48,10 @@ def multiply_add(value: Value, factor: Number, term: Number) -> Value:
     return intrinsic("fmuladd", *unify(value, factor), splat(addend, unify(value, factor)[0].lanes))
 
 
+def count_ones(value: Value) -> Value:
+    return intrinsic("ctpop", value)
+
+
 def square_root(value: Value) -> Value:
     return intrinsic("sqrt", value)
 

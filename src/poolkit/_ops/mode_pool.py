@@ -1,5 +1,6 @@
 """The most frequent element of each window."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -9,7 +10,19 @@ from poolkit._geometry import Order, Pooling
 from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose
 from poolkit._kernels.selection import Selector
 from poolkit._kernels.tally import Tally, TallySpec
-from poolkit._lang import Condition, Isa, Type, Value, Variable, as_type, constant, convert, is_nan, select
+from poolkit._lang import (
+    MASK,
+    Condition,
+    Isa,
+    Type,
+    Value,
+    Variable,
+    as_type,
+    constant,
+    convert,
+    is_nan,
+    select,
+)
 from poolkit._ops.base import operation
 from poolkit._ops.count_pool import all_kept, marked
 from poolkit._ops.equivalents import Arrays, WindowAlgebra
@@ -25,8 +38,8 @@ TIES = ("smallest", "first")
 # Counting an element in a table takes about as long as comparing it with this many vectors.
 _COMPARISONS_PER_TALLY = 10
 
-# The most taps whose every pair is worth writing out, and so the longest row that lanes lie along.
-_UNROLLED_TAPS, _UNROLLED_STRIDE = 16, 8
+# The most taps whose every pair is worth writing out, and the longest stride that is worth shuffling apart.
+_UNROLLED_TAPS, _UNROLLED_STRIDE = 16, 4
 
 
 @operation("mode")
@@ -151,17 +164,30 @@ class Tallied(MostFrequent):
         return 1
 
     def mode(self, output: OutputVector) -> Value:
-        tally = Tally(self.table, self.counter)
+        tally, has_nan = Tally(self.table, self.counter), Variable(constant(MASK, 0))
 
         def enter(element: Element) -> State:
             label, kept = self.read(element)
             tally.add(label, element.is_valid() & kept)
+            has_nan.set(has_nan.get() | (is_nan(label) & element.is_valid() & kept))
             return ()
 
+        def lift(element: Element) -> State:
+            label, kept = self.read(element)
+            is_top = tally.count(label).equals(tally.most()) & kept
+            tie = as_type(element.tap(), self.counter) if self.by_tap else label
+            return choose(is_top, (label, tie), last)
+
+        # Among the labels with the most votes, one comparison settles the tie.
         election = self.electing(tally.count)
+        last = tuple(constant(each.type, each.type.highest) for each in election.identity[::2])
+        tying = Fold(last, lift, lambda one, other: choose(other[1] < one[1], other, one))
         best = [Variable(field) for field in election.identity]
         for _ in tally.shares(lambda: output.fold(Fold((), enter, add, masks=True))):
-            state = election.merge(tuple(field.get() for field in best), output.fold(election))
+            label, tie = output.fold(tying)
+            state = election.merge(tuple(field.get() for field in best), (label, tally.most(), tie))
             for field, value in zip(best, state, strict=True):
                 field.set(value)
-        return best[0].get()
+        label, votes, _ = (field.get() for field in best)
+        label = select(votes > 0, label, 0)
+        return select(has_nan.get(), math.nan, label) if self.label.is_float else label

@@ -8,14 +8,11 @@ from typing import Any, ClassVar
 from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import tap_dtype
 from poolkit._geometry import Order, Pooling
-from poolkit._kernels.ranks import Ranked
-from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add
-from poolkit._kernels.selection import Selector
+from poolkit._kernels.ranks import RankReducer, Ranks
 from poolkit._lang import (
     FLOAT32,
     FLOAT64,
     INT64,
-    MASK,
     UINT64,
     Condition,
     Integer,
@@ -39,12 +36,15 @@ from poolkit._ops.jacobian import Algebra, Series, Term
 from poolkit._ops.select_at_argmax import SelectAtArgmax
 from poolkit._ops.windowed import EVERYTHING, Nodata, Reduction, Selection
 from poolkit._plan import precision
-from poolkit._plan.loop_nest import Windows
+from poolkit._plan.builder import PlanBuilder, View
+from poolkit._plan.loop_nest import Windows, make_loop_nest
+from poolkit._schedules import passes
+from poolkit._schedules.cpu import ranking
 
 METHODS = ("linear", "lower", "higher")
 
-# Up to these many taps a sorting network beats bisection by enough to be worth compiling. A GPU would run out
-# of registers, and windows that meet padding need several copies of the code.
+# Up to these many taps a sorting network beats the other ways by enough to be worth compiling. A GPU would
+# run out of registers, and windows that meet padding need several copies of the code.
 _NETWORK_TAPS, _SMALL_NETWORK_TAPS = 81, 32
 
 
@@ -79,18 +79,33 @@ class QuantilePool(Reduction):
     def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> "Quantile":
         stored, result, taps = types[0], types[-1], self.pooling.taps
         key = FLOAT32 if stored.is_half else precision.compared_type(stored, isa)
-        selector = self.selector(windows, stored, key, result)
-        is_small = isa.is_gpu or windows.touches_padding
-        network = taps if taps <= (_SMALL_NETWORK_TAPS if is_small else _NETWORK_TAPS) else 0
-        position = self.q * (taps - 1)
-        known = (
-            (math.floor(position), position % 1 > 0)
-            if network and not (selector or windows.touches_padding)
-            else None
+        selector, is_small = (
+            self.selector(windows, stored, key, result),
+            isa.is_gpu or windows.touches_padding,
         )
-        q = None if self.q == 0.5 else Parameter(self.q, FLOAT64)
-        counter = precision.counter_type(taps + 1, key)
-        return Quantile(key, counter, result, selector, self.method, q, network, known, not is_small)
+        has_network = taps <= (_SMALL_NETWORK_TAPS if is_small else _NETWORK_TAPS)
+        is_full, position = has_network and not (selector or windows.touches_padding), self.q * (taps - 1)
+        return Quantile(
+            key=key,
+            counter=precision.counter_type(taps + 1, key),
+            selector=selector,
+            network=has_network * (taps // 2 + 1 if self.q == 0.5 else taps),
+            unrolled=taps if has_network else _SMALL_NETWORK_TAPS,
+            shares_rows=has_network and not is_small,
+            lanes_across_taps=False,
+            result=result,
+            method=self.method,
+            q=None if self.q == 0.5 else Parameter(self.q, FLOAT64),
+            known=(math.floor(position), position % 1 > 0) if is_full else None,
+        )
+
+    def reduce(
+        self, plan: PlanBuilder, sources: Sequence[View], results: Sequence[View], windows: Windows
+    ) -> None:
+        reducer = self.reducer(plan.isa, [array.type for array in (*sources, *results)], windows)
+        nest = make_loop_nest(reducer, sources, results, windows)
+        if plan.isa.is_gpu or not ranking.schedule(plan, nest):
+            passes.run(plan, nest)
 
     def residuals(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
         wide = "float64" if "float64" in (xp.dtype(inputs[0]), self.dtype) else "float32"
@@ -125,51 +140,18 @@ class QuantileTaps(QuantilePool):
 
 
 @dataclass(frozen=True)
-class Quantile(Reducer):
-    """The fold counts the elements. `finish` then looks for those at the ranks which that count calls for."""
-
-    splittable: ClassVar[bool] = False
-    separable: ClassVar[bool] = False
-
-    key: Type
-    counter: Type
+class Quantile(RankReducer):
     result: Type
-    selector: Selector | None
     method: str
     q: Parameter | None  # None for the median
-    network: int  # its taps, or 0 for none
     known: (
         tuple[int, bool] | None
     )  # for a full network: the lower rank, and whether the quantile lies past it
-    shares_rows: bool
 
-    @property
-    def state(self) -> tuple[Type, ...]:
-        return (self.counter,)
-
-    @property
-    def unrolled_taps(self) -> int:
-        return self.network or _SMALL_NETWORK_TAPS
-
-    @property
-    def shares_taps(self) -> bool:
-        return self.shares_rows and self.network > 0
-
-    def _read(self, element: Element) -> tuple[Value, Condition]:
-        key = convert(element.load(0), self.key)
-        return key, not self.selector or self.selector.keeps(element, key)
-
-    def fold(self) -> Fold:
-        def lift(element: Element) -> State:
-            return (select(self._read(element)[1], constant(self.counter, 1), 0),)
-
-        return Fold((constant(self.counter, 0),), lift, add)
-
-    def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
-        (count,), has_nan = state, self._has_nan(output)
+    def results(self, count: Value, has_nan: Condition, ranks: Ranks) -> Sequence[Value]:
         rank, fraction = self._rank(count)
-        lower, upper = self._neighbours(
-            Ranked(output, self._read, self.key, self.counter), rank, count, has_nan
+        lower, upper = ranks.neighbours(
+            rank, select(has_nan, 0, count) > 0, fraction is not None and fraction > 0
         )
         if fraction is None:
             result = _converted(lower, self.result)
@@ -179,15 +161,6 @@ class Quantile(Reducer):
             count.equals(0), 0, select(has_nan, math.nan, result) if self.key.is_float else result
         )
         return [self.selector.marked(self.selector.lacks(count), result) if self.selector else result]
-
-    def _has_nan(self, output: OutputVector) -> Condition:
-        def lift(element: Element) -> State:
-            key, kept = self._read(element)
-            return (key.differs(key) & kept,)
-
-        if not self.key.is_float or (self.selector and self.selector.nodata_is_nan):
-            return False
-        return output.fold(Fold((constant(MASK, 0),), lift, lambda a, b: (a[0] | b[0],), idempotent=True))[0]
 
     def _rank(self, count: Value) -> tuple[Integer, Value | None]:
         """The lower element's rank and, if it has any, the next one's share. The median's is 1 for a half."""
@@ -207,13 +180,6 @@ class Quantile(Reducer):
         if self.method == "higher":
             rank = rank + convert(fraction > 0, self.counter)
         return rank, fraction if self.method == "linear" else None
-
-    def _neighbours(
-        self, ranked: Ranked, rank: Integer, count: Value, has_nan: Condition
-    ) -> tuple[Value, Value]:
-        if self.network and ranked.output.is_unrolled:
-            return ranked.by_network(rank, self.network if self.q else self.network // 2)
-        return ranked.by_bisection(rank, select(has_nan, 0, count) > 0)
 
     def _between(self, lower: Value, upper: Value, fraction: Value) -> Value:
         if self.result.is_float:
@@ -260,14 +226,13 @@ class Chosen(Quantile):
     tap: Type
     last_tap: Parameter
 
-    def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
-        (count,), has_nan = state, self._has_nan(output)
-        ranked, (rank, fraction) = Ranked(output, self._read, self.key, self.counter), self._rank(count)
-        lower, upper = self._neighbours(ranked, rank, count, has_nan)
+    def results(self, count: Value, has_nan: Condition, ranks: Ranks) -> Sequence[Value]:
         is_chosen = ~((self.selector.lacks(count) if self.selector else count.equals(0)) | has_nan)
+        rank, fraction = self._rank(count)
+        lower, upper = ranks.neighbours(rank, is_chosen, fraction is not None and fraction > 0)
 
         def tap_at(rank: Integer, key: Value, wanted: Value) -> Value:
-            found = ranked.tap_at(rank, key, wanted, self.last_tap.get(self.counter))
+            found = ranks.tap_at(rank, key, wanted, self.last_tap.get(self.counter))
             return select(wanted, convert(found, self.tap), -1)
 
         if fraction is None:

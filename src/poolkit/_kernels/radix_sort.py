@@ -1,0 +1,112 @@
+"""A stable sort of slots by their keys, on one CPU thread."""
+
+from typing import NamedTuple
+
+from poolkit._lang import (
+    INT64,
+    UINT32,
+    UINT64,
+    Integer,
+    Pointer,
+    Type,
+    Value,
+    Variable,
+    constant,
+    convert,
+    local,
+    loop,
+    maximum,
+    minimum,
+    repeat_while,
+    select,
+    when,
+)
+
+_DIGIT_BITS = 8
+
+# The leading bits of the keys' range nearly sort them, and insertion does the rest. If that takes more moves
+# per key than this, they are clustered, and all bits are sorted after all.
+_LEADING_BITS, _MOST_MOVES = 24, 4
+
+
+class Column(NamedTuple):
+    """Scalars in memory that the kernel writes."""
+
+    start: Pointer
+    type: Type
+
+    def __getitem__(self, place: Integer) -> Value:  # type: ignore[override]
+        return self.start.advance(place, self.type.size).reload(self.type)
+
+    def __setitem__(self, place: Integer, value: Value) -> None:
+        self.start.advance(place, self.type.size).store(convert(value, self.type))
+
+
+def sort_slots(keys: Column, slots: Column, spare: Column, count: Value) -> Column:
+    """The first `count` slots, in the order of their unsigned keys: in one of the two columns."""
+    lowest, highest = Variable(constant(UINT64, -1)), Variable(constant(UINT64, 0))
+    for place in loop(0, count):
+        key = convert(keys[slots[place]], UINT64)
+        lowest.set(minimum(lowest.get(), key))
+        highest.set(maximum(highest.get(), key))
+    top, base = Variable(constant(INT64, 0)), lowest.get()
+    rest = Variable(select(count > 0, highest.get() - base, 0))
+    for _ in repeat_while(lambda: rest.get() > 0):
+        top.set(top.get() + 1)
+        rest.set(rest.get() >> 1)
+
+    turns, bottom = Variable(constant(INT64, 0)), Variable(maximum(top.get() - _LEADING_BITS, 0))
+    starts = Column(local(UINT32.size << _DIGIT_BITS), UINT32)
+
+    def column(turn: Value) -> Column:
+        return Column(slots.start.where((turn & 1).equals(0), spare.start), slots.type)
+
+    for _ in repeat_while(lambda: bottom.get() >= 0):
+        for shift in loop(bottom.get(), top.get(), _DIGIT_BITS):
+            _distribute(keys, column(turns.get()), column(turns.get() + 1), count, starts, base, shift)
+            turns.set(turns.get() + 1)
+        is_partial = bottom.get() > 0
+        bottom.set(-1)
+        for _ in when(is_partial):
+            bottom.set(select(_insert_all(keys, column(turns.get()), count), constant(INT64, -1), 0))
+    return column(turns.get())
+
+
+def _distribute(
+    keys: Column, source: Column, target: Column, count: Value, starts: Column, base: Value, shift: Value
+) -> None:
+    """A counting sort by the digit from bit `shift` of each key's distance to `base`."""
+
+    def digit(slot: Value) -> Value:
+        return ((convert(keys[slot], UINT64) - base) >> convert(shift, UINT64)) & ((1 << _DIGIT_BITS) - 1)
+
+    digits, total = constant(INT64, 1 << _DIGIT_BITS), Variable(constant(UINT32, 0))
+    for each in loop(0, digits):
+        starts[each] = constant(UINT32, 0)
+    for place in loop(0, count):
+        own = digit(source[place])
+        starts[own] = starts[own] + 1
+    for each in loop(0, digits):
+        before = total.get()
+        total.set(before + starts[each])
+        starts[each] = before
+    for place in loop(0, count):
+        slot = source[place]
+        own = digit(slot)
+        start = starts[own]
+        target[start], starts[own] = slot, start + 1
+
+
+def _insert_all(keys: Column, slots: Column, count: Value) -> Value:
+    """An insertion sort that may give up. Whether it finished."""
+    place, budget = Variable(constant(INT64, 1)), Variable(count * _MOST_MOVES)
+    for _ in repeat_while(lambda: (place.get() < count) & (budget.get() > 0)):
+        slot, hole = slots[place.get()], Variable(place.get())
+        key = keys[slot]
+        for _ in repeat_while(lambda: (keys[slots[maximum(hole.get() - 1, 0)]] > key) & (hole.get() > 0)):  # noqa: B023
+            slots[hole.get()] = slots[hole.get() - 1]
+            hole.set(hole.get() - 1)
+        slots[hole.get()] = slot
+        budget.set(budget.get() - (place.get() - hole.get()))
+        place.set(place.get() + 1)
+    return place.get() >= count
