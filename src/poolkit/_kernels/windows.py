@@ -46,7 +46,7 @@ class WindowSpec(NamedTuple):
     def known(self) -> Window:
         """What is compiled in of the window."""
         numbers = (self.size, self.stride, self.dilation, self.before)
-        return Window(*(number.value if isinstance(number, Constant) else _UNKNOWN for number in numbers))
+        return Window(*[number.value if type(number) is Constant else _UNKNOWN for number in numbers])
 
     def bounds(self, number: Value, *, inside: bool = False) -> "WindowBounds":
         """Window `number`, which the caller may know to lie wholly `inside` the axis."""

@@ -29,6 +29,9 @@ class Parameter:
     __slots__ = ("argument", "element")
 
     def __init__(self, number: float, element: Type = INT64) -> None:
+        if type(number) is int and 0 <= number < 2**63 and element.kind == "int":  # A plan makes dozens.
+            self.argument, self.element = number, element
+            return
         bits = rounded_to(element, number).view(f"int{element.bits}") if element.is_float else number
         self.argument, self.element = (int(bits) + 2**63) % 2**64 - 2**63, element
 
@@ -36,7 +39,7 @@ class Parameter:
         return isinstance(other, Parameter) and other.element == self.element
 
     def __hash__(self) -> int:
-        return hash(self.element)
+        return self.element.bits
 
     def __repr__(self) -> str:
         return f"Parameter({self.argument})"

@@ -14,6 +14,7 @@ from poolkit._ops.jacobian import Algebra, Factor, Series, Term
 from poolkit._ops.pieces import Piece
 from poolkit._plan.builder import PlanBuilder
 from poolkit._runtime.base import Plan
+from poolkit._runtime.llvm_lock import compiling
 
 
 class Operation(ABC):
@@ -68,7 +69,8 @@ class Operation(ABC):
         """The plan for these inputs and results."""
         builder = PlanBuilder(isa, layouts)
         if 0 not in layouts[-1].shape:
-            self.schedule(builder)
+            with compiling():  # A fork must not cut short the import of a schedule.
+                self.schedule(builder)
         return builder.finish()
 
     @property

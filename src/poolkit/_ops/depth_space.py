@@ -11,7 +11,6 @@ from poolkit._ops.checks import check_axes, check_range
 from poolkit._ops.equivalents import Arrays, WindowAlgebra
 from poolkit._ops.pieces import Piece, chunk_by_chunk, window_pieces
 from poolkit._plan.builder import PlanBuilder, View
-from poolkit._schedules import permute
 
 # The lanes of NCHW_VECT_C.
 PACKED_CHANNELS = 4
@@ -115,6 +114,8 @@ class DepthSpace(Operation):
         return pieces
 
     def schedule(self, plan: PlanBuilder) -> None:
+        from poolkit._schedules import permute
+
         direction = -1 if self.to_space else 1
         space, depth = [_as_bytes(plan, number) for number in (0, 1)][::direction]
         copies = [(self._dims(space, depth), space, depth)]

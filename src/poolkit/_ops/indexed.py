@@ -23,7 +23,7 @@ from poolkit._ops.checks import (
 )
 from poolkit._ops.equivalents import Arrays, WindowAlgebra, numbered
 from poolkit._plan.builder import PlanBuilder
-from poolkit._schedules import passes, scatter
+from poolkit._schedules import passes
 
 
 class _Indexed(Operation):
@@ -88,6 +88,8 @@ class GatherLast(Gather):
         """The unpool has checked these indices."""
 
     def schedule(self, plan: PlanBuilder) -> None:
+        from poolkit._schedules import scatter
+
         scatter.schedule_transposed(plan, (plan.bits(2), plan.array(1), plan.bits(0)), self.axes)
 
     def transpose(self, shape: Shape, dtype: str) -> Operation:
@@ -122,6 +124,8 @@ class Scatter(_Indexed):
         return math.prod(self.size)
 
     def schedule(self, plan: PlanBuilder) -> None:
+        from poolkit._schedules import scatter
+
         values, result = map(plan.array if self.adds else plan.bits, (0, 2))
         scatter.schedule(plan, (values, plan.array(1), result), self.axes, adds=self.adds)
 

@@ -31,7 +31,6 @@ from poolkit._plan import precision
 from poolkit._plan.builder import PlanBuilder, View
 from poolkit._plan.loop_nest import Windows, make_loop_nest
 from poolkit._schedules import passes
-from poolkit._schedules.cpu import across_channels
 
 TIES = ("smallest", "first")
 
@@ -75,6 +74,8 @@ class ModePool(Reduction):
             passes.run(plan, nest)
         else:
             tallied = Tallied(**vars(reducer), table=TallySpec.of(reducer.label, windows.terms))
+            from poolkit._schedules.cpu import across_channels
+
             across_channels.one_by_one(plan, nest._replace(reducer=tallied))
 
     def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:

@@ -35,9 +35,7 @@ from poolkit._plan import precision
 from poolkit._plan.builder import PlanBuilder, View, position_type
 from poolkit._plan.loop_nest import Windows, make_loop_nest, windows_by_axis
 from poolkit._plan.stencils import UNROLLED_STRIDE
-from poolkit._schedules import passes, scatter
-from poolkit._schedules.cpu import spread_flat
-from poolkit._schedules.gpu import max_gradient
+from poolkit._schedules import passes
 
 # A CPU sends each gradient to its winner for about the price of asking this many windows who won.
 _SCATTERED_TAPS = 25
@@ -94,6 +92,9 @@ class MaxPoolBackward(Backward):
         chain = max(pooled.most_covering for pooled in windows.values())
         accumulator = precision.float_accumulator(result.type, result.type, chain)
         by_axis = partial(WinningRowsGradient, result.type, accumulator, unsigned(taps.type.bits))
+        from poolkit._schedules import scatter
+        from poolkit._schedules.cpu import spread_flat
+
         if not plan.isa.is_gpu and spread_flat.schedule(plan, windows, arrays, by_axis):
             return
         if not plan.isa.is_gpu and _is_scatter_cheaper(plan, windows, result):
@@ -105,6 +106,8 @@ class MaxPoolBackward(Backward):
             not each.window.bins and each.window.span <= each.window.stride for each in windows.values()
         )
         if plan.isa.is_gpu and not apart:
+            from poolkit._schedules.gpu import max_gradient
+
             for nest in max_gradient.nests(plan, windows, arrays, accumulator):
                 passes.run(plan, nest)
             return

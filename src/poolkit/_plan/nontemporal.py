@@ -22,9 +22,10 @@ def _cache_bytes() -> int:
 
 def wants_nontemporal(plan: PlanBuilder, sources: Sequence[View], result: View) -> bool:
     """Whether the result would not stay cached anyway: it is huge, or its sources would push it out."""
+    if plan.isa.family != "x86" or result.alignment < CACHE_LINE:
+        return False
     read = sum(source.size for source in sources)
-    is_evicted = 2 * result.size >= max(_CACHE_BYTES, read) or result.size + read > _cache_bytes()
-    return plan.isa.family == "x86" and is_evicted and result.alignment >= CACHE_LINE
+    return 2 * result.size >= max(_CACHE_BYTES, read) or result.size + read > _cache_bytes()
 
 
 def nontemporal_bytes(*offsets: int) -> int:

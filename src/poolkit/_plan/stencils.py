@@ -133,9 +133,8 @@ def make_stencil(
     for number, dimension in enumerate(nest.dimensions):
         rolls, (sources, results, strides, reduced, original) = number in rolled, dimension
         count = groups(nest, dimension, rolled=rolls)
-        extents = [Parameter(extent, position) for extent in (sources, results, count)]
-        axis = Axis(extents[0], extents[1], extents[2], tuple(map(Parameter, strides)))
-        axis = axis._replace(rolled=rolls, tile=tiles.get(number, 1))
+        extents = Parameter(sources, position), Parameter(results, position), Parameter(count, position)
+        axis = Axis(*extents, tuple(map(Parameter, strides)), rolled=rolls, tile=tiles.get(number, 1))
         if reduced:
             covered = nest.transposed and rolls and reduced.windows == 1 and reduced.tiles
             own = spec(reduced, fixed=not rolls, fixed_stride=nest.transposed and not covered)
@@ -148,7 +147,8 @@ def make_stencil(
             )
             axis = axis._replace(original=own)
         if reduced and not rolls:
-            input_tail = min(sources - count * axis.source_step, axis.footprint.stop - axis.source_step)
+            step = axis.source_step
+            input_tail = min(sources - count * step, axis.footprint.stop - step)
             axis = axis._replace(input_tail=input_tail, output_tail=count * axis.result_step - results)
         axes.append(axis)
     return Stencil(tuple(axes), tuple(operands), nest.sources, nest.reducer, position)

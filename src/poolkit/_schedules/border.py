@@ -47,12 +47,12 @@ class Reduce(NamedTuple):
 
 def schedule(plan: PlanBuilder, whole: Reduce) -> None:
     pooling, source, result = whole.pooling, whole.sources[0], whole.results[0]
-    everything = tuple(map(range, result.shape))
-    interior = _interior(whole, everything)
-    share = math.prod(map(len, interior)) / math.prod(result.shape)
     least, shares = _GPU_BOX if plan.isa.is_gpu else _CPU_BOX
+    everything = tuple(map(range, result.shape))
+    interior = _interior(whole, everything) if pooling.boundary or source.size > least else everything
+    share = math.prod(map(len, interior)) / math.prod(result.shape)
     room = max(least, source.size // shares)
-    if not pooling.boundary and (interior == everything or not share or source.size <= least):
+    if not pooling.boundary and (interior == everything or not share):
         whole.run(whole.sources, whole.results, windows_by_axis(pooling, source.shape))
         return
     slabs = list(_slabs(everything, interior))

@@ -11,8 +11,6 @@ from poolkit._kernels.pointwise import Fill, Pointwise
 from poolkit._kernels.reducer import PartialReduction
 from poolkit._plan.builder import PlanBuilder, View
 from poolkit._plan.loop_nest import Dimension, LoopNest, Pass, Windows, make_loop_nest, merge_batch
-from poolkit._schedules import cpu
-from poolkit._schedules.cpu.channels_in_buffer import has_long_taps
 
 # Up to this many merges per element, folding all axes at once beats the extra trip through memory.
 DIRECT_OVERLAP = 36
@@ -25,9 +23,11 @@ _FEW_RESULTS, _MANY_TAPS = 1 << 8, 1 << 16
 
 
 def run(plan: PlanBuilder, nest: LoopNest) -> None:
+    from poolkit._schedules import cpu
+
     schedule, choose = cpu.schedule, _passes
     if plan.isa.is_gpu:
-        from poolkit._schedules import gpu  # Most processes never need it.
+        from poolkit._schedules import gpu
 
         schedule, choose = gpu.schedule, gpu.passes
     if nest.reducer.has_costly_lift and nest.overlap > 1:
@@ -76,6 +76,8 @@ def _lifted(plan: PlanBuilder, nest: LoopNest) -> LoopNest:
 
 def _passes(nest: LoopNest) -> Iterator[Pass]:
     """A CPU's passes."""
+    from poolkit._schedules.cpu.channels_in_buffer import has_long_taps
+
     rolled = nest.taps > nest.reducer.unrolled_taps
     overlapping = nest.overlap > (_DIRECT_ROLLED_OVERLAP if rolled else DIRECT_OVERLAP)
     terms = math.prod(pooled.terms for pooled in nest.reduced)
