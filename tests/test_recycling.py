@@ -14,6 +14,7 @@ import pytest
 import torch
 
 import poolkit as pk
+import poolkit._backends.torch
 from poolkit._backends import recycling
 
 SIDE = 1024  # 4 MiB of float32
