@@ -12,12 +12,11 @@ from .libraries import POOLKIT, Library
 from .process import LibraryError, LibraryProcess
 from .results import Result
 from .samples import Samples
-from .timing import SLOW_CALL_SECONDS
 
 # The libraries take turns, so that a burst of other work on the machine falls on all of them alike.
 ROUNDS = 3
-# A peer gets one round only if its call takes this long, or is slow and takes this many times the fastest
-# peer's: more would add minutes and change no ranking.
+# A peer gets one round only if its call takes this long, or this many times the fastest peer's:
+# more would add minutes and change no ranking.
 VERY_SLOW_SECONDS = 0.5
 FAR_BEHIND = 2
 
@@ -84,8 +83,7 @@ def _deserves_a_turn(result: Result, library: Library) -> bool:
     if not library.is_peer or not result.samples[library]:
         return True
     best = min(result.samples[library])
-    far_behind = best > FAR_BEHIND * result.seconds(result.fastest_peer)
-    return best < (SLOW_CALL_SECONDS if far_behind else VERY_SLOW_SECONDS)
+    return best < min(FAR_BEHIND * result.seconds(result.fastest_peer), VERY_SLOW_SECONDS)
 
 
 @contextmanager

@@ -24,7 +24,7 @@ TIE = 1.1
 
 METHOD = {
     "cpu": "Every library may use all cores. A time is the median of repeated calls after the heap has "
-    "settled, over rounds in which the libraries take turns. A peer with a slow call that is far behind gets "
+    "settled, over rounds in which the libraries take turns. A peer that is far behind the fastest gets "
     "one round.",
     "cuda": "A time is the median between two CUDA events, after a 1 GiB pass that empties the L2 cache and "
     "lets the host queue the call: it is device time, without Python's. JAX's stream takes no events, so its "
@@ -172,10 +172,11 @@ def _method(run: Run) -> str:
     }[run.allocator]
     introduction = (
         f"The rows are in `benchmarks/workloads.toml`. Each library runs in its own Python "
-        f"{platform.python_version()} process, one at a time. Its outputs and gradients are checked against "
-        "plain NumPy before it is timed, on random data with no ties in any window. Allocating the output is "
-        "part of the time. Block moves use the CRD order, except where noted, and the peers may run a global "
-        f"average through their own operator for it.\n\n{METHOD[run.device]}"
+        f"{platform.python_version()} process, one at a time. Its outputs and gradients (a peer's, for one "
+        "sample) are checked against plain NumPy before it is timed, on random data with no ties in any "
+        "window. Allocating the output is part of the time. Block moves use the CRD order, except where "
+        "noted, and the peers may run a global average through their own operator for it."
+        f"\n\n{METHOD[run.device]}"
         + (allocator if run.device == "cpu" else "")
     )
     rows = [[library.label, version, library.note] for library, version in run.versions.items()]
