@@ -1,4 +1,4 @@
-"""Pooling kernels at memory speed, with one call for NumPy, PyTorch, CuPy, JAX and Dask."""
+"""Fast pooling kernels, with one call for NumPy, PyTorch, CuPy, JAX and Dask."""
 
 from poolkit._api.blocks import depth_to_space, space_to_depth
 from poolkit._api.explain import explain
