@@ -176,8 +176,7 @@ def _method(run: Run) -> str:
         "sample) are checked against plain NumPy before it is timed, on random data with no ties in any "
         "window. Allocating the output is part of the time. Block moves use the CRD order, except where "
         "noted, and the peers may run a global average through their own operator for it."
-        f"\n\n{METHOD[run.device]}"
-        + (allocator if run.device == "cpu" else "")
+        f"\n\n{METHOD[run.device]}" + (allocator if run.device == "cpu" else "")
     )
     rows = [[library.label, version, library.note] for library, version in run.versions.items()]
     return section("Method", introduction, ["Library", "Version", "How it is run"], rows, align=False)

@@ -105,6 +105,7 @@ def test_one_huge_value_leaves_other_windows_alone(backend, function, window):
 
 
 @distinct_schedules
+@pytest.mark.slow_if_simulated
 def test_float_sums_repeat_bit_for_bit(backend):
     generator = np.random.default_rng(0)
     x, dy = generator.standard_normal((2, 4, 8, 48, 48), np.float32)

@@ -169,7 +169,7 @@ print(pk.max_pool(np.arange(16).reshape(4, 4), 2).tolist())
 @pytest.mark.parametrize(
     ("version", "source"),
     [
-        ("3.11", "git"),
+        pytest.param("3.11", "git", marks=pytest.mark.slow),
         ("3.13", "wheel"),
         pytest.param("3.11", "wheel", marks=pytest.mark.slow),
         pytest.param("3.13", "git", marks=pytest.mark.slow),

@@ -401,6 +401,7 @@ def many_shapes():
 
 
 @on_linux
+@pytest.mark.slow
 def test_memory_stays_flat_over_thousands_of_shapes():
     run_alone(many_shapes)
 

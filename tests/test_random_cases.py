@@ -2,7 +2,7 @@
 
 Each new geometry costs a compilation, so a plain run is only a sample. After changing a kernel, go deeper:
 
-    pytest tests/test_random_cases.py --examples 5 --seed 1
+    pytest tests/test_random_cases.py -m "" --examples 5 --seed 1
 """
 
 import itertools
@@ -25,14 +25,18 @@ LONG_MODES = set(
 )
 
 
+def windowed_tests():
+    """A plain run takes each family in every other regime, and the simulated GPU in half of those."""
+    for (row, family), (column, regime) in itertools.product(enumerate(WINDOWED), enumerate(REGIMES)):
+        marks = [pytest.mark.slow] * ((row + column) % 2 == 1 and regime != "small")
+        marks += [pytest.mark.slow_if_simulated] * (
+            (family, regime) in LONG_MODES or ((row + column) % 4 == 2 and regime != "small")
+        )
+        yield pytest.param(family, regime, marks=marks)
+
+
 @distinct_schedules
-@pytest.mark.parametrize(
-    ("family", "regime"),
-    [
-        pytest.param(*pair, marks=[pytest.mark.slow_if_simulated] * (pair in LONG_MODES))
-        for pair in itertools.product(WINDOWED, REGIMES)
-    ],
-)
+@pytest.mark.parametrize(("family", "regime"), list(windowed_tests()))
 def test_windowed(for_cases, family, regime):
     for_cases(lambda generator: WINDOWED[family](generator, regime), REGIMES[regime], check)
 
@@ -60,4 +64,4 @@ def test_another_width_or_library(for_cases, family):
             return UNWINDOWED[family](generator, family)
         return block_case(generator, family, pick(generator, BLOCKS))
 
-    for_cases(draw, 4 if family in WINDOWED else 3, check)
+    for_cases(draw, 2, check)

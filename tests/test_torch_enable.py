@@ -90,7 +90,7 @@ def test_every_function_is_served_once(rank, mode, any_size, device):
         assert pk.usage().total() == 1
 
 
-@pytest.mark.parametrize("limit", [6, pytest.param(None, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("limit", [3, pytest.param(None, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", WITH_OPINFO)
 def test_opinfo(name, limit, any_size):
     seen = set()

@@ -19,7 +19,7 @@ NAMES = [f"{family}{rank}d" for family in FAMILIES for rank in RANKS] + ["pixel_
 WITH_OPINFO = [name for name in NAMES if not name.startswith("lp_pool")]
 
 # Nearly every sample compiles kernels of its own. The default run takes evenly spread ones; `-m slow` all.
-SAMPLES_PER_FUNCTION = 12
+SAMPLES_PER_FUNCTION = 5
 
 
 @pytest.fixture(autouse=True)

@@ -230,5 +230,6 @@ def train_distributed(rank, store):
         distributed.destroy_process_group()
 
 
+@pytest.mark.slow
 def test_a_unet_trains_to_the_same_losses_in_two_processes(tmp_path):
     torch.multiprocessing.spawn(train_distributed, ((tmp_path / "store").as_uri(),), nprocs=2)
