@@ -106,3 +106,15 @@ def for_cases(request, backend, for_examples):
         for_examples(cases, count, lambda case: check(backend, case), shrink=False)
 
     return run
+
+
+@pytest.fixture
+def for_seeds(request):
+    """`for_seeds(count, check)` calls `check(generator)` on generators that the test's name seeds."""
+    salt = [request.config.getoption("seed"), zlib.crc32(request.node.name.encode())]
+
+    def run(count, check):
+        for number in range(max(1, round(count * request.config.getoption("examples")))):
+            check(np.random.default_rng([*salt, number]))
+
+    return run

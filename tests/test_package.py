@@ -50,7 +50,7 @@ SIGNATURES = {
     "disable": "",
     "usage": "",
 }
-DROP_INS = {"jax", "onnx", "tf", "torch"}
+DROP_INS = {"jax", "ndimage", "onnx", "tf", "torch", "xarray"}
 
 
 def test_the_public_names():
@@ -80,10 +80,11 @@ def from_checkout(*arguments, **options):
 
 def test_pooling_imports_no_optional_library_and_writes_no_file(tmp_path):
     program = (
-        "import sys, numpy, poolkit, poolkit.tf; poolkit.max_pool(numpy.ones(4), 2); print(*sys.modules)"
+        "import sys, numpy, poolkit.ndimage, poolkit.tf; poolkit.ndimage.maximum_filter(numpy.ones(4), 2);"
+        " print(*sys.modules)"
     )
     modules = from_checkout("-c", program, cwd=tmp_path).split()
-    assert {"torch", "jax", "dask", "onnx", "tensorflow", "cupy", "cuda", "PIL"}.isdisjoint(modules)
+    assert {"torch", "jax", "dask", "onnx", "tensorflow", "cupy", "cuda", "PIL", "scipy"}.isdisjoint(modules)
     assert not list(tmp_path.iterdir())
 
 
