@@ -65,9 +65,10 @@ def test_an_explicitly_sharded_pooled_axis_is_refused():
         partial(pk.space_to_depth, block=2, layout="NHWC"),
         partial(pk.lp_pool, **STEM),
         partial(pk.avg_pool, **STEM, nodata=0, count_include_pad=True),
+        lambda x: pk.avg_pool(x, **STEM, where=jax.numpy.asarray(X[0] > -2), boundary="edge"),
         jax.vmap(lambda image: pk.max_unpool(*pk.max_pool(image, 2, axes=0, return_indices=True), 8, axes=0)),
     ],
-    ids=["move", "norm", "nodata", "vmap_unpool"],
+    ids=["move", "norm", "nodata", "selected", "vmap_unpool"],
 )
 def test_other_gradients_stay_sharded(axis_type, function):
     sharding = NamedSharding(mesh_of(axis_type), Spec("devices"))

@@ -1,6 +1,6 @@
 """A stable sort of slots by their keys, on one CPU thread."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from poolkit._lang import (
     INT64,
@@ -29,13 +29,14 @@ _DIGIT_BITS = 8
 _LEADING_BITS, _MOST_MOVES = 24, 4
 
 
-class Column(NamedTuple):
+@dataclass(frozen=True)
+class Column:
     """Scalars in memory that the kernel writes."""
 
     start: Pointer
     type: Type
 
-    def __getitem__(self, place: Integer) -> Value:  # type: ignore[override]
+    def __getitem__(self, place: Integer) -> Value:
         return self.start.advance(place, self.type.size).reload(self.type)
 
     def __setitem__(self, place: Integer, value: Value) -> None:

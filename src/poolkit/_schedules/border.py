@@ -23,6 +23,9 @@ from poolkit._schedules import pad, passes
 # this share of a large source.
 _CPU_BOX, _GPU_BOX = (1 << 19, 32), (1 << 23, 8)
 
+# Both halves of a box read the halo between them. It stays whole if that adds more than this to its sources.
+_MOST_GROWTH = 1.15
+
 # With less than this share of the results in the interior, the slabs' short rows cost more than it saves.
 _LEAST_INTERIOR = 0.8
 
@@ -110,7 +113,7 @@ def _sources(whole: Reduce, box: Box) -> tuple[Box, Pooling]:
 
 
 def _halved(whole: Reduce, box: Box, room: int) -> Iterator[Box]:
-    """Boxes whose sources fit the `room`, unless their halos would then outweigh them."""
+    """Boxes whose sources fit the `room`, as far as their halos allow."""
     source, (positions, _) = whole.sources[0], _sources(whole, box)
     if math.prod(map(len, positions)) * source.type.size > room:
         for axis in source.order:
@@ -119,7 +122,8 @@ def _halved(whole: Reduce, box: Box, room: int) -> Iterator[Box]:
                 halves = [
                     (*box[:axis], half, *box[axis + 1 :]) for half in (box[axis][:middle], box[axis][middle:])
                 ]
-                if 3 * len(_sources(whole, halves[1])[0][axis]) <= 2 * len(positions[axis]):
+                covered = sum(len(_sources(whole, half)[0][axis]) for half in halves)
+                if covered <= _MOST_GROWTH * len(positions[axis]):
                     yield from (part for half in halves for part in _halved(whole, half, room))
                     return
     yield box
