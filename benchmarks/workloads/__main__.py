@@ -1,12 +1,12 @@
 """Time whole workloads with and without `poolkit.enable()`, and check that their results agree.
 
-The two versions run in a process each, with default settings, and take turns.
+The two versions of a framework run in a process each, with default settings, and take turns.
 """
 
 import argparse
 import multiprocessing
 import statistics
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -23,17 +23,16 @@ def new_process() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def measure(framework: str, name: str, rounds: int) -> list[str]:
-    with new_process() as without, new_process() as enabled:
-        versions = (without, enabled)
-        starts = [version.submit(worker.start, framework, name, version is enabled) for version in versions]
-        (expected, _), (results, outcomes) = (start.result() for start in starts)
-        for result, reference in zip(results, expected, strict=True):
-            np.testing.assert_allclose(result, reference, rtol=0, atol=1e-3 * float(np.abs(reference).max()))
-        times: tuple[list[float], ...] = ([], [])
-        for _ in range(rounds):
-            for version, seconds in zip(versions, times, strict=True):
-                seconds += version.submit(worker.take_turn, TURN_SECONDS).result()
+def measure(without: Executor, enabled: Executor, framework: str, name: str, rounds: int) -> list[str]:
+    versions = (without, enabled)
+    starts = [version.submit(worker.start, framework, name, version is enabled) for version in versions]
+    (expected, _), (results, outcomes) = (start.result() for start in starts)
+    for result, reference in zip(results, expected, strict=True):
+        np.testing.assert_allclose(result, reference, rtol=0, atol=1e-3 * float(np.abs(reference).max()))
+    times: tuple[list[float], ...] = ([], [])
+    for _ in range(rounds):
+        for version, seconds in zip(versions, times, strict=True):
+            seconds += version.submit(worker.take_turn, TURN_SECONDS).result()
     before, after = map(statistics.median, times)
     return [milliseconds(before), milliseconds(after), f"{before / after:.2f}", "; ".join(outcomes)]
 
@@ -48,13 +47,13 @@ def main() -> None:
     header = ["Workload", "Without, ms", "With, ms", "Speed", "Outcomes"]
     for framework in options.framework:
         load = OtherLoad()
-        with new_process() as process:
-            titles = process.submit(worker.titles, framework).result()
-        rows = [
-            [title, *measure(framework, name, options.rounds)]
-            for name, title in titles.items()
-            if options.workload is None or name in options.workload
-        ]
+        with new_process() as without, new_process() as enabled:
+            titles, _ = (version.submit(worker.titles, framework) for version in (without, enabled))
+            rows = [
+                [title, *measure(without, enabled, framework, name, options.rounds)]
+                for name, title in titles.result().items()
+                if options.workload is None or name in options.workload
+            ]
         introduction = f"Medians on {describe_processor()}.{load_warning(load.cores())}"
         print(section(framework, introduction, header, rows), end="\n\n", flush=True)
 

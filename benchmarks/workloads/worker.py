@@ -1,4 +1,4 @@
-"""One version of one workload. It has a process to itself, since switching on affects all of one."""
+"""One version of the workloads. It has a process to itself, since switching on affects all of one."""
 
 import importlib
 
@@ -6,7 +6,7 @@ import numpy as np
 
 import poolkit
 
-from ..timing import time_on_host, wait_until_idle
+from ..timing import elapsed, time_on_host, wait_until_idle
 from . import Step
 
 _step: Step
@@ -29,7 +29,8 @@ def start(framework: str, name: str, enabled: bool) -> tuple[list[np.ndarray], l
 
 
 def take_turn(budget: float) -> list[float]:
-    times = time_on_host(_step, budget)
+    first = elapsed(_step)
+    times = [first] if first > budget else time_on_host(_step, budget)
     wait_until_idle()
     return times
 
