@@ -170,6 +170,11 @@ def test_what_goes_to_tensorflow_has_a_reason():
     assert_unchanged(call, set(reasons.items()))
 
 
+def test_a_small_tensor_is_served_if_its_windows_are_wide():
+    x = distinct((1, 32, 32, 1))
+    assert_unchanged(lambda: tf.nn.max_pool2d(x, 11, 1, "SAME"), served("MaxPool"))
+
+
 def test_a_small_tensor_escapes_tensorflows_faults_too():
     def row(values, dtype=tf.float32):
         return tf.reshape(tf.constant(values, dtype), [1, 1, -1, 1])
@@ -228,7 +233,10 @@ def test_tensorflow_takes_over_if_poolkit_fails(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_ctrl_c_is_not_lost(monkeypatch):
+def test_ctrl_c_is_not_lost(monkeypatch, request):
+    # A shell's background jobs ignore the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     failing_after_allocation(monkeypatch, lambda: signal.raise_signal(signal.SIGINT))
     with poolkit.tf.enable(), pytest.raises(KeyboardInterrupt):
         tf.raw_ops.MaxPool(input=X, **POOL).numpy()

@@ -27,8 +27,8 @@ Allocate = Callable[[Shape], Array]
 CHANNELS_FIRST = ("NCHW", "NCDHW")
 _REAL_DTYPES = (*FLOAT_BITS, *INTEGER_RANGES)
 
-# Below this many elements, a stock kernel is done before a call through Python would be.
-_FEWEST_ELEMENTS = 1 << 16
+# With fewer reads than this, a stock kernel is done before a call through Python would be.
+_FEWEST_READS = 1 << 16
 
 
 class Declined(Exception):
@@ -136,7 +136,8 @@ def _windows(node: Node, shape: Shape, compared: Array | None = None) -> tuple[d
 def _check_size(node: Node, shape: Shape, compared: Array | None = None) -> None:
     """Pass on a small call, unless a fault of the stock kernel would make its result depend on its size."""
     size = math.prod(shape)
-    if not node.has_stock_kernel or size >= _FEWEST_ELEMENTS:
+    overlap = math.prod(node.ksize) / max(math.prod(node.strides), 1)
+    if not node.has_stock_kernel or size * max(overlap, 1) >= _FEWEST_READS:
         return
     has_faults = "3D" in node.op or (node.op.startswith("Avg") and FLOAT_BITS[node.dtype] < 32)
     if size == 0 or not (has_faults or (compared is not None and not np.isfinite(compared).all())):

@@ -122,7 +122,7 @@ def _max_unpool(
         raise Declined(INVALID)
     operation = _operations.unpool_to(x, rank, indices, tuple(output_size))
     # The kernel checks the rest of the range, but would skip -1.
-    if indices.min() < 0:
+    if indices.amin() < 0:
         raise Declined(INVALID)
     return operation
 

@@ -64,7 +64,7 @@ class Override:
             return self.stock(keys, x, *arguments)
         with torch._C.DisableTorchFunction():
             source = x.detach() if x.requires_grad and self._is_below_autograd() else x
-            key = None if self.operator.is_unpool else call_cache.key_of(self._identity, (source,), arguments)
+            key = None if self.operator.is_unpool else self._key(source, arguments)
             is_bare = key is not None and x.is_cpu and not x.requires_grad
             outcome, results = self._attempt(key, source, arguments)
             if outcome is not None and (key is not None or not _is_rehearsal(x)):
@@ -76,6 +76,11 @@ class Override:
             return (self.shortcut if is_bare else self.stock)(keys, x, *arguments)
         finally:
             _thread.has_declined = False
+
+    def _key(self, x: Tensor, arguments: Sequence[Any]) -> Hashable | None:
+        """The schema has fixed the arguments' types, so their values are enough."""
+        values = [tuple(each) if type(each) is list else each for each in arguments]
+        return call_cache.key_of((self._identity, *values), (x,))
 
     def _is_below_autograd(self) -> bool:
         is_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded
