@@ -6,6 +6,7 @@ too, and then waits only for chunks under way. The job is on the heap, and whoev
 
 import ctypes
 import functools
+import mmap
 import sys
 from collections.abc import Sequence
 
@@ -18,11 +19,21 @@ from poolkit._runtime.worker import ARGUMENTS, CHUNK, FINISHED, INLINE_ATOMICS, 
 _COST_PER_THREAD = 256 << 10
 
 
-def cpu_handler(launches: Sequence[Launch]) -> int:
-    """The address of a handler that runs the launches in order."""
+def cpu_handler(launches: Sequence[Launch], large: Sequence[tuple[int, int]] = ()) -> int:
+    """The address of a handler that runs the launches in order.
+
+    `large` has the number and the bytes of each array that should get huge pages.
+    """
     llvm.keep_loaded(launches)
     thread_pool.limit()  # settles the default, which the handler reads from memory
     lines = ["define internal ptr @execute(ptr %frame) {"]
+    for number, size in large if sys.platform == "linux" else ():
+        lines += [
+            f"%start{number} = call i64 @address(ptr %frame, i64 {number})",
+            f"%page{number} = and i64 %start{number}, {-mmap.PAGESIZE}",
+            f"call i32 {xla.pointer(ctypes.CDLL(None).madvise)}"
+            f"(i64 %page{number}, i64 {size}, i32 {mmap.MADV_HUGEPAGE})",
+        ]
     for number, launch in enumerate(launches):
         job = f"%job{number}"
         # One share, since XLA does not say which thread runs a task.

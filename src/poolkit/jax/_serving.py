@@ -118,7 +118,9 @@ def _has_plain_winners(y: jax.Array, select: Primitive) -> jax.Array:
 
     JAX starts afresh after a NaN, and lets padding or its initial value win a tie at infinity.
     """
-    return jnp.all(y > -jnp.inf if select is primitives.ge_p else y < jnp.inf)
+    if select is primitives.ge_p:
+        return jnp.asarray(min_pool(y.ravel(), y.size)[0] > -jnp.inf)
+    return jnp.asarray(max_pool(y.ravel(), y.size)[0] < jnp.inf)
 
 
 # Each takes the stock operation, and the types of the primitive's operands with its parameters.

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
+from poolkit._backends.pages import HUGE_PAGE, advise_huge_pages
 from poolkit._geometry import Shape
 
 Array = np.ndarray[Any, Any]
@@ -118,7 +119,11 @@ class Tensors:
         if not tensor:
             raise MemoryError(f"TensorFlow cannot allocate a tensor of shape {shape}")
         self._outputs.append(tensor)
-        return _view(api.TF_TensorData(tensor), shape, dtype)
+        address = api.TF_TensorData(tensor)
+        output = _view(address, shape, dtype)
+        if output.nbytes >= HUGE_PAGE:
+            advise_huge_pages(address, output.nbytes)
+        return output
 
     def commit(self) -> None:
         for number, tensor in enumerate(self._outputs):

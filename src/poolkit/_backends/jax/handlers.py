@@ -16,6 +16,7 @@ import jax
 
 from poolkit import _runtime
 from poolkit._arrays import Layout
+from poolkit._backends.pages import HUGE_PAGE
 from poolkit._geometry import dense_strides
 from poolkit._ops.base import Operation
 from poolkit._runtime.base import Plan, Target
@@ -52,7 +53,12 @@ def handler_for(
                 plan = plan_on(target, operation, [*inputs, *results])
                 launches[device or 0] = target.load(plan)
             on_cpu = platform == "cpu"
-            address = cpu_handler(launches[0]) if on_cpu else cuda_handler(launches, launch_kernel_address())
+            if on_cpu:
+                sizes = [*(array.size * array.dtype.itemsize for array in results), *plan.scratch]
+                large = [each for each in enumerate(sizes, len(inputs)) if each[1] >= HUGE_PAGE]
+                address = cpu_handler(launches[0], large)
+            else:
+                address = cuda_handler(launches, launch_kernel_address())
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(address), "cpu" if on_cpu else "CUDA")
             _registered[platform, name] = Handler(name, plan.scratch)
         return _registered[platform, name]
