@@ -86,6 +86,29 @@ def test_values_and_derivatives_with_ties_nan_and_infinities(name):
     assert_unchanged(lambda: [run(x) for x in (X, holed, walled)], expected)
 
 
+@pytest.mark.parametrize(
+    ("sizes", "strides", "padding"),
+    [
+        ((1, 1, 7, 7), (1, 1, 1, 1), "SAME"),
+        ((1, 17, 17, 1), (1, 9, 9, 1), "SAME"),
+        ((1, 1, 2, 2), (1, 1, 2, 2), ((0, 0), (0, 0), (1, 0), (3, 5))),
+        pytest.param((2, 1, 3, 1), (1, 1, 2, 1), "SAME", marks=pytest.mark.slow),
+        pytest.param((1, 1, 3, 3), (1, 1, 2, 2), "SAME", marks=pytest.mark.slow),
+        pytest.param((1, 1, 1, 5), (1, 1, 1, 1), "SAME", marks=pytest.mark.slow),
+    ],
+)
+def test_gradients_have_jaxs_winners_among_nan_and_padding(sizes, strides, padding):
+    x = np.where(np.random.default_rng(1).random(X.shape) < 0.05, np.nan, X)
+    x[:, :12, :20] = -np.inf
+
+    @jax.jit
+    def gradient(x):
+        y, backward = jax.vjp(lambda x: lax.reduce_window(x, -np.inf, lax.max, sizes, strides, padding), x)
+        return backward(numbered(y))
+
+    assert_unchanged(lambda: gradient(x), served(GRADIENTS[0]))
+
+
 def test_eagerly_under_vmap_and_in_a_scan():
     def call():
         stacked = np.stack([X, -X], axis=2)

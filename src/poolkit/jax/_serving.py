@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Primitive, primitives
 
 from poolkit._api.pooling import max_pool, min_pool, sum_pool
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
+from poolkit.jax._extreme_gradient import extreme_gradient, has_plain_winners
 
 Function = Callable[..., jax.Array]
 
@@ -94,12 +94,8 @@ def _general(stock: Function, *operands: Any, jaxpr: Any, consts: Any, **geometr
 def _scatter(stock: Function, dy: Any, x: Any, *, select_prim: Primitive, **geometry: Any) -> Server:
     """The gradient of a max or min."""
     pool, axes = _bound(_EXTREMES[select_prim], x, tuple(FLOAT_BITS), **geometry)
-
-    def run(dy: jax.Array, x: jax.Array) -> Any:
-        y, spread = jax.vjp(pool, x)
-        return lax.cond(_has_plain_winners(y, select_prim), lambda: spread(dy)[0], lambda: stock(dy, x))
-
-    return Server(run, axes)
+    largest = select_prim is primitives.ge_p
+    return Server(functools.partial(extreme_gradient, largest=largest, **pool.keywords), axes)
 
 
 def _gather(stock: Function, tangent: Any, x: Any, *, select_prim: Primitive, **geometry: Any) -> Server:
@@ -108,19 +104,10 @@ def _gather(stock: Function, tangent: Any, x: Any, *, select_prim: Primitive, **
 
     def run(tangent: jax.Array, x: jax.Array) -> Any:
         y, pick = jax.linearize(pool, x)
-        return lax.cond(_has_plain_winners(y, select_prim), lambda: pick(tangent), lambda: stock(tangent, x))
+        is_plain = has_plain_winners(y, select_prim is primitives.ge_p)
+        return lax.cond(is_plain, lambda: pick(tangent), lambda: stock(tangent, x))
 
     return Server(run, axes)
-
-
-def _has_plain_winners(y: jax.Array, select: Primitive) -> jax.Array:
-    """Whether every window has the same winner for JAX as for poolkit.
-
-    JAX starts afresh after a NaN, and lets padding or its initial value win a tie at infinity.
-    """
-    if select is primitives.ge_p:
-        return jnp.asarray(min_pool(y.ravel(), y.size)[0] > -jnp.inf)
-    return jnp.asarray(max_pool(y.ravel(), y.size)[0] < jnp.inf)
 
 
 # Each takes the stock operation, and the types of the primitive's operands with its parameters.
