@@ -9,7 +9,7 @@ from collections.abc import Callable
 SLOW_CALL_SECONDS = 0.05
 
 # With the default allocator, a library that maps its results afresh never settles.
-_SETTLING_SECONDS = 0.15
+_SETTLING_SECONDS = 0.3
 
 
 def time_on_host(call: Callable[[], object], budget: float) -> list[float]:
