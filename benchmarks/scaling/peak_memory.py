@@ -8,7 +8,7 @@ from ..cases import Row
 from ..markdown import section
 from .recycling import without_and_with
 
-STEPS = 4
+STEPS = 3
 MODELS = {"resnet50": "ResNet-50", "unet3d": "3-D U-Net"}
 
 
