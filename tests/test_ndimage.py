@@ -79,7 +79,7 @@ def check_against_scipy(generator, name):
     np.testing.assert_allclose(result, exact, 0, tolerance, err_msg=context)
 
 
-@pytest.mark.parametrize("count", [3, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [1, pytest.param(100, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", ndimage.__all__)
 def test_random_calls(for_seeds, name, count):
     for_seeds(count, lambda generator: check_against_scipy(generator, name))

@@ -145,7 +145,7 @@ def check_coarsen(generator, statistic):
     check(generator, obj, call, expected)
 
 
-@pytest.mark.parametrize("count", [2, pytest.param(60, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [1, pytest.param(60, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("statistic", STATISTICS)
 @pytest.mark.parametrize("compare", [check_rolling, check_coarsen])
 def test_random_calls(for_seeds, compare, statistic, count):

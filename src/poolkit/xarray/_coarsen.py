@@ -89,7 +89,7 @@ class Coarsen(Statistics[Labelled]):
             if label == obj.name:
                 coordinates[label] = values
             else:
-                coordinates[label] = coordinate(label, each) if self._windows_of(each) else obj.coords[label]
+                coordinates[label] = coordinate(label, each) if self._windows_of(each) else each
         return xr.DataArray(values, coordinates, obj.dims, obj.name)
 
     def _tiled(self, variable: xr.Variable) -> tuple[Any, dict[str, Any]]:

@@ -11,7 +11,6 @@ from poolkit._api.arrays import any_array
 from poolkit._api.pooling import avg_pool, max_pool, median_pool, min_pool, std_pool, sum_pool, var_pool
 from poolkit._arrays import Array
 from poolkit._backends import backend_of
-from poolkit._dtypes import STORAGE
 from poolkit.xarray._arguments import Labelled, Windows
 
 
@@ -44,7 +43,7 @@ def with_nan(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def has_kernels(data: Array) -> bool:
     """Times, complex numbers, strings, and arrays that carry units or are sparse, are left to xarray."""
-    return backend_of(data) is not None and data.dtype.kind in "biuf" and data.dtype.name in STORAGE
+    return backend_of(data) is not None and data.dtype.kind in "biuf" and data.dtype.itemsize <= 8
 
 
 def data_of(variable: xr.Variable) -> Array:
@@ -54,6 +53,8 @@ def data_of(variable: xr.Variable) -> Array:
 
 
 def _as_dtype(data: Array, dtype: np.dtype[Any]) -> Array:
+    if data.dtype == dtype:
+        return data
     backend = any_array("data", data).backend
     return backend.astype(data, backend.available_dtype(dtype.name))
 
