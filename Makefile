@@ -5,10 +5,13 @@ PYTHON ?= python3
 WORKERS ?= 2
 ARGS ?=
 
-.PHONY: demo test test-slow lint bench model-gpu check-gpu test-gpu bench-gpu sanitize-gpu clean
+.PHONY: demo demo-filters test test-slow lint bench model-gpu check-gpu test-gpu bench-gpu sanitize-gpu clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
+
+demo-filters: .venv-filters/installed
+	.venv-filters/bin/python examples/filters.py
 
 lint: .venv-test/installed
 	.venv-test/bin/ruff check
@@ -26,7 +29,8 @@ test-slow: .venv-test/installed
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
-OTHER_BENCHMARKS = bench-sweep bench-scaling bench-models bench-pyramids bench-out_of_core bench-workloads
+OTHER_BENCHMARKS = bench-sweep bench-scaling bench-models bench-pyramids bench-out_of_core bench-workloads \
+	bench-filters
 .PHONY: $(OTHER_BENCHMARKS)
 
 $(OTHER_BENCHMARKS): bench-%: .venv-bench/installed
@@ -61,7 +65,7 @@ sanitize-gpu:
 	done
 
 clean:
-	rm -rf .venv-demo .venv-test .venv-bench build dist
+	rm -rf .venv-demo .venv-filters .venv-test .venv-bench build dist
 
 # Compiling every module ahead of use would double the time that an install takes. So Python must be free to
 # keep the bytecode of those that it imports, which container images often forbid.

@@ -52,15 +52,16 @@ def test_docstring_examples(name):
         assert_passes(example)
 
 
-def test_readme_examples(monkeypatch, tmp_path):
+@pytest.mark.parametrize("page", ["README.md", "docs/science.md"])
+def test_a_page_s_examples(page, monkeypatch, tmp_path):
     """Its Python blocks share one scope, in order. Those with prompts have their output checked."""
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"^```(?:python|pycon)\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
+    blocks = re.findall(r"^```(?:python|pycon)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
     assert blocks
     names = scope()
     for block in blocks:
         if ">>>" in block:
-            example = doctest.DocTestParser().get_doctest(block, {}, "README.md", None, 0)
+            example = doctest.DocTestParser().get_doctest(block, {}, page, None, 0)
             example.globs = names
             assert_passes(example)
         else:
@@ -75,3 +76,20 @@ def test_the_demo_s_results_and_picture(tmp_path):
     demo["save_picture"](demo["pool_and_check"](data.astronaut()), tmp_path / "demo.png")
     with Image.open(tmp_path / "demo.png") as picture:
         assert picture.width > 3 * 512
+
+
+@pytest.mark.slow
+def test_the_filters_results_and_picture(tmp_path):
+    import scipy.ndimage
+    import xarray as xr
+    from PIL import Image
+
+    example = runpy.run_path(str(ROOT / "examples" / "filters.py"))
+    images, cubes = example["despeckle"](), example["smooth_and_coarsen"]()
+    (sky, despeckled), (monthly, yearly, coarse) = images.values(), cubes.values()
+    np.testing.assert_array_equal(despeckled, scipy.ndimage.median_filter(sky, (5, 5, 1)))
+    xr.testing.assert_allclose(yearly, monthly.rolling(time=12, center=True).mean())
+    xr.testing.assert_allclose(coarse, monthly.coarsen(latitude=6, longitude=12).mean())
+    example["save_picture"](images, cubes, tmp_path / "filters.png")
+    with Image.open(tmp_path / "filters.png") as picture:
+        assert picture.width > 500

@@ -43,9 +43,7 @@ def _jax_taps(x: Array, pooling: Pooling, largest: bool, like: Array) -> Any:
         for axis, window, offset in zip(axes, pooling.windows, jnp.unravel_index(tap, sizes), strict=True):
             place = jnp.arange(like.shape[axis]) * window.stride - window.before + offset
             is_inside = (place >= 0) & (place < x.shape[axis])
-            is_real = is_real & jnp.expand_dims(
-                is_inside, [n for n in range(x.ndim) if n != axis]
-            )
+            is_real = is_real & jnp.expand_dims(is_inside, [n for n in range(x.ndim) if n != axis])
             places.append(place)
         read = jnp.moveaxis(moved.at[jnp.ix_(*places)].get(mode="clip"), front, axes)
         element = jnp.where(is_real, read, -np.inf if largest else np.inf)
