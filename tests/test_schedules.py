@@ -16,8 +16,11 @@ from poolkit._backends import backend_of, call_cache
 from poolkit._kernels import buffers
 from poolkit._ops.indexed import GatherLast
 from poolkit._plan import builder
+from poolkit._runtime import Override, overriding
+from poolkit._runtime.cpu import host_module
 from poolkit._schedules.cpu import channels_in_buffer, long_scan, scan_along_row
 from poolkit._schedules.scatter import in_bands
+from targets import with_vectors_of
 
 distinct_schedules = pytest.mark.backends("native", "vector128", "simulated_gpu", "torch_cuda", "cupy")
 
@@ -94,10 +97,16 @@ def check_on(schedules, backend, case):
 
 # The schedules; height, width and channels; window, stride, padding and dilation; and what is computed.
 SCANS = [
-    ("ScanAlongRow", (40, 700, 1), (13, 15), 1, ((6, 6), (9, 2)), 1, "max mean gradient"),
-    ("ScanAlongRow", (23, 41, 3), (11, 14), 2, ((0, 8), (15, 0)), 1, "mean gradient"),
-    ("ScanAlongRow", (2, 3000, 1), (1, 67), (1, 5), ((0, 0), (70, 9)), 1, "indices gradient"),
-    ("LongScan", (2, 1900, 1), (1, 601), 1, ((0, 0), (300, 620)), 1, "indices nodata gradient"),
+    ("ScanAlongRow", (20, 190, 1), (13, 15), 1, ((6, 6), (9, 2)), 1, "max gradient"),
+    ("ScanAlongRow", (9, 170, 3), (4, 13), 1, ((5, 2), (9, 2)), (2, 1), "max gradient"),
+    ("RunningSums", (12, 170, 3), (7, 13), 1, ((9, 6), (9, 20)), 1, "mean"),
+    ("RunningSums", (50, 70, 1), (11, 9), (2, 1), ((0, 6), (9, 2)), (3, 1), "mean variance"),
+    ("ScanAlongRow", (23, 41, 3), (11, 15), (1, 2), ((0, 8), (15, 0)), 1, "max gradient"),
+    ("ScanAlongRow", (1, 2000, 1), (1, 67), (1, 5), ((0, 0), (70, 9)), 1, "indices gradient"),
+    ("AlongRow ScanAlongRow", (2, 900, 1), (1, 60), (1, 4), ((0, 0), (67, 9)), 1, "indices mean"),
+    ("ScanAlongRow", (2, 300, 3), (1, 13), (1, 4), ((0, 0), (7, 7)), (1, 3), "indices"),
+    ("ScanAlongRow", (2, 300, 3), (1, 15), (1, 4), ((0, 0), (7, 7)), 1, "gradient"),
+    ("LongScan", (1, 1200, 1), (1, 601), 1, ((0, 0), (300, 620)), 1, "indices nodata gradient"),
     ("LongScan", (1, 1700, 3), (1, 577), (1, 2), ((0, 0), (0, 11)), 1, "mean variance"),
     ("LongScan", (1, 1700, 1), (1, 513), (1, 7), ((0, 0), (9, 0)), 1, "max gradient"),
     ("AcrossChannels", (90, 1, 37), (20, 1), (3, 1), ((25, 4), (0, 0)), 1, "indices gradient"),
@@ -117,6 +126,7 @@ SCANS = [
 )
 def test_scans(monkeypatch, backend, schedules, shape, geometry, computed):
     monkeypatch.setattr(long_scan, "_RUN_BYTES", 1 << 10)
+    monkeypatch.setattr(scan_along_row, "_ROUND_VECTORS", 1)
     options = dict(zip(("window", "stride", "padding", "dilation"), geometry, strict=True), layout="HWC")
     function, x, more = {
         "max": ("max_pool", Input(shape, "float32", "not_finite"), {}),
@@ -140,12 +150,38 @@ def test_a_window_of_more_runs_than_a_scan_has_marks(monkeypatch, backend):
 
 
 @pytest.mark.backends("native")
-@pytest.mark.parametrize("divisor", [1, 7, 8, 36, 100, 255, 257, 510])
-def test_every_16_bit_total_is_divided_to_even(backend, divisor):
-    totals = np.arange(255 * 255 + 1)
-    x = np.clip(totals - 255 * np.arange(255)[:, None], 0, 255).astype(np.uint8)
-    expected = np.minimum(np.round(totals / divisor), 255)
-    np.testing.assert_array_equal(backend.call("avg_pool", x, 255, axes=0, divisor=divisor)[0], expected)
+@pytest.mark.parametrize("divisor", [1, 7, 82, 255, 510, 1018])
+@pytest.mark.parametrize(("dtype", "terms"), [("uint8", 255), ("uint16", 4), ("int16", 7), ("uint16", 70)])
+def test_totals_are_divided_to_even_by_reciprocals(backend, dtype, terms, divisor):
+    """Every total that the terms can have, up to a quarter of a million of them."""
+    lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
+    totals = np.arange(lowest * terms, min(highest * terms, lowest * terms + 2**18) + 1)
+    x = ((totals + np.arange(terms)[:, None]) // terms).astype(dtype)
+    expected = np.clip(np.round(totals / divisor), lowest, highest)
+    np.testing.assert_array_equal(backend.call("avg_pool", x, terms, axes=0, divisor=divisor)[0], expected)
+
+
+@pytest.mark.backends("vector256")
+def test_a_gradient_that_many_share_is_divided_once(backend):
+    options = {"size": (21, 14), "window": 7, "layout": "HWC"}
+    case = Case("avg_pool_grad", [Input((3, 2, 19), "float16")], options)
+    check_on("AcrossChannels AcrossChannels", backend, case)
+
+
+@pytest.mark.parametrize("bits", [128, 256, 512])
+def test_awkward_kernels_are_short(bits):
+    """Each of these took seconds to compile with all its taps written out."""
+    x, target = np.empty((2, 40, 41, 42, 3), np.float16), with_vectors_of(bits)
+    for function, arrays, window, options in (
+        (poolkit.max_pool_grad, (x, x[:, ::3, ::3, ::3].copy()), 4, {"stride": 3}),
+        (poolkit.max_pool, (x[..., :1].copy(),), 4, {"return_indices": True}),
+        (poolkit.var_pool, (x.astype(np.float32),), 4, {"dilation": 3}),
+    ):
+        plans = []
+        with overriding(Override(target, lambda plan, _: plans.append(plan))):  # noqa: B023
+            function(*arrays, window, padding="same", layout="NDHWC", **options)
+        for step in (step for plan in plans for step in plan.steps):
+            assert host_module(target.trace(step.kernel)).count("\n") < 1500
 
 
 @pytest.mark.backends("vector256")
@@ -327,6 +363,7 @@ def test_positions_of_64_bits(backend):
         ("avg_pool_grad", (4200, 1008), {"size": 1032, "window": 4, "stride": 1, "dilation": 8, "axes": 1}),
         ("max_pool_grad", (10500, 20, 20), {"window": 5, "stride": 1, "padding": 2, "layout": "CHW"}),
         ("max_pool", (260, 260, 64), {"window": 3, "stride": 1, "padding": 1, "layout": "HWC"}),
+        ("avg_pool", (17, 256, 1024), {"window": 3, "stride": 1, "padding": 1, "layout": "CHW"}),
         ("max_pool", (40, 512, 512), {"window": 2, "layout": "CHW"}),
         ("avg_pool", (515, 515, 32), {"window": 3, "stride": 2, "layout": "HWC"}),
         ("depth_to_space", (12, 600, 608), {"block": 2, "layout": "CHW"}),

@@ -27,6 +27,9 @@ from poolkit._lang import (
 # below the least distance, 1 / (2 * divisor), between it and a tie.
 FLOAT32_BITS, FLOAT64_BITS = 22, 51
 
+# With this many bits to spare, multiplying by a reciprocal does too.
+SNAPPED_BITS = 4
+
 # Dividing more than 64 bits goes digit by digit, and a digit must fit beside a remainder.
 SMALL_DIVISOR = 2**32
 
@@ -41,11 +44,17 @@ def divide_to_even(total: Value, divisor: Integer, total_bits: int, *, small_div
     if isinstance(divisor, int) and divisor & (divisor - 1) == 0 and divisor.bit_length() <= total_bits:
         shift = divisor.bit_length() - 1
         return (total + (divisor // 2 - 1) + ((total >> shift) & 1)) >> shift if shift else total
-    if total.type == _UINT16 and not isa().is_gpu and (isinstance(divisor, int) or divisor.lanes == 1):
+    is_shared = not isa().is_gpu and (isinstance(divisor, int) or divisor.lanes == 1)
+    if total.type == _UINT16 and is_shared:
         return _by_reciprocal(total, divisor)
     if total_bits <= FLOAT64_BITS:
         real = FLOAT32 if total_bits <= FLOAT32_BITS else FLOAT64
-        return convert(round_to_integer(convert(total, real) / as_type(divisor, real)), total.type)
+        dividend, real_divisor = convert(total, real), as_type(divisor, real)
+        if is_shared and total_bits + SNAPPED_BITS <= (FLOAT32_BITS if real == FLOAT32 else FLOAT64_BITS):
+            # A product misses a tie by two last places at most, and any other quotient lies 16 from one.
+            bits = bitcast(dividend * (1 / real_divisor), unsigned(real.bits))
+            return convert(round_to_integer(bitcast(bits + 4 & -8, real)), total.type)
+        return convert(round_to_integer(dividend / real_divisor), total.type)
     wide = as_type(divisor, UINT64)
     magnitude = bitcast(absolute(total), unsigned(total.type.bits))
     quotient, remainder = _long_division(magnitude, wide, 32 if small_divisor else 1)

@@ -128,6 +128,11 @@ class Reducer(ABC):
         return False
 
     @property
+    def adds_integers(self) -> bool:
+        """Whether that is all that a merge does, so that subtracting undoes it."""
+        return False
+
+    @property
     def has_costly_lift(self) -> bool:
         """Whether lifting an element again takes longer than keeping its state in memory."""
         return False

@@ -86,6 +86,7 @@ class Stencil(NamedTuple):
     sources: int
     reducer: Reducer
     position: Type
+    stores_last: bool = False  # a tile stores nothing until it has loaded everything
 
     def stride(self, operand: int, axis: int) -> Value:
         return self.axes[axis].strides[operand].get()

@@ -61,9 +61,15 @@ def first_coords(stencil: Stencil, tiles: Sequence[Value]) -> list[OutputCoord]:
 def trace_tile(stencil: Stencil, tiles: Sequence[Value], layout: LaneLayout) -> None:
     """Folds, finishes and stores every result of a tile."""
     leading = [list(output_coords(stencil, number, tile)) for number, tile in enumerate(tiles)]
+    waiting = []
     for coords in itertools.product(*leading):
         outputs = [OutputVector(stencil, coords, layout, reduction) for reduction in layout.reductions()]
         results = [stencil.reducer.finish(output.fold(stencil.reducer.fold()), output) for output in outputs]
+        if stencil.stores_last:
+            waiting.append((coords, results))
+        else:
+            store(stencil, coords, layout, results)
+    for coords, results in waiting:
         store(stencil, coords, layout, results)
 
 

@@ -46,6 +46,9 @@ Divisor = Counted | int
 # A divisor that is compiled in divides faster, but costs a kernel of its own. Small ones are few.
 _LARGEST_COMPILED_DIVISOR = 64
 
+# A gradient that is shared among this many elements is worth dividing once, in a launch of its own.
+_MANY_SHARES = 32
+
 
 @operation("total")
 class SumPool(Reduction):
@@ -180,6 +183,15 @@ class SumPoolBackward(Backward):
         chain = max(pooled.most_covering for pooled in windows.values())
         accumulator = precision.float_accumulator(gradient.type, result.type, chain)
         reducer = MeansGradient(accumulator, result.type, _magnitude(divisor), divisor < 0, counted=counted)
+        if (
+            chain == 1
+            and not (counted or plan.isa.is_gpu)
+            and divisor.bit_count() > 1
+            and gradient.size * _MANY_SHARES <= result.size
+        ):
+            shares = plan.temporary(result.type, gradient.shape, gradient.order)
+            passes.run(plan, make_loop_nest(reducer, [gradient], [shares], {}))
+            gradient, reducer = shares, MeansGradient(accumulator, result.type, Constant(1), negated=False)
         passes.run(plan, make_loop_nest(reducer, [gradient], [result], windows, transposed=True))
 
     def transpose(self, shape: Shape, dtype: str) -> Operation:
@@ -234,6 +246,10 @@ class Sum(Reducer):
     @property
     def needs_bounds(self) -> bool:
         return self.divisor == "padded" or (self.divisor == "real" and not self.counter)
+
+    @property
+    def adds_integers(self) -> bool:
+        return not self.accumulator.is_float
 
     def fold(self) -> Fold:
         identity = tuple(constant(element, 0) for element in self.state)

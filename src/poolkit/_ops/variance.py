@@ -172,6 +172,10 @@ class PowerSums(Variance):
     def needs_bounds(self) -> bool:
         return not self.selector
 
+    @property
+    def adds_integers(self) -> bool:
+        return True
+
     def fold(self) -> Fold:
         identity = tuple(constant(element, 0) for element in self.state)
 

@@ -79,6 +79,17 @@ class AxisWindows(NamedTuple):
             self._replace(window=Window(pieces, pieces), extent=pieces, tap_stride=self.tap_stride * piece),
         )
 
+    def grouped(self, group: int) -> tuple["AxisWindows", "AxisWindows"]:
+        """Groups of so many taps, which divides size and stride, and the windows that join those."""
+        window = self.window
+        before, lead = divmod(window.before, group)
+        groups = ceil_divide(self.extent + lead, group)
+        joining = Window(window.size // group, window.stride // group, before=before)
+        return (
+            self._replace(window=Window(group, group, before=lead), windows=groups),
+            self._replace(window=joining, extent=groups, tap_stride=self.tap_stride * group),
+        )
+
 
 # The number of a dimension, and the windows that one pass folds along it.
 Pass = tuple[int, AxisWindows]

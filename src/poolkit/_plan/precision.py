@@ -2,12 +2,12 @@
 
 import math
 
-from poolkit._kernels.division import FLOAT32_BITS, FLOAT64_BITS
+from poolkit._kernels.division import FLOAT32_BITS, FLOAT64_BITS, SNAPPED_BITS
 from poolkit._lang import BOOL, FLOAT32, FLOAT64, Isa, Type, signed, unsigned
 from poolkit._plan.loop_nest import MERGED_LANES, SHORT_CHAIN, Windows
 
 # Where the width of an integer sum, or the way to divide it, changes. Two bits are for sign and rounding.
-_SUM_BITS = (14, FLOAT32_BITS, 24, 30, FLOAT64_BITS, 62, 126)
+_SUM_BITS = (14, FLOAT32_BITS - SNAPPED_BITS, FLOAT32_BITS, 24, 30, FLOAT64_BITS, 62, 126)
 
 # What float32 loses in adding this many terms stays below a 16-bit result's own rounding.
 _SHORT_CHAIN_FOR_HALVES = 2**14

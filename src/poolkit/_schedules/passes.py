@@ -21,6 +21,10 @@ _DIRECT_ROLLED_OVERLAP = 8
 # Fewer results than the first leave a CPU's threads idle. From the second, a window repays being cut up.
 _FEW_RESULTS, _MANY_TAPS = 1 << 8, 1 << 16
 
+# Along a row, each overlap repeats a window's shuffles, and a scan makes the results between the strides too.
+# Folding groups of taps first repays its scratch from these sizes on, and for a long window always.
+_FEW_CHANNELS, _GROUPED_OVERLAP, _LEAST_GROUP, _LONG_WINDOW = 4, 4, 3, 64
+
 
 def run(plan: PlanBuilder, nest: LoopNest) -> None:
     from poolkit._schedules import cpu
@@ -32,7 +36,8 @@ def run(plan: PlanBuilder, nest: LoopNest) -> None:
         schedule, choose = gpu.schedule, gpu.passes
     if nest.reducer.has_costly_lift and nest.overlap > 1:
         nest = _lifted(plan, nest)
-    is_whole = not nest.reducer.separable or (not plan.isa.is_gpu and cpu.scans_whole(plan.isa, nest))
+    is_scanned = not plan.isa.is_gpu and len(nest.reduced) > 1 and cpu.scans_whole(plan.isa, nest)
+    is_whole = is_scanned or not nest.reducer.separable
     passes = [] if is_whole else _within_bounds(nest, list(choose(nest)))
     for each in _nests(plan, nest, passes) if len(passes) > 1 else [nest]:
         schedule(plan, each)
@@ -82,15 +87,40 @@ def _passes(nest: LoopNest) -> Iterator[Pass]:
     overlapping = nest.overlap > (_DIRECT_ROLLED_OVERLAP if rolled else DIRECT_OVERLAP)
     terms = math.prod(pooled.terms for pooled in nest.reduced)
     needs_split = not nest.transposed and nest.result_count < _FEW_RESULTS and terms >= _MANY_TAPS
-    if not (overlapping or needs_split or (rolled and has_long_taps(nest))):
+    groups = {number: _group(nest, number) for number, _ in nest.passes}
+    if not (
+        overlapping
+        or needs_split
+        or (rolled and has_long_taps(nest))
+        or (len(groups) == 1 and any(groups.values()))
+    ):
         return
     for number, pooled in nest.passes:
         if needs_split and pooled.terms >= _MANY_TAPS and pooled.can_be_cut:
             # By the size alone, so that the order of a sum never depends on the number of threads.
             piece = 1 << (pooled.terms.bit_length() // 2 + 2)
             yield from ((number, each) for each in pooled.cut(piece))
+        elif groups[number]:
+            yield from ((number, each) for each in pooled.grouped(groups[number]))
         else:
             yield number, pooled
+
+
+def _group(nest: LoopNest, number: int) -> int:
+    """How many taps to fold first, since overlapping windows along the row hold all or none of them; or 0."""
+    pooled, inner = nest.dimensions[number].reduced, nest.dimensions[number + 1 :]
+    assert pooled
+    window, group = pooled.window, math.gcd(pooled.window.size, pooled.window.stride)
+    is_row = math.prod(each.results for each in inner) <= _FEW_CHANNELS
+    if (
+        nest.transposed
+        or window.dilation > 1
+        or window.bins
+        or pooled.overlap < _GROUPED_OVERLAP
+        or not is_row
+    ):
+        return 0
+    return group if group >= (2 if window.size > _LONG_WINDOW else _LEAST_GROUP) else 0
 
 
 def _within_bounds(nest: LoopNest, passes: list[Pass]) -> list[Pass]:

@@ -1,5 +1,8 @@
 """A CPU's schedules for stencils, in order of preference. Each but the last may decline a loop nest."""
 
+from collections.abc import Callable
+from functools import partial
+
 from poolkit._lang import Isa
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest, with_channels
@@ -11,18 +14,28 @@ from poolkit._schedules.cpu import (
     along_row,
     channels_in_buffer,
     long_scan,
+    running_sums,
     scan_along_row,
 )
 
-_FOR_FEW_CHANNELS = (scan_along_row, long_scan, along_row, across_planes, across_taps, across_covered)
-_FOR_ANY_CHANNELS = (channels_in_buffer, across_channels)
+_FOR_FEW_CHANNELS: tuple[Callable[[PlanBuilder, LoopNest, int], bool], ...] = (
+    running_sums.schedule,
+    scan_along_row.schedule,
+    long_scan.schedule,
+    along_row.schedule,
+    partial(scan_along_row.schedule, unrolls=False),
+    across_planes.schedule,
+    across_taps.schedule,
+    across_covered.schedule,
+)
+_FOR_ANY_CHANNELS = (channels_in_buffer.schedule, across_channels.schedule)
 
 
 def schedule(plan: PlanBuilder, nest: LoopNest) -> None:
     nest = with_channels(nest)
     lanes = _lanes(plan.isa, nest)
     for candidate in _FOR_FEW_CHANNELS * _has_few_channels(nest, lanes) + _FOR_ANY_CHANNELS:
-        if candidate.schedule(plan, nest, lanes):
+        if candidate(plan, nest, lanes):
             return
 
 
@@ -30,7 +43,9 @@ def scans_whole(isa: Isa, nest: LoopNest) -> bool:
     """Whether one kernel would share the work of overlapping windows along all their axes."""
     nest = with_channels(nest)
     lanes = _lanes(isa, nest)
-    return _has_few_channels(nest, lanes) and scan_along_row.takes(nest, lanes)
+    return _has_few_channels(nest, lanes) and any(
+        each.takes(nest, lanes) for each in (running_sums, scan_along_row)
+    )
 
 
 def _lanes(isa: Isa, nest: LoopNest) -> int:

@@ -19,6 +19,7 @@ from poolkit._plan.loop_nest import LoopNest, with_channels
 from poolkit._schedules.cpu import operands
 from poolkit._schedules.cpu.base import CpuSchedule, launch
 from poolkit._schedules.cpu.block_scan import block_scan_lanes, scanning_stencil
+from poolkit._schedules.cpu.code_size import MOST_CODE, shorter_stencils, tile_code_size
 
 # A loop over taps waits on its own last step, unless it has several vectors in hand. More would spill.
 _VECTORS_IN_HAND = 8
@@ -33,12 +34,15 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
         lanes = min(lanes, operands.STRIDED_LANES)
     if scan_lanes:
         stencil = scanning_stencil(plan.isa, nest, lanes, along_row=False)
-    else:
-        stencil = operands.make_stencil(plan.isa, nest, rolled, along_row=False)
-        # Part of a cache line is slow to write past the caches if other lines come before the rest of it.
-        line = max(lanes, min(CACHE_LINE // nest.arrays[nest.sources].type.size, 4 * lanes))
-        if nontemporal := operands.with_nontemporal_stores(plan, nest, stencil, line, along_row=False):
-            stencil, lanes = nontemporal, line
+        return launch(plan, nest, AcrossChannels(stencil, 1, lanes), lanes)
+    # Part of a cache line is slow to write past the caches if other lines come before the rest of it.
+    line = max(lanes, min(CACHE_LINE // nest.arrays[nest.sources].type.size, 4 * lanes))
+    for stencil in shorter_stencils(plan.isa, nest, rolled, -1, along_row=False):
+        if tile_code_size(plan.isa, stencil, 1, lanes) <= MOST_CODE:
+            break
+    nontemporal = operands.with_nontemporal_stores(plan, nest, stencil, line, along_row=False)
+    if nontemporal and tile_code_size(plan.isa, stencil, 1, line) <= MOST_CODE:
+        stencil, lanes = nontemporal, line
     return launch(plan, nest, AcrossChannels(stencil, 1, lanes), lanes)
 
 

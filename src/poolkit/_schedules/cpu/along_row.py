@@ -10,7 +10,7 @@ for group in the row's last vectors:     # likewise
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from poolkit._geometry import ceil_divide
 from poolkit._kernels.prefetch import prefetch_tile
@@ -20,8 +20,10 @@ from poolkit._kernels.row_view import chunk_start, power_of_two_within
 from poolkit._kernels.rows import RowLanes
 from poolkit._kernels.stencil import Axis, Stencil
 from poolkit._lang import (
+    CACHE_LINE,
     MASK,
     Condition,
+    Isa,
     Pointer,
     Value,
     constant,
@@ -37,6 +39,7 @@ from poolkit._plan.loop_nest import LoopNest, merge_rows, with_channels
 from poolkit._schedules.cpu import operands
 from poolkit._schedules.cpu.base import CpuSchedule, launch
 from poolkit._schedules.cpu.block_scan import block_scan_lanes, scanning_stencil
+from poolkit._schedules.cpu.code_size import MOST_CODE, shorter_stencils
 
 # Each vector near an end of a row is a copy of the kernel's code, and costs its time to compile.
 _EDGE_VECTORS = 4
@@ -46,6 +49,10 @@ _ROW_VECTORS = 32
 
 # Above this relative cost, arithmetic is the limit: half vectors are taken if they cut the lanes to this.
 _BUSY_COST, _WORTHWHILE_SHARE = 2, 0.85
+
+# Rows at a multiple of this pitch share cache sets, and a load from one waits for a store to another that is
+# at the same place in its page. So each visit should finish a cache line, and slow stores should come last.
+_ALIASING_PITCH = 1 << 10
 
 
 def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
@@ -61,19 +68,48 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
         return False
 
     nest = with_channels(merge_rows(nest))
-    scan_pixels = block_scan_lanes(nest, lanes, -2) // channels
-    if scan_pixels:
+    if scan_pixels := block_scan_lanes(nest, lanes, -2) // channels:
         stencil = scanning_stencil(plan.isa, nest, scan_pixels * channels, along_row=True)
+        kernel = _kernel(nest, stencil, _row_pixels(nest, scan_pixels))
     else:
         rolled = stencils.rolled_axes(nest, row=False, vectors=vectors)
-        stencil = operands.make_stencil(plan.isa, nest, rolled, along_row=True)
-    kernel = _kernel(nest, stencil, _row_pixels(nest, scan_pixels or filling))
-    if kernel is None:
-        return False
+        kernel = _short_kernel(plan.isa, nest, rolled, _row_pixels(nest, filling))
+        if kernel:
+            kernel = _for_memory(plan, nest, kernel)
+    return kernel is not None and launch(plan, nest, kernel, None if kernel.groups else kernel.pixels)
+
+
+def _short_kernel(isa: Isa, nest: LoopNest, rolled: set[int], pixels: int) -> "AlongRow | None":
+    """The quickest kernel whose code is short enough. Pixels that fill several vectors may be halved."""
+    kernel = None
+    for stencil in shorter_stencils(isa, nest, rolled, -2, along_row=True):
+        kernel = _kernel(nest, stencil, pixels)
+        if not kernel or kernel.code_size(isa) <= MOST_CODE:
+            return kernel
+    widest = max(field.size for field in nest.reducer.state)
+    while kernel and kernel.code_size(isa) > MOST_CODE:
+        if kernel.pixels == 1 or kernel.pixels * kernel.channels * widest <= isa.vector_bytes:
+            # What is left to a reducer that cannot be split is a lane at a time.
+            return None if nest.reducer.splittable else kernel
+        kernel = _kernel(nest, kernel.stencil, kernel.pixels // 2)
+    return kernel
+
+
+def _for_memory(plan: PlanBuilder, nest: LoopNest, kernel: "AlongRow") -> "AlongRow":
+    """The kernel as suits the result's size and pitch."""
+    axes = zip(nest.dimensions[:-2], kernel.stencil.axes, strict=False)
+    pitches = [each.strides[nest.sources] for each, axis in axes if axis.tile * axis.result_step > 1]
+    aliases = any(pitch % _ALIASING_PITCH == 0 for pitch in pitches)
+    can_widen = pitches and len(nest.reducer.state) == 1 and 2 * kernel.stored_bytes == CACHE_LINE
+    wide = _kernel(nest, kernel.stencil, 2 * kernel.pixels) if can_widen and not kernel.groups else None
+    wide = wide if wide and wide.code_size(plan.isa) <= MOST_CODE else None
+    kernel = wide if wide and aliases else kernel
     # Nontemporal stores depend on the result's address, so they choose only among kernels that round alike.
-    if not scan_pixels:
-        kernel = next(_nontemporal_kernels(plan, nest, kernel), kernel)
-    return launch(plan, nest, kernel, None if kernel.groups else kernel.pixels)
+    widths = [wide, kernel] if wide and kernel.stencil.axes[-2].source_step == 1 else [kernel]
+    for each in (each for width in widths for each in _nontemporal_kernels(plan, nest, width)):
+        if not aliases or each.stored_bytes >= CACHE_LINE:
+            return replace(each, stencil=each.stencil._replace(stores_last=aliases))
+    return kernel
 
 
 def _row_pixels(nest: LoopNest, most: int) -> int:
@@ -123,6 +159,22 @@ def _margins(nest: LoopNest, axis: Axis, groups: int) -> tuple[int, int]:
 class AlongRow(CpuSchedule):
     margins: tuple[int, int]  # the groups at each end that meet padding
     groups: int | None  # of a row so short that one vector could touch both margins, which is written out
+
+    @property
+    def stored_bytes(self) -> int:
+        """Of a row of the first result, at each step."""
+        stencil = self.stencil
+        return (
+            self.pixels
+            * self.channels
+            * stencil.axes[-2].result_step
+            * stencil.operands[stencil.sources].type.size
+        )
+
+    def code_size(self, isa: Isa) -> int:
+        lengths = self.margins if self.groups is None else [self.groups]
+        copies = sum(ceil_divide(length, self.pixels) for length in lengths) + (self.groups is None)
+        return copies * super().code_size(isa)
 
     def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
         def trace(group: Value, left: int | None, right: int | None) -> None:

@@ -22,6 +22,7 @@ from poolkit._plan import stencils
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest
 from poolkit._schedules.cpu.block_scan import scan_block
+from poolkit._schedules.cpu.code_size import MOST_CODE, tile_code_size
 
 # A unit of work should be long enough to stream memory, and short enough to share out.
 _SEGMENT_BYTES = 64 << 10
@@ -75,6 +76,9 @@ class CpuSchedule(ABC):
         with borrowed_stack():
             (scan_block if is_scanned else trace_tile)(self.stencil, tiles, layout)
 
+    def code_size(self, isa: Isa) -> int:
+        return tile_code_size(isa, self.stencil, self.pixels, self.channels)
+
     def extent(self) -> Value:
         return self.stencil.axes[self.vector_axis].groups.get()
 
@@ -94,7 +98,10 @@ def launch(plan: PlanBuilder, nest: LoopNest, kernel: CpuSchedule, step: int | N
         length = ceil_divide(extent, min(segments, _MOST_SEGMENTS) * step) * step
         kernel = replace(kernel, segment=Parameter(length, stencil.position))
         extents.append(ceil_divide(extent, length))
-    kernel = replace(kernel, grid=Grid.of(extents), assumes_no_nan=_speculation_pays(plan.isa, nest))
+    # The sweep that follows a NaN has one result to a tile.
+    size, tile = kernel.code_size(plan.isa), math.prod(axis.tile for axis in stencil.axes)
+    speculates = _speculation_pays(plan.isa, nest) and size + size // tile <= MOST_CODE
+    kernel = replace(kernel, grid=Grid.of(extents), assumes_no_nan=speculates)
     lanes = kernel.pixels * kernel.channels
     plan.launch(kernel, kernel.grid, nest.arrays, lanes=lanes, relative_cost=nest.relative_cost)
     return True

@@ -16,7 +16,7 @@ A block that is longer than the buffer first notes `end` between its runs, and t
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from poolkit._geometry import ceil_divide, taps_before
+from poolkit._geometry import ceil_divide
 from poolkit._kernels.buffers import Buffer, capacity
 from poolkit._kernels.lanes import LaneLayout
 from poolkit._kernels.reducer import Fold, State
@@ -84,7 +84,7 @@ def scanning(nest: LoopNest, stencil: Stencil, number: int, most: int, *, in_run
     assert pooled
     phases = _phases(pooled)
     length = ceil_divide(results, phases)
-    block = ceil_divide(length, ceil_divide(length, min(whole_block(nest, pooled), most)))
+    block = ceil_divide(length, ceil_divide(length, most))
     numbers = [
         Constant(1) if each == 1 else Parameter(each, stencil.position) for each in (phases, _advance(pooled))
     ]
@@ -99,8 +99,8 @@ def scanning_stencil(isa: Isa, nest: LoopNest, lanes: int, *, along_row: bool) -
     number, dimension = next(each for each in enumerate(nest.dimensions) if each[1].reduced)
     stencil = operands.make_stencil(isa, nest, {number}, along_row=along_row)
     slots = capacity(nest.reducer.state, 1) // lanes
-    in_runs = min(whole_block(nest, nest.reduced[0]), dimension.results) > slots
-    return scanning(nest, stencil, number, (slots // 2) ** 2 if in_runs else slots, in_runs=in_runs)
+    block = min(whole_block(nest, nest.reduced[0]), dimension.results, max((slots // 2) ** 2, slots))
+    return scanning(nest, stencil, number, block, in_runs=block > slots)
 
 
 def first_source(axis: Axis, result: Value) -> Value:
@@ -149,7 +149,7 @@ class Block:
     def _origin(self) -> Value:
         return first_source(self._axis, self._first)
 
-    def _steps(self, result: Integer) -> tuple[Value, Value]:
+    def steps(self, result: Integer) -> tuple[Value, Value]:
         """The range of real steps that a result folds."""
         if self._is_spread:
             start, stop = self._spec.covering(self._first + result, self._first + result)
@@ -159,7 +159,7 @@ class Block:
         if not (self._spec.touches_padding or self._axis.transposed):
             return start, start + size
         low, high = (
-            taps_before(limit, self._origin, 2 * size, dilation, maximum, minimum)
+            (maximum(limit - self._origin, 0) + (dilation - 1)) // dilation
             for limit in (0, self._axis.sources.get())
         )
         return clamp(start, low, high), clamp(start + size, low, high)
@@ -176,12 +176,12 @@ class Block:
 
         A scan in runs needs to know how many `slots` there are.
         """
-        fold, pivot, zero = self._fold, self._steps(0)[1], as_value(0, self._first.type)
+        fold, pivot, zero = self._fold, self.steps(0)[1], as_value(0, self._first.type)
         end, beginning = Accumulator(fold, lanes), Accumulator(fold, lanes)
         low, high = Variable(pivot), Variable(pivot)
 
         def extend_end(result: Value) -> None:
-            start, reached = self._steps(result)[0], low.get()
+            start, reached = self.steps(result)[0], low.get()
             for count in loop(0, reached - start):
                 end.set(fold.merge(lift(self.coords(zero, reached - 1 - count)), end.get()))
             low.set(start)
@@ -192,7 +192,7 @@ class Block:
                 buffer.put(slot(count - 1 - done), lanes, end.get())
             for done in loop(0, count):
                 result = first + done
-                stop = self._steps(result)[1]
+                stop = self.steps(result)[1]
                 for step in loop(high.get(), stop):
                     beginning.set(fold.merge(beginning.get(), lift(self.coords(zero, step))))
                 high.set(stop)
@@ -213,7 +213,7 @@ class Block:
             buffer.put(slot(length + runs - 1 - done), lanes, end.get())
         for number in loop(0, runs):
             end.set(buffer.get(slot(length + number), lanes))
-            low.set(self._steps(last_of(number))[0])
+            low.set(self.steps(last_of(number))[0])
             yield from run(number * length, last_of(number) + 1 - number * length)
 
 

@@ -33,7 +33,7 @@ from poolkit._schedules.cpu.base import CpuSchedule
 from poolkit._schedules.cpu.block_scan import can_scan
 
 # Up to this stride, whole vectors are shuffled apart or together. Past it, pixels are moved one by one.
-_SHUFFLED_STRIDE = 4
+SHUFFLED_STRIDE = 4
 
 # From this overlap on, a scan takes fewer merges than folding every tap. A window of fewer taps than the
 # second fills too few vectors for its own loop, and so is scanned from the third.
@@ -51,14 +51,14 @@ def scanned_row(nest: LoopNest) -> AxisWindows | None:
 
 def lifted_pixels(spread: int, most: int) -> int:
     """How many pixels to lift at once, if sources lie this many positions apart."""
-    return power_of_two_within(max(most, 1)) if spread <= _SHUFFLED_STRIDE else 1
+    return power_of_two_within(max(most, 1)) if spread <= SHUFFLED_STRIDE else 1
 
 
 def with_short_stride(stencil: Stencil, pooled: AxisWindows) -> Stencil:
     """The stencil with the row's stride compiled in, if that lets it be shuffled."""
     *leading, row, channels = stencil.axes
     assert row.spec
-    if pooled.window.stride > _SHUFFLED_STRIDE:
+    if pooled.window.stride > SHUFFLED_STRIDE:
         return stencil
     spec = row.spec._replace(stride=Constant(pooled.window.stride))
     row = row._replace(spec=spec, original=spec if row.original is row.spec else row.original)
@@ -118,7 +118,7 @@ class LineSchedule(CpuSchedule):
     def put_sources(self, line: Buffer, element: Value, state: State) -> None:
         channels, lanes, spread = self.channels, self.lifted * self.channels, self.spread
         state = tuple(splat(value, lanes) for value in state)
-        if spread > _SHUFFLED_STRIDE:
+        if spread > SHUFFLED_STRIDE:
             line.put(element, lanes, state)
             return
         gaps = [splat(value, lanes) for value in self.stencil.reducer.fold().identity]
@@ -143,7 +143,7 @@ class LineSchedule(CpuSchedule):
 
     def clear_padding(self, line: Buffer, base: Integer, start: Value, length: Value, lanes: int) -> None:
         """Clears what `put_sources` will leave out."""
-        if self.spread > _SHUFFLED_STRIDE:
+        if self.spread > SHUFFLED_STRIDE:
             self.clear(line, base, 0, length, lanes)
             return
         low, high = (clamp(end * self.spread - start, 0, length) for end in self.real_sources(start, length))

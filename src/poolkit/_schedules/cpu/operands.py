@@ -21,6 +21,9 @@ _MOST_SPACING = 4
 # The most that a loop over taps keeps in registers.
 REGISTER_BYTES = 512
 
+# The most results of a tile along one axis. More share more loads, and take more registers.
+TILE_DEPTH = 4
+
 # Rows this long are streams of their own to the hardware's prefetcher.
 _STREAM_BYTES = 16 << 10
 
@@ -85,18 +88,20 @@ def _prefetch_distance(nest: LoopNest, number: int, rolled: set[int], *, along_r
 def _tiles(nest: LoopNest, rolled: set[int], *, along_row: bool, dense: bool) -> dict[int, int]:
     """How many results a tile has along each axis where neighbouring windows can share loads and merges."""
     one_vector = dense and (nest.dimensions[-1].results == 1 or not along_row)
-    tiles = stencils.shared_rows(nest, rolled, 4 if one_vector else 2)
+    tiles = stencils.shared_rows(nest, rolled, TILE_DEPTH if one_vector else 2)
     above, row = len(nest.dimensions) - 3, nest.dimensions[-2].reduced
     if not one_vector or rolled or not nest.reducer.splittable:
         return tiles
     if along_row and not (tiles or nest.transposed) and (pooled := nest.dimensions[above].reduced):
         return {above: min(2, pooled.windows)} if pooled.window.size > pooled.window.stride else {}
     if not along_row and row and row.window.stride == row.window.dilation == 1:
-        tiles[above + 1] = stencils.tile_depth(nest, above + 1, 4)
+        tiles[above + 1] = stencils.tile_depth(nest, above + 1, TILE_DEPTH)
     return tiles
 
 
-def make_stencil(isa: Isa, nest: LoopNest, rolled: set[int], *, along_row: bool, ahead: int = 0) -> Stencil:
+def make_stencil(
+    isa: Isa, nest: LoopNest, rolled: set[int], *, along_row: bool, ahead: int = 0, depth: int = TILE_DEPTH
+) -> Stencil:
     """A stencil for lanes `along_row`, or else across channels."""
     operands = []
     for number in range(len(nest.arrays)):
@@ -105,7 +110,9 @@ def make_stencil(isa: Isa, nest: LoopNest, rolled: set[int], *, along_row: bool,
             operand_of(isa, nest, number, along_row=along_row, ahead=distance if rolled else None)
         )
     tiles = _tiles(nest, rolled, along_row=along_row, dense=all(each.dense for each in operands))
-    return stencils.make_stencil(nest, rolled, tiles, operands)
+    return stencils.make_stencil(
+        nest, rolled, {axis: min(tile, depth) for axis, tile in tiles.items()}, operands
+    )
 
 
 def with_nontemporal_stores(

@@ -19,14 +19,21 @@ from poolkit._kernels.buffers import Buffer, capacity
 from poolkit._kernels.reducer import State
 from poolkit._kernels.reductions import merge_all
 from poolkit._kernels.row_view import power_of_two_within
-from poolkit._kernels.tiles import first_coords
+from poolkit._kernels.stencil import Stencil
+from poolkit._kernels.tiles import OutputCoord, first_coords
 from poolkit._lang import Integer, Parameter, Value, as_value, loop, maximum, minimum, unless, when
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import AxisWindows, LoopNest
 from poolkit._schedules.cpu import operands
 from poolkit._schedules.cpu.base import launch
 from poolkit._schedules.cpu.block_scan import Block, can_scan, first_source, renumbered, scanning, whole_block
-from poolkit._schedules.cpu.lines import LineSchedule, lifted_pixels, scanned_row, with_short_stride
+from poolkit._schedules.cpu.lines import (
+    SHUFFLED_STRIDE,
+    LineSchedule,
+    lifted_pixels,
+    scanned_row,
+    with_short_stride,
+)
 
 # The lines of a round should stay in the first-level cache. A run should be long beside its halo, which is
 # lifted twice; with less than the least, two passes are quicker than one.
@@ -39,7 +46,7 @@ _VECTORS = 2
 _LEAST_BLOCK_SHARE = 2
 
 # Scanning two axes at once is quicker than folding every tap, if that loads each source this often.
-_LEAST_LOADS = 26
+_LEAST_LOADS, _SHORT_ROW = 25, 64
 
 # Where two axes are scanned, the lines get all but one of this many shares of the stack's buffers.
 _SHARES = 4
@@ -47,11 +54,18 @@ _SHARES = 4
 # A window of up to the first size is merged from its taps. From the second, all sizes share four kernels.
 _FEW_TAPS, _MANY_TAPS = 7, 32
 
+# Up to this many taps along the other axis, loading them all is quicker than a scan's trips through a buffer.
+_UNROLLED_TAPS = 5
+
 # Past this size, the rounds take longer than a scan in registers.
 _MOST_TAPS = 512
 
 
-class _Sizes(NamedTuple):
+# A buffer, and the element at which a line starts in it.
+_Line = tuple[Buffer, Integer]
+
+
+class Sizes(NamedTuple):
     pixels: int
     lifted: int
     run: int  # results
@@ -66,52 +80,80 @@ class _Doubling(NamedTuple):
     together: Parameter  # lines that go through the rounds as one
 
 
-def _sizes(nest: LoopNest, lanes: int) -> _Sizes | None:
-    """How the buffers are divided, unless the nest does not suit them."""
-    *leading, row, last = nest.dimensions
-    pooled, channels, state = row.reduced, last.results, nest.reducer.state
-    others = [dimension for dimension in leading if dimension.reduced]
+def overlaps_enough(nest: LoopNest, *, unrolls: bool = True) -> bool:
+    """Whether a line is quicker than a scan in registers, and than a kernel that `unrolls` or loops taps."""
+    *_, row, channels = nest.dimensions
+    pooled = row.reduced
     if not pooled or not all(can_scan(nest, each) for each in nest.reduced):
-        return None
-    # Folding the other axis first loses the order of ties, and several fields leave room for too few lines.
-    if len(others) > (len(state) == 1):
-        return None
+        return False
+    if pooled.window.size > _MOST_TAPS and pooled.window.dilation == 1:
+        return False
+    if not unrolls:
+        return pooled.window.stride <= SHUFFLED_STRIDE and pooled.overlap > 1
+    # Tiles share most where a vector holds one channel as it is stored, and lose least on short rows.
+    is_plain = channels.results == 1 and nest.arrays[0].type.size == nest.reducer.state[0].size
+    least = _LEAST_LOADS + (is_plain or row.results < _SHORT_ROW)
     loads = nest.overlap * operands.loads_per_vector(nest, along_row=True)
-    if not (scanned_row(nest) or (others and pooled.overlap > 2 and loads >= _LEAST_LOADS)):
+    return bool(scanned_row(nest)) or (len(nest.reduced) > 1 and pooled.overlap > 2 and loads >= least)
+
+
+def _sizes(nest: LoopNest, lanes: int, *, unrolls: bool = True) -> Sizes | None:
+    state = nest.reducer.state
+    # Folding the other axis first loses the order of ties, and several fields leave room for too few lines.
+    if len(nest.reduced) > 1 + (len(state) == 1) or not overlaps_enough(nest, unrolls=unrolls):
         return None
+    # Where windows are spread out, a pass along the row has fewer rows to go through if it comes first.
+    if len(nest.reduced) > 1 and nest.transposed and nest.reduced[0].window.stride > 1:
+        return None
+    if not _scans_other_axis(nest):
+        return divide_buffers(nest, lanes, capacity(state, 2))
+    rows = next(dimension.results for dimension in nest.dimensions if dimension.reduced)
+    block = min(whole_block(nest, nest.reduced[0]), rows)
+    return divide_buffers(nest, lanes, capacity(state, _SHARES), block, _SHARES - 1, several_vectors=True)
+
+
+def divide_buffers(
+    nest: LoopNest, lanes: int, share: int, block: int = 1, shares: int = 1, *, several_vectors: bool = False
+) -> Sizes | None:
+    """Runs that fit in a `share` of states, with most of a `block` of their lines in so many `shares`."""
+    *_, row, last = nest.dimensions
+    pooled, channels = row.reduced, last.results
+    assert pooled
     window = pooled.window
-    if window.size > _MOST_TAPS and window.dilation == 1:
-        return None
     spread, skip = (window.stride, 1) if nest.transposed else (1, window.stride)
     filling = operands.filling_pixels(lanes, channels)
-    pixels = power_of_two_within(min(filling, row.results))
-    wide = filling * (2 * _VECTORS if others and filling * channels <= lanes else 1)
-    lifted = lifted_pixels(spread, min(max(wide // spread, filling), _real_sources(nest, pooled)))
+    is_one_vector = filling * channels <= lanes and len(nest.reducer.state) == 1
+    in_hand = _VECTORS if is_one_vector and skip == 1 and row.results >= 4 * _VECTORS * filling else 1
+    pixels = power_of_two_within(min(filling * in_hand, row.results))
+    vectors = (
+        2 * _VECTORS // len(nest.reducer.state) if several_vectors and filling * channels <= lanes else 1
+    )
+    lifted = lifted_pixels(spread, min(filling * max(vectors // spread, 1), _real_sources(nest, pooled)))
     slack = max((lifted * spread + pixels * min(skip, 4)) * channels, 2 * _VECTORS * lanes)
 
-    whole = (row.results - 1) * skip + window.span + spread - 1
-    room = capacity(state, _SHARES if others else 2) - 2 * slack
+    room, margin = shares * share - 2 * slack, window.span + (lifted + 1) * spread
     wanted = max(_ROUND_VECTORS * lanes // channels, _RUN_SPANS * window.span)
-    block = min(whole_block(nest, nest.reduced[0]), others[0].results) if others else 1
-    lines_room = (capacity(state, _SHARES) * (_SHARES - 1) - 2 * slack) if others else room
-    if others:
-        wanted = max(
-            min(wanted, lines_room // (block * channels)), _LEAST_SPANS * window.span + 2 * lifted * spread
-        )
-    length = min(wanted, room // channels)
+    least = (_LEAST_SPANS - 1) * window.span + margin + lifted * spread
+    length = min(max(min(wanted, room // (block * channels)), least), (share - 2 * slack) // channels)
+    whole = (row.results - 1) * skip + window.span + spread - 1
     if whole <= length and _real_sources(nest, pooled):
         run, length = row.results, whole
     else:
-        margin = window.span + (lifted + 1) * spread
         most = (length - margin) // skip // pixels * pixels
         if most * skip < window.span or most < pixels:
             return None
         run = ceil_divide(row.results, ceil_divide(row.results, most) * pixels) * pixels
         length = run * skip + margin
-    lines = min(block, lines_room // (length * channels))
+    lines = min(block, room // (length * channels))
     if lines * _LEAST_BLOCK_SHARE < block:
         return None
-    return _Sizes(pixels, lifted, run, slack, length * channels, lines)
+    return Sizes(pixels, lifted, run, slack, length * channels, lines)
+
+
+def _scans_other_axis(nest: LoopNest) -> bool:
+    """Or else its few taps, if it has any, are written out."""
+    size = nest.reduced[0].window.size
+    return len(nest.reduced) > 1 and size > min(_UNROLLED_TAPS, nest.reducer.unrolled_taps)
 
 
 def _real_sources(nest: LoopNest, pooled: AxisWindows) -> int:
@@ -139,16 +181,24 @@ def takes(nest: LoopNest, lanes: int) -> bool:
     return _sizes(nest, lanes) is not None
 
 
-def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
-    sizes, pooled = _sizes(nest, lanes), nest.dimensions[-2].reduced
-    if not (sizes and pooled):
+def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int, *, unrolls: bool = True) -> bool:
+    if not (sizes := _sizes(nest, lanes, unrolls=unrolls)):
         return False
-    rolled = [number for number, dimension in enumerate(nest.dimensions) if dimension.reduced]
-    ahead = operands.REGISTER_BYTES // 2 if len(rolled) > 1 else 0
-    stencil = operands.make_stencil(plan.isa, nest, set(rolled), along_row=True, ahead=ahead)
+    folded = [number for number, dimension in enumerate(nest.dimensions) if dimension.reduced]
+    if _scans_other_axis(nest):
+        ahead = operands.REGISTER_BYTES // 2
+        stencil = operands.make_stencil(plan.isa, nest, set(folded), along_row=True, ahead=ahead)
+        stencil = scanning(nest, stencil, folded[0], sizes.lines)
+    else:
+        stencil = operands.make_stencil(plan.isa, nest, {folded[-1]}, along_row=True)
+    return launch_lines(ScanAlongRow, plan, nest, stencil, sizes, lanes)
+
+
+def launch_lines(
+    kind: "type[ScanAlongRow]", plan: PlanBuilder, nest: LoopNest, stencil: Stencil, sizes: Sizes, lanes: int
+) -> bool:
+    pooled = nest.reduced[-1]
     stencil = with_short_stride(stencil, pooled)
-    if len(rolled) > 1:
-        stencil = scanning(nest, stencil, rolled[0], sizes.lines)
     room = capacity(nest.reducer.state, _SHARES) - 2 * sizes.slack
     together = max(min(_ROUND_VECTORS * lanes, room) // sizes.pitch, 1)
     parts = _parts(pooled.window.size)
@@ -159,7 +209,7 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
     )
     doubling = _Doubling(taps, rounds, lines) if width > 1 else None
     shape = (sizes.pixels, nest.dimensions[-1].results, sizes.lifted, _VECTORS * lanes)
-    kernel = ScanAlongRow(stencil, *shape, run, slack, pitch, parts, left_over, doubling)
+    kernel = kind(stencil, *shape, run, slack, pitch, parts, left_over, doubling)
     return launch(plan, nest, kernel, sizes.run)
 
 
@@ -179,18 +229,22 @@ class ScanAlongRow(LineSchedule):
         run = self.run.get()
         for unshifted in loop(start, stop, run):
             first = minimum(unshifted, self.extent() - self.pixels)
-            self._scan(tiles, first, maximum(minimum(run, stop - first), self.pixels))
+            self.scan(tiles, first, maximum(minimum(run, stop - first), self.pixels))
 
-    def _scan(self, tiles: Sequence[Value], first: Value, results: Value) -> None:
+    def line(self, first: Value, results: Value) -> tuple[Value, Value]:
+        """The first position that these results fold, and how many."""
+        row = self.stencil.axes[-2]
+        assert row.spec
+        span = (row.spec.size.get() - 1) * row.spec.dilation.get() + 1
+        return first_source(row, first), (results - 1) * self.skip() + span
+
+    def scan(self, tiles: Sequence[Value], first: Value, results: Value) -> None:
         stencil, channels, state = self.stencil, self.channels, self.stencil.reducer.state
-        spec, slack, pitch = stencil.axes[-2].spec, self.slack.get(), self.pitch.get()
-        assert spec
-        start = first_source(stencil.axes[-2], first)
-        length = (results - 1) * self.skip() + (spec.size.get() - 1) * spec.dilation.get() + 1
+        slack, pitch, (start, length) = self.slack.get(), self.pitch.get(), self.line(first, results)
         block = Block(stencil, tiles) if any(axis.scan for axis in stencil.axes) else None
         share = capacity(state, _SHARES if block else 2)
         lines = Buffer(state, share * (_SHARES - 1 if block else 1))
-        parts = Buffer(state, share) if self.doubling else lines
+        parts = Buffer(state, share)
         count = block.results if block else as_value(1, first.type)
 
         for line in loop(0, count):
@@ -207,15 +261,18 @@ class ScanAlongRow(LineSchedule):
         for line in loop(0, count, most):
             together, base = minimum(most, count - line), slack + line * pitch
             if self.doubling:
-                self._double(lines, base, parts, (together - 1) * pitch + length * channels)
+                self.double(lines, base, parts, (together - 1) * pitch + length * channels)
             for each in loop(0, together):
                 coords = block.coords(line + each) if block else first_coords(stencil, tiles)
-                for step in loop(0, results, self.pixels):
-                    offset = minimum(step, results - self.pixels)
-                    place = each * pitch + offset * self.skip() * channels
-                    self.finish(
-                        coords, first + offset, self.pixels, partial(self._join, lines, base, parts, place)
-                    )
+                self.finish_line(coords, first, results, (lines, base + each * pitch), (parts, each * pitch))
+
+    def finish_line(
+        self, coords: Sequence[OutputCoord], first: Value, results: Value, taps: _Line, parts: _Line
+    ) -> None:
+        for step in loop(0, results, self.pixels):
+            offset = minimum(step, results - self.pixels)
+            place = offset * self.skip() * self.channels
+            self.finish(coords, first + offset, self.pixels, partial(self._join, taps, parts, place))
 
     def _slot(self, element: Value, line: Value) -> Value:
         return self.slack.get() + line * self.pitch.get() + element
@@ -227,18 +284,14 @@ class ScanAlongRow(LineSchedule):
         state = buffer.get(tap * (row.spec.dilation.get() * self.channels), lanes, past=element)
         return renumbered(self.stencil.reducer.fold(), row, state, as_value(tap, element.type))
 
-    def _join(
-        self, lines: Buffer, base: Value, parts: Buffer, place: Value, distance: Integer, lanes: int
-    ) -> State:
-        width, place = self.doubling.width.get() if self.doubling else 1, place + distance
-        origin = place if self.doubling else base + place
-        states = [self._later(parts, origin, width * part, lanes) for part in range(self.parts)]
-        states += [
-            self._later(lines, base + place, width * self.parts + tap, lanes) for tap in range(self.left_over)
-        ]
+    def _join(self, taps: _Line, parts: _Line, place: Value, distance: Integer, lanes: int) -> State:
+        width = self.doubling.width.get() if self.doubling else 1
+        pieces = [(parts if self.doubling else taps, width * part) for part in range(self.parts)]
+        pieces += [(taps, width * self.parts + tap) for tap in range(self.left_over)]
+        states = [self._later(buffer, place + distance + base, tap, lanes) for (buffer, base), tap in pieces]
         return merge_all(self.stencil.reducer.fold(), states)
 
-    def _double(self, lines: Buffer, base: Value, parts: Buffer, elements: Value) -> None:
+    def double(self, lines: Buffer, base: Value, parts: Buffer, elements: Value) -> None:
         """Makes the parts that lie within so many elements of the lines."""
         spec, fold, lanes = self.stencil.axes[-2].spec, self.stencil.reducer.fold(), self.lanes
         assert spec
