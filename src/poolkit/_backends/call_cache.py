@@ -75,10 +75,10 @@ def typed_key(values: Sequence[Any], depth: int = 2) -> Hashable | None:
     for place, value in enumerate(values):
         if types[place] in PLAIN_ARGUMENTS:
             continue
-        if isinstance(value, (float, np.number, np.bool_, np.str_, np.dtype, enum.Enum)):
-            parts[place] = value if value == value else math.nan  # One NaN object is found again.
-        elif depth and isinstance(value, (tuple, list, range)) and not value[_LONGEST_ARGUMENT:]:
+        if depth and isinstance(value, (tuple, list, range)) and not value[_LONGEST_ARGUMENT:]:
             parts[place] = typed_key(value, depth - 1)
+        elif isinstance(value, (float, np.number, np.bool_, np.str_, np.dtype, enum.Enum)):
+            parts[place] = value if value == value else math.nan  # One NaN object is found again.
         elif types[place] is np.ndarray and value.size <= _LONGEST_ARGUMENT and value.dtype.kind in "biuf":
             parts[place] = value.shape, value.dtype, value.tobytes()
         else:

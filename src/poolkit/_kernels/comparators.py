@@ -1,7 +1,6 @@
 """How elements are compared: as they are, or as integer keys where a CPU cannot compare them itself."""
 
-from dataclasses import dataclass
-
+from poolkit._frozen import frozen
 from poolkit._lang import (
     BFLOAT16,
     Condition,
@@ -20,7 +19,7 @@ from poolkit._lang import (
 from poolkit._lang.nvptx import compare_pairs, compares_pairs
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparator:
     stored: Type
     compared: Type
@@ -45,7 +44,7 @@ class Comparator:
         return (later > earlier if self.largest else later < earlier) | nan
 
 
-@dataclass(frozen=True)
+@frozen
 class NoNaNComparator(Comparator):
     """For floats that are known to be no NaN, which x86 compares in a third of the instructions."""
 
@@ -56,7 +55,7 @@ class NoNaNComparator(Comparator):
         return later > earlier if self.largest else later < earlier
 
 
-@dataclass(frozen=True)
+@frozen
 class PairComparator(Comparator):
     """16-bit floats on a GPU, which holds two in a register. Its predicates would select them one by one."""
 
@@ -67,7 +66,7 @@ class PairComparator(Comparator):
         return better | compare_pairs("nan", later, later)
 
 
-@dataclass(frozen=True)
+@frozen
 class HalfKeyComparator(Comparator):
     """16-bit floats as int16 keys, twice as many to a vector as float32 would be. A better key is larger.
 

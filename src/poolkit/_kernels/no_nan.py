@@ -1,8 +1,8 @@
 """Merging as if there were no NaN, while watching for one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from poolkit._frozen import frozen
 from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State
 from poolkit._lang import (
     Type,
@@ -42,7 +42,7 @@ class NaNDetector:
         return any_lane(total.differs(total))
 
 
-@dataclass(frozen=True)
+@frozen
 class AssumeNoNaN(Reducer):
     """The speculative fast path of a reducer. Its results count only if the detector suspects nothing."""
 

@@ -1,13 +1,13 @@
 """Reducers that fold nothing, for the element-wise steps of a plan."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from poolkit._frozen import frozen
 from poolkit._kernels.reducer import Fold, OutputVector, Reducer, State
 from poolkit._lang import Type, Value, constant, convert
 
 
-@dataclass(frozen=True)
+@frozen
 class Pointwise(Reducer):
     """The state is the first operand's element at the result's own position."""
 
@@ -25,7 +25,7 @@ class Pointwise(Reducer):
         return [convert(state[0], self.result)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Fill(Pointwise):
     number: int
 

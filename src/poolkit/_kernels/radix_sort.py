@@ -1,7 +1,6 @@
 """A stable sort of slots by their keys, on one CPU thread."""
 
-from dataclasses import dataclass
-
+from poolkit._frozen import frozen
 from poolkit._lang import (
     INT64,
     UINT32,
@@ -29,7 +28,7 @@ _DIGIT_BITS = 8
 _LEADING_BITS, _MOST_MOVES = 24, 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Column:
     """Scalars in memory that the kernel writes."""
 

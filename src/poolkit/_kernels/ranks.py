@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol
 
+from poolkit._frozen import frozen
 from poolkit._kernels.reducer import Element, Fold, Loadable, OutputVector, Reducer, State, add
 from poolkit._kernels.selection import Selector
 from poolkit._lang import (
@@ -40,7 +40,7 @@ class Ranks(Protocol):
         """The tap of the element at `rank`, which has this key. Equal keys rank in row-major order."""
 
 
-@dataclass(frozen=True)
+@frozen
 class RankReducer(Reducer):
     """The fold counts the elements. `results` then asks for those at the ranks which that count calls for."""
 

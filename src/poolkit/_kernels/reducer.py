@@ -3,9 +3,9 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol
 
+from poolkit._frozen import frozen
 from poolkit._kernels.windows import WindowBounds
 from poolkit._lang import Condition, Integer, Pointer, Type, Value, select
 
@@ -85,7 +85,7 @@ def choose(condition: Condition, if_true: State, if_false: State) -> State:
     return tuple(select(condition, *pair) for pair in zip(if_true, if_false, strict=True))
 
 
-@dataclass(frozen=True)
+@frozen
 class Reducer(ABC):
     """Lifts each element to a state, merges a window's states, and finishes the outcome into results."""
 
@@ -148,7 +148,7 @@ class Reducer(ABC):
         return 64
 
 
-@dataclass(frozen=True)
+@frozen
 class PartialReduction(Reducer):
     """One pass of a reducer over some of the axes. Between passes, its state waits in arrays."""
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self, TypeVar, cast, dataclass_transform
 
 from poolkit._arrays import Array, Layout, TensorMeta
 from poolkit._dtypes import INTEGER_RANGES
+from poolkit._frozen import frozen
 from poolkit._geometry import Order, Shape
 from poolkit._lang import Isa
 from poolkit._ops.equivalents import Arrays, WindowAlgebra
@@ -161,7 +162,7 @@ def operation(name: str, operands: tuple[str, ...] = ("x",)) -> Callable[[Class]
 
     def register(kind: Class) -> Class:
         kind.name, kind.operands, OPERATIONS[name] = name, operands, kind
-        return cast(Class, dataclasses.dataclass(frozen=True, eq=False)(kind))
+        return frozen(kind)
 
     return register
 

@@ -4,10 +4,10 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import FLOAT_BITS, tap_dtype
+from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling
 from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add
 from poolkit._kernels.selection import Selector
@@ -84,7 +84,7 @@ def marked(
     return xp.namespace.where(has_result, result, xp.scalar(number, result))
 
 
-@dataclass(frozen=True)
+@frozen
 class Count(Reducer):
     compared: Type
     counter: Type

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Self
 
 from poolkit._arrays import TensorMeta
+from poolkit._frozen import frozen
 from poolkit._geometry import Order, Shape, extents_of, with_extents
 from poolkit._kernels.indices import FlatAxis
 from poolkit._kernels.pointwise import Pointwise
@@ -144,7 +144,7 @@ class Scatter(_Indexed):
         return [xp.gather(values, last - 1, self.axes)]
 
 
-@dataclass(frozen=True)
+@frozen
 class ElementAtIndex(Pointwise):
     flat: FlatAxis
 

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from poolkit._arrays import Array, TensorMeta
+from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling, ceil_divide, product
 from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add
 from poolkit._lang import (
@@ -170,7 +170,7 @@ def _signed_power(xp: Algebra, base: Array, exponent: float) -> Array:
     return xp.namespace.sign(base) * power_or_zero(xp, abs(base), exponent)
 
 
-@dataclass(frozen=True)
+@frozen
 class PlainNorm(Reducer):
     """For a power of 1 or infinity."""
 
@@ -198,7 +198,7 @@ class PlainNorm(Reducer):
         return [convert(state[0], self.stored)]
 
 
-@dataclass(frozen=True)
+@frozen
 class PowerSum(Reducer):
     """The sum of the powers in float64, for dtypes and powers that cannot leave its range."""
 
@@ -248,7 +248,7 @@ class PowerSum(Reducer):
         return _unless_special(total, saturating_exponential(logarithms, self.bits))
 
 
-@dataclass(frozen=True)
+@frozen
 class ScaledPowerSum(PowerSum):
     """A sum and a whole exponent of 2 that scales it, which together have a range that no power leaves."""
 
@@ -309,7 +309,7 @@ def _unless_special(magnitude: Value, power: Value) -> Value:
     return select((magnitude > 0) & (magnitude < math.inf), power, magnitude)
 
 
-@dataclass(frozen=True)
+@frozen
 class NormOfRatios(PlainNorm):
     """For extreme powers: finds the largest magnitude, then sums powers of ratios to it."""
 

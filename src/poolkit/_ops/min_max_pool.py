@@ -3,13 +3,13 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
 
 from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import INTEGER_RANGES, tap_dtype
+from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling, Shape
 from poolkit._kernels.comparators import Comparator, HalfKeyComparator, NoNaNComparator, PairComparator
 from poolkit._kernels.indices import index_of
@@ -153,7 +153,7 @@ class MinMaxPool(Reduction):
         return results
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _MinMaxOfPiece(MinMaxPool):
     """Its indices step as those of an input of the shape `whole` do. Only Dask's tasks make one."""
 
@@ -168,7 +168,7 @@ class _MinMaxOfPiece(MinMaxPool):
         super().reduce(plan, sources, results, windows)
 
 
-@dataclass(frozen=True)
+@frozen
 class MinMax(Reducer):
     """The value alone. A `counter` in the state says whether any element counted or, if need be, how many."""
 
@@ -223,7 +223,7 @@ class MinMax(Reducer):
         return self.selector.marked(empty, value) if self.selector else value
 
 
-@dataclass(frozen=True)
+@frozen
 class ArgMinMax(MinMax):
     """The first best element and its tap."""
 

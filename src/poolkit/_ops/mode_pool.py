@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 from poolkit._arrays import TensorMeta
+from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling
 from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose
 from poolkit._kernels.selection import Selector
@@ -89,7 +89,7 @@ class ModePool(Reduction):
         return [marked(xp, self, inputs, where(kept.any(-1), modes, xp.scalar(0, modes)))]
 
 
-@dataclass(frozen=True)
+@frozen
 class MostFrequent(Reducer):
     """Each element counts its equals. That is quadratic in the taps, and free of branches and tables.
 
@@ -154,7 +154,7 @@ class MostFrequent(Reducer):
         return [self.selector.marked(self.selector.lacks(state[0]), mode) if self.selector else mode]
 
 
-@dataclass(frozen=True)
+@frozen
 class Tallied(MostFrequent):
     """One window at a time: a first pass counts its labels in a table, and a second looks their votes up."""
 

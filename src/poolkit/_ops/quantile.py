@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import tap_dtype
+from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling
 from poolkit._kernels.ranks import RankReducer, Ranks
 from poolkit._lang import (
@@ -139,7 +139,7 @@ class QuantileTaps(QuantilePool):
         return Chosen(**fields, tap=types[-2], last_tap=Parameter(self.pooling.taps - 1))
 
 
-@dataclass(frozen=True)
+@frozen
 class Quantile(RankReducer):
     result: Type
     method: str
@@ -221,7 +221,7 @@ def _converted(key: Value, result: Type) -> Value:
     return convert(key, result)
 
 
-@dataclass(frozen=True)
+@frozen
 class Chosen(Quantile):
     tap: Type
     last_tap: Parameter

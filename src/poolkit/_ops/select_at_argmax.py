@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
 from poolkit._arrays import TensorMeta
 from poolkit._dtypes import tap_dtype
+from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling, Shape, extents_of
 from poolkit._kernels.indices import index_of
 from poolkit._kernels.pointwise import Pointwise
@@ -142,7 +142,7 @@ def _is_scatter_cheaper(plan: PlanBuilder, windows: Windows, result: View) -> bo
     return windows.overlap >= _SCATTERED_TAPS + plan.isa.masks_arithmetic
 
 
-@dataclass(frozen=True)
+@frozen
 class AtTaps(Pointwise):
     """Taps that name no real element count as none, so a wrong one never leads out of the array."""
 
@@ -158,7 +158,7 @@ class AtTaps(Pointwise):
         return valid
 
 
-@dataclass(frozen=True)
+@frozen
 class IndexAtTap(AtTaps):
     @property
     def gives_indices(self) -> bool:
@@ -168,7 +168,7 @@ class IndexAtTap(AtTaps):
         return [select(self.is_valid(state[0], output), index_of(state[0], output, self.result), -1)]
 
 
-@dataclass(frozen=True)
+@frozen
 class ElementAtTap(AtTaps):
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
         pointer, offsets = output.anchor(1)
@@ -177,7 +177,7 @@ class ElementAtTap(AtTaps):
         return [pointer.gather(self.result, offsets, self.is_valid(state[0], output))]
 
 
-@dataclass(frozen=True)
+@frozen
 class WinnersGradient(Reducer):
     """The sum of the gradients of the windows that an element won. Without overlap, it only moves bits."""
 
@@ -223,7 +223,7 @@ class WinnersGradient(Reducer):
         return self.accumulator is not None and isa().masks_arithmetic
 
 
-@dataclass(frozen=True)
+@frozen
 class WinningRowsGradient(WinnersGradient):
     """The gradient along a window's first axis alone: the sum for each row, and its winner's tap within it.
 

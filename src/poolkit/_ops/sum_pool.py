@@ -1,11 +1,11 @@
 """Each window's sum over a divisor, and the transpose of that."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
+from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling, Shape, extents_of, rounds_up
 from poolkit._kernels.division import SMALL_DIVISOR, divide_to_even
 from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose
@@ -228,7 +228,7 @@ def _magnitude(divisor: int) -> Constant | Parameter:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class Sum(Reducer):
     accumulator: Type
     result: Type
@@ -300,7 +300,7 @@ def count_in_window(output: OutputVector, divisor: Counted) -> Integer:
     return count
 
 
-@dataclass(frozen=True)
+@frozen
 class MeansGradient(Sum):
     """The sum over the covering windows, each scaled up for the taps that its divisor left out."""
 

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import FLOAT_BITS
+from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling, Window, extents_of
 from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose
 from poolkit._kernels.selection import Selector
@@ -143,7 +143,7 @@ class VarPool(Reduction):
         return weigh(xp, lowest, lowest > 0) + weigh(xp, highest, highest < 0)
 
 
-@dataclass(frozen=True)
+@frozen
 class Variance(Reducer):
     result: Type
     root: bool
@@ -158,7 +158,7 @@ class Variance(Reducer):
         return [self.selector.marked(self.selector.lacks(count), result) if self.selector else result]
 
 
-@dataclass(frozen=True)
+@frozen
 class PowerSums(Variance):
     """For small integers, whose sums, and the products of those in float64, are exact."""
 
@@ -196,7 +196,7 @@ class PowerSums(Variance):
         return self.quotient(count * squares - total * total, count, count)
 
 
-@dataclass(frozen=True)
+@frozen
 class Deviations(Variance):
     """A pivot, the sum of deviations from it, the sum of their squares, and their count.
 

@@ -8,9 +8,9 @@ Kernels number their units in memory order, so in one chunk they read about the 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from poolkit._frozen import frozen
 from poolkit._geometry import ceil_divide
 from poolkit._lang import INT64, Parameter, Value, array, call_kernel, local, loop
 from poolkit._runtime.base import Launch, Step, Target
@@ -26,7 +26,7 @@ class _Callee(NamedTuple):
     values: tuple[Parameter, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class InterleavedKernels:
     callees: tuple[_Callee, ...]
     chunks: Parameter

@@ -7,10 +7,10 @@ for box in the slabs around the interior:        # cut up until each is small
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from poolkit._boundary import Boundary, index_in_source, mode_of
+from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling, Window, ceil_divide
 from poolkit._kernels.pointwise import Pointwise
 from poolkit._kernels.reducer import OutputVector, State
@@ -179,7 +179,7 @@ def _renumbering(whole: Reduce, positions: Box) -> "IndexInSource":
     return IndexInSource(element, element, box, extents, modes)
 
 
-@dataclass(frozen=True)
+@frozen
 class IndexInSource(Pointwise):
     box: tuple[tuple[Parameter, Parameter], ...]
     extents: tuple[Parameter, ...]

@@ -7,10 +7,10 @@ for position in the box's outer axes:    # on a GPU, a thread per element
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from poolkit._boundary import Boundary, mode_of, source_of
+from poolkit._frozen import frozen
 from poolkit._kernels.grid import Grid
 from poolkit._kernels.row_view import power_of_two_within
 from poolkit._lang import (
@@ -70,7 +70,7 @@ class _Place(NamedTuple):
     numbers: tuple[tuple[int, Value, Parameter], ...] = ()  # by rank: where each one holds
 
 
-@dataclass(frozen=True)
+@frozen
 class Pad:
     axes: tuple[_Axis, ...]
     element: Type
