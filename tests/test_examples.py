@@ -53,9 +53,10 @@ def test_docstring_examples(name):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/science.md"])
-def test_a_page_s_examples(page, monkeypatch, tmp_path):
+def test_a_page_s_examples(page, monkeypatch, tmp_path, request):
     """Its Python blocks share one scope, in order. Those with prompts have their output checked."""
     monkeypatch.chdir(tmp_path)
+    request.addfinalizer(pk.disable)
     blocks = re.findall(r"^```(?:python|pycon)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
     assert blocks
     names = scope()
