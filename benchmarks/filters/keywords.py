@@ -15,7 +15,7 @@ CASES = [
     ("float32", IMAGE, 3, 1, (0, 1)),
     ("uint8", IMAGE, 3, 1, (0, 1)),
     ("float32", IMAGE, 3, 2, (0, 1)),
-    ("float32", IMAGE, 15, 1, (0, 1)),
+    ("float32", (512, 512), 15, 1, (0, 1)),
     ("float32", CUBE, 7, 1, (0,)),
 ]
 FUNCTIONS = ["max_pool", "avg_pool", "var_pool", "median_pool"]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from poolkit._api.arrays import Argument, any_array
-from poolkit._api.pooling import avg_pool, max_pool, min_pool, quantile_pool
+from poolkit._api.pooling import avg_pool, max_pool, median_pool, min_pool, quantile_pool
 from poolkit._api.scalars import constant
 from poolkit._arrays import Array
 from poolkit._backends.base import numpy_dtype
@@ -42,6 +42,8 @@ def select(source: Argument, box: Box, rank: int, cval: Any, output: Any) -> Arr
     pool: Callable[..., Array]
     if rank in (0, box.taps - 1):
         pool = max_pool if rank else min_pool
+    elif rank == box.taps // 2:
+        pool = functools.partial(median_pool, method="higher")
     else:
         # Aimed between two ranks, so that no rounding of q can pick the wrong one.
         pool = functools.partial(quantile_pool, q=(rank + 0.5) / (box.taps - 1), method="lower")
