@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from poolkit._arrays import Array, TensorMeta
 from poolkit._backends import backend_of
 from poolkit._backends.array_likes import as_numpy
 from poolkit._backends.base import Backend
+from poolkit._backends.extras import check_extras, refuse_mask, unit_of
 from poolkit._backends.memory import MemoryBackend
 from poolkit._backends.numpy import NUMPY, converted
 from poolkit._backends.outputs import out_name, overlap
+from poolkit._backends.stored import STORED, in_pieces, is_memory_mapped, loaded
 from poolkit._geometry import Order, Shape, memory_order
 from poolkit._ops.base import Operation
 from poolkit._ops.checks import check_float, check_integer, check_real, check_shape
@@ -23,6 +27,7 @@ class Argument(NamedTuple):
     backend: Backend
     shape: Shape
     dtype: str
+    unit: str | None = None  # that the caller's array had
 
     @property
     def order(self) -> Order:
@@ -34,14 +39,25 @@ class Argument(NamedTuple):
 
     def in_native_order(self) -> "Argument":
         """Kernels that look at values need this; those that only move bytes do not."""
-        if self.backend is not NUMPY or self.array.dtype.isnative:
+        if not self.dtype.startswith(("<", ">")) or self.array.dtype.isnative:
             return self
-        return any_array(self.name, converted(self.array, self.array.dtype.newbyteorder("=")))
+        array, native = self.array, self.array.dtype.newbyteorder("=")
+        if self.backend is STORED:
+            return self.holding(array.mapped(np.asarray, native))
+        if self.backend is not NUMPY:
+            return self.holding(array.astype(native))
+        stored = in_pieces(self.name, array, native) if is_memory_mapped(array) else None
+        return self.holding(converted(array, native) if stored is None else stored)
+
+    def holding(self, array: Array) -> "Argument":
+        return any_array(self.name, array)._replace(unit=self.unit)
 
     def same_backend(self, name: str, array: Any) -> "Argument":
         """Another argument of the same call, which must be of this library and on this device."""
         other = any_array(name, array)
-        if other.backend is not self.backend:
+        if other.backend is STORED and not (self.backend is STORED and len(other.shape) == len(self.shape)):
+            other = other.holding(loaded(other.array)) if self.backend in (NUMPY, STORED) else other
+        if other.backend is not self.backend and (self.backend, other.backend) != (STORED, NUMPY):
             raise TypeError(
                 f"{name} is a {other.backend.name}, but {self.name} is a {self.backend.name}; "
                 "convert one of them"
@@ -55,7 +71,7 @@ class Argument(NamedTuple):
         other = self.same_backend(name, array).in_native_order()
         if isinstance(array, (list, tuple)) and other.array.dtype.kind in "iuf":
             # A list has no dtype of its own to disagree with.
-            other = any_array(name, other.array.astype(self.dtype))
+            other = other.holding(other.array.astype(self.dtype))
         if other.dtype != self.dtype:
             raise TypeError(
                 f"{name} has dtype {other.dtype}; convert it to {self.name}'s dtype, {self.dtype}"
@@ -72,7 +88,10 @@ class Argument(NamedTuple):
         """An array to write to. It is never converted, or the result would go to a copy."""
         if backend_of(out) is None:
             raise TypeError(f"{name} is of type {type(out).__name__}; pass a {self.backend.name}")
-        if not isinstance(self.same_backend(name, out).backend, MemoryBackend):
+        if isinstance(out, np.ndarray):
+            refuse_mask(name, out)
+        bare = np.asarray(out) if isinstance(out, np.ndarray) else out
+        if not isinstance(self.same_backend(name, bare).backend, MemoryBackend):
             raise TypeError(
                 f"out is given, but a {self.backend.name} cannot be written in place; use the returned array"
             )
@@ -82,12 +101,10 @@ class Argument(NamedTuple):
         """For an array that is not an input of the operation which writes `out`."""
         if out is not None:
             array, memory = self.output("out", out), self.backend
+            own = self.array.source if memory is STORED else self.array
             assert isinstance(memory, MemoryBackend)
-            if overlap(
-                memory.layout(self.array),
-                memory.address(self.array),
-                memory.layout(array),
-                memory.address(array),
+            if (memory is not STORED or isinstance(own, np.ndarray)) and overlap(
+                memory.layout(own), memory.address(own), memory.layout(array), memory.address(array)
             ):
                 raise ValueError(f"out shares memory with {self.name}; pass a separate array")
 
@@ -100,7 +117,17 @@ def checked(operation: Operation, inputs: Sequence[Argument], out: Any) -> Seque
     count = len(operation.result_dtypes())
     if count > 1 and (not isinstance(out, (tuple, list)) or len(out) != count):
         raise TypeError("out must be a pair of arrays (values, indices) when return_indices is True")
-    return [inputs[0].output(out_name(n, count), each) for n, each in enumerate(out if count > 1 else [out])]
+    arrays = [
+        inputs[0].output(out_name(n, count), each) for n, each in enumerate(out if count > 1 else [out])
+    ]
+    for number, array in enumerate(arrays):
+        unit = unit_of(array) if isinstance(array, np.ndarray) else None
+        if unit and not (number == 0 and operation.keeps_unit and unit == inputs[0].unit):
+            raise ValueError(
+                f"{out_name(number, count)} has the unit {unit}, and the result has not; "
+                "pass a plain array, and convert the result"
+            )
+    return arrays
 
 
 def apply(operation: Operation, *inputs: Argument, out: Any = None) -> Any:
@@ -112,11 +139,14 @@ def apply(operation: Operation, *inputs: Argument, out: Any = None) -> Any:
 
 
 def any_array(name: str, array: Any) -> Argument:
-    backend = backend_of(array)
+    backend, unit = backend_of(array), None
     if backend is None:
-        backend, array = NUMPY, as_numpy(name, array)
+        array, unit = as_numpy(name, array)
+        backend = NUMPY if isinstance(array, np.ndarray) else STORED
+    elif backend is NUMPY and type(array) is not np.ndarray and (unit := check_extras(name, array)):
+        array = np.asarray(array)
     backend.check(name, array)
-    return Argument(name, array, backend, backend.shape(array), backend.dtype(array))
+    return Argument(name, array, backend, backend.shape(array), backend.dtype(array), unit)
 
 
 def real_array(name: str, array: Any) -> Argument:

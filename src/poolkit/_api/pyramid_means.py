@@ -124,12 +124,15 @@ class _Means:
         if self.nodata is None:
             totals = self._total(totals, step, dtype)
         elif counts is None:
-            present = totals == totals if self.nodata != self.nodata else totals != self.nodata
+            present = self.source.backend.map(self._is_data, totals, "bool")
             counts = self._total(present, step, self.widest_integer)
             totals = self.namespace.where(counts > 0, self._total(totals, step, dtype, self.nodata), 0)
         else:
             totals, counts = self._total(totals, step, dtype), self._total(counts, step, self.widest_integer)
         self.sums = _Sums(window, totals, counts)
+
+    def _is_data(self, x: Array) -> Array:
+        return x == x if self.nodata != self.nodata else x != self.nodata
 
     def _quotients(self) -> Array:
         _, totals, counts = self.sums

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from poolkit._backends.extras import refuse_mask
 from poolkit._dtypes import INTEGER_RANGES
 from poolkit._geometry import LARGEST_INTEGER, MOST_AXES, Shape, is_unbounded
 from poolkit._ops.checks import check_nodata, check_range
@@ -73,6 +74,8 @@ def real(name: str, value: Any) -> float:
     _check_static(name, value)
     number = value
     if type(number) not in (int, float) and getattr(number, "ndim", None) == 0:
+        if isinstance(number, np.ndarray):
+            refuse_mask(name, number)
         number = number.item()
     if not isinstance(number, (int, float)):
         raise TypeError(f"{name} is {value!r}; use one real number")

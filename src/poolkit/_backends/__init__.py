@@ -6,6 +6,7 @@ import numpy as np
 
 from poolkit._backends.base import Backend
 from poolkit._backends.numpy import NUMPY
+from poolkit._backends.stored import STORED, StoredArray
 
 
 def backend_of(array: object) -> Backend | None:
@@ -15,6 +16,8 @@ def backend_of(array: object) -> Backend | None:
         return TORCH
     if isinstance(array, np.ndarray):
         return NUMPY
+    if isinstance(array, StoredArray):
+        return STORED
     if _is_instance(array, "cupy", "ndarray"):
         from poolkit._backends.cupy import CUPY
 

@@ -1,30 +1,51 @@
 """NumPy arrays from what no supported library owns: nested lists, images, buffers, TensorFlow's tensors."""
 
+import numbers
 import sys
+from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from poolkit._arrays import Array
-from poolkit._backends.numpy import NUMPY
+from poolkit._backends import backend_of
+from poolkit._backends.extras import check_extras, refuse_mask
+from poolkit._backends.stored import in_pieces
+from poolkit._geometry import MOST_AXES
 
 # DLPack's device types for ordinary and for page-locked host memory.
 _HOST_DEVICES = (1, 3)
-_MOST_AXES = 64
+_MOST_LAYERS = 4
+
+# What NumPy takes for one element, or for a row of them that can carry nothing else.
+_BARE = (numbers.Number, np.generic, str, bytes, range, memoryview, type(None))
+
+# An object with one of these is in memory already. pandas has the last.
+_IN_MEMORY = ("__array_interface__", "__array_struct__", "__dlpack__", "iloc")
 
 
-def as_numpy(name: str, value: Any) -> Array:
-    """Shares memory where it can, and refuses a value that would silently lose a mask, a device or a tape."""
-    tensorflow = sys.modules.get("tensorflow")
+def as_numpy(name: str, value: Any) -> tuple[Array, str | None]:
+    """A NumPy array or a stored one, and its unit.
+
+    Shares memory where it can, and refuses a value that would silently lose a mask, a device or a tape.
+    """
+    tensorflow, unit = sys.modules.get("tensorflow"), None
     if tensorflow is not None and tensorflow.is_tensor(value):
         value = _unwatched(tensorflow, name, value)
-    elif isinstance(value, (list, tuple)):
-        _check_rows(name, value, _MOST_AXES)
+    elif isinstance(value, (list, tuple, deque)):
+        unit = _check_rows(name, value, MOST_AXES)
     elif _is_off_the_host(value):
         raise TypeError(
             f"{name} is a {type(value).__name__} on a GPU; pass it as a PyTorch tensor or a CuPy array, "
             "which from_dlpack makes without a copy"
         )
+    else:
+        layers = list(_layers(value))
+        unit = check_extras(name, *layers)
+        source = next((each for each in layers if _is_dask(each)), value)
+        if _is_stored(source) and (stored := in_pieces(name, source, source.dtype)) is not None:
+            return stored, unit
     try:
         # Not asarray, which would strip the mask from what a netCDF variable gives.
         array = np.asanyarray(value)
@@ -32,7 +53,48 @@ def as_numpy(name: str, value: Any) -> Array:
         raise ValueError(f"{name} cannot be read as an array ({error}); pass a rectangular one") from error
     if array.ndim == 0 and array.dtype.kind in "OSU":
         raise TypeError(f"{name} is of type {type(value).__name__}; pass an array, a tensor or a nested list")
-    return array
+    refuse_mask(name, array)
+    return np.asarray(array), unit or check_extras(name, array)
+
+
+def _layers(value: Any) -> Iterator[Any]:
+    """A wrapper, such as xarray's or Pint's, what it wraps, and so on. Nothing is loaded to find them."""
+    for _ in range(_MOST_LAYERS):
+        yield value
+        if _is_dask(value):
+            yield value._meta
+        if (
+            backend_of(value)
+            or not hasattr(value, "__array__")
+            or (_is_stored(value) and not _wraps_dask(value))
+        ):
+            return
+        inner = getattr(value, "magnitude" if hasattr(type(value), "magnitude") else "data", None)
+        if getattr(inner, "shape", None) != getattr(value, "shape", ()):
+            return
+        value = inner
+
+
+def _is_dask(value: Any) -> bool:
+    return _wraps_dask(value) and backend_of(value) is not None
+
+
+def _wraps_dask(value: Any) -> bool:
+    return hasattr(type(value), "__dask_graph__") and value.__dask_graph__() is not None
+
+
+def _is_stored(value: Any) -> bool:
+    """Whether slicing it reads a part of what converting it would."""
+    if not isinstance(getattr(value, "dtype", None), np.dtype) or not hasattr(value, "__getitem__"):
+        return False
+    if {*map(type, getattr(value, "shape", ()))} != {int}:
+        return False
+    if _wraps_dask(value):
+        return True
+    # xarray tells no other way whether it has read its file.
+    is_loaded = getattr(value, "_in_memory", False) or hasattr(type(value), "magnitude")
+    is_loaded = is_loaded or any(hasattr(value, each) for each in _IN_MEMORY)
+    return not is_loaded and (hasattr(value, "__array__") or hasattr(value, "chunks"))
 
 
 def _unwatched(tensorflow: Any, name: str, value: Any) -> Any:
@@ -54,16 +116,21 @@ def _unwatched(tensorflow: Any, name: str, value: Any) -> Any:
     return tensor
 
 
-def _check_rows(name: str, rows: Any, depth: int) -> None:
-    """Looks for masked arrays among the rows. Collecting the types first keeps a row of numbers cheap."""
+def _check_rows(name: str, rows: Any, depth: int) -> str | None:
+    """Looks for masks, and gives the rows' unit. Collecting the types first keeps a row of numbers cheap."""
     if depth == 0:
-        raise ValueError(f"{name} is nested more than {_MOST_AXES} deep; pass fewer axes")
-    if any(issubclass(kind, (list, tuple, np.ndarray)) for kind in set(map(type, rows))):
-        for row in rows:
-            if isinstance(row, np.ndarray):
-                NUMPY.check(name, row)
-            elif isinstance(row, (list, tuple)):
-                _check_rows(name, row, depth - 1)
+        raise ValueError(f"{name} is nested more than {MOST_AXES} deep; pass fewer axes")
+    others = {kind for kind in set(map(type, rows)) if kind is not np.ndarray and not issubclass(kind, _BARE)}
+    if not others:
+        return None
+    units = {
+        _check_rows(name, row, depth - 1) if isinstance(row, (list, tuple, deque)) else as_numpy(name, row)[1]
+        for row in rows
+        if type(row) in others
+    }
+    if len(units) > 1:
+        raise ValueError(f"{name} has rows in the units {sorted(map(str, units))}; convert them to one")
+    return units.pop()
 
 
 def _is_off_the_host(value: Any) -> bool:

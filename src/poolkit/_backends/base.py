@@ -72,6 +72,10 @@ class Backend(ABC):
     def astype(self, array: Array, dtype: str) -> Array:
         return array if self.dtype(array) == dtype else array.astype(numpy_dtype(dtype))
 
+    def map(self, function: Callable[[Array], Array], array: Array, dtype: str) -> Array:
+        """An element-wise function with results of this dtype, which may be put off until they are read."""
+        return function(array)
+
     def arange(self, count: int, like: Array) -> Array:
         return self.namespace.arange(count)
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from poolkit._arrays import Array
+from poolkit._backends.extras import may_carry_extras
 from poolkit._runtime import override
 
 # Takes the inputs, and then any `out` arrays.
@@ -63,7 +64,11 @@ def remembered(parse: Callable[..., Entry], arrays: Sequence[Array], *arguments:
 def _traits_of_other(array: object) -> Hashable | None:
     """Memory maps, matrices and the like. Each class takes the long way once, which may refuse it."""
     kind: Any = type(array)
-    return (kind, TRAITS[np.ndarray](array)) if isinstance(array, np.ndarray) else None
+    return (
+        (kind, TRAITS[np.ndarray](array))
+        if isinstance(array, np.ndarray) and not may_carry_extras(array)
+        else None
+    )
 
 
 def typed_key(values: Sequence[Any], depth: int = 2) -> Hashable | None:

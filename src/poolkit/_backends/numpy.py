@@ -3,7 +3,6 @@
 import functools
 import math
 import operator
-import sys
 from collections.abc import Callable, Sequence
 from ctypes import c_size_t
 from typing import Any
@@ -14,6 +13,7 @@ from poolkit._arrays import Array
 from poolkit._backends.base import numpy_dtype
 from poolkit._backends.call_cache import TRAITS
 from poolkit._backends.capacity import check_capacity
+from poolkit._backends.extras import refuse_mask
 from poolkit._backends.memory import MemoryBackend
 from poolkit._backends.numpy_memory import ArrayBuffer, aligned
 from poolkit._backends.pages import HUGE_PAGE
@@ -40,12 +40,8 @@ class NumPy(MemoryBackend):
     traits = operator.attrgetter("shape", "strides", "dtype")  # type: ignore[assignment]
 
     def check(self, name: str, array: Array) -> None:
-        masked = sys.modules.get("numpy.ma")
-        if masked is not None and isinstance(array, masked.MaskedArray):
-            raise TypeError(
-                f"{name} is a masked array, whose mask would be lost; "
-                f"pass {name}.filled(value) and nodata=value"
-            )
+        if type(array) is not np.ndarray:
+            refuse_mask(name, array)
         if array.dtype.hasobject:
             raise TypeError(f"{name} has dtype {array.dtype}, which holds references; convert it with astype")
 

@@ -80,6 +80,11 @@ class Operation(ABC):
         return self.result_dtypes()[0] not in INTEGER_RANGES
 
     @property
+    def keeps_unit(self) -> bool:
+        """Whether the first result has the physical unit of the first input."""
+        return True
+
+    @property
     def is_linear(self) -> bool:
         return self.linearized() is self
 

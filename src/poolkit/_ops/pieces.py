@@ -1,10 +1,11 @@
 """Along one axis of a chunked array: which results each task makes, and which elements it needs for them."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from poolkit._geometry import Window, ceil_divide
+from poolkit._geometry import Window, adaptive_window, ceil_divide
 
 
 class Piece(NamedTuple):
@@ -28,7 +29,7 @@ def window_pieces(window: Window, ceil_mode: bool, edges: Sequence[int]) -> list
     extent = edges[-1]
     count = window.outputs(extent, ceil_mode)
     if window.bins:
-        return [Piece(0, extent, count, window)]
+        return _adaptive_pieces(count, edges)
     firsts = {ceil_divide(edge, window.stride) for edge in edges[:-1] if edge < extent}
     # Every piece must hold an element, so a window that starts past the data cannot lead one.
     leaders = sorted(
@@ -40,4 +41,19 @@ def window_pieces(window: Window, ceil_mode: bool, edges: Sequence[int]) -> list
         stop = (end - 1) * window.stride - window.before + window.span
         elements, local = window.between(start, stop, extent)
         pieces.append(Piece(elements.start, elements.stop, end - first, local))
+    return pieces
+
+
+def _adaptive_pieces(bins: int, edges: Sequence[int]) -> list[Piece]:
+    """Adaptive windows repeat with a period. A piece holds whole periods or, if too long, one window."""
+    extent = edges[-1]
+    periods = math.gcd(extent, bins)
+    if periods >= len(edges) - 1:
+        firsts = {ceil_divide(edge * periods, extent) * (bins // periods) for edge in edges}
+    else:
+        firsts = set(range(bins + 1))
+    pieces = []
+    for first, end in itertools.pairwise(sorted(firsts)):
+        start, stop = first * extent // bins, ceil_divide(end * extent, bins)
+        pieces.append(Piece(start, stop, end - first, adaptive_window(stop - start, end - first)))
     return pieces

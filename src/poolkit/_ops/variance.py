@@ -62,6 +62,10 @@ class VarPool(Reduction):
     def result_dtypes(self) -> tuple[str | None, ...]:
         return (self.dtype,)
 
+    @property
+    def keeps_unit(self) -> bool:
+        return self.root
+
     def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> Reducer:
         source, result = types[0], types[-1]
         ddof = Parameter(self.ddof, FLOAT64)

@@ -1,6 +1,7 @@
 """What operations on windows inherit: their checks, shapes, batching, scheduling and halos."""
 
 import functools
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple, Self
@@ -33,6 +34,9 @@ from poolkit._schedules import border, passes
 
 # NaN is always the `math.nan` object, so that equal operations compare equal.
 Nodata = int | float | None
+
+# Past this, a task for each adaptive window costs more than joining the chunks would.
+_MOST_BINS_PER_CHUNK = 16
 
 
 class Selection(NamedTuple):
@@ -165,10 +169,11 @@ class Reduction(WindowOperation):
     def pieces(self, edges: Sequence[Sequence[int]]) -> list[list[Piece]]:
         pieces = chunk_by_chunk(edges)
         for axis, window in zip(self.pooling.axes, self.pooling.windows, strict=True):
-            if window.bins and len(pieces[axis]) > 1:
+            chunks, periods = len(pieces[axis]), math.gcd(edges[axis][-1], window.bins)
+            if periods < chunks and window.bins > _MOST_BINS_PER_CHUNK * chunks:
                 raise ValueError(
-                    f"x has {len(pieces[axis])} chunks along axis {axis}, and adaptive pooling is not "
-                    f"offered across chunks; pass x.rechunk({{{axis}: -1}}), or use a fixed window"
+                    f"x has {chunks} chunks along axis {axis}, across which each of {window.bins} windows "
+                    f"would need a task; pass x.rechunk({{{axis}: -1}}), or a size that divides the axis"
                 )
             pieces[axis] = window_pieces(window, self.pooling.ceil_mode, edges[axis])
         return pieces

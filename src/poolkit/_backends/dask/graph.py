@@ -93,7 +93,13 @@ def _layer(
                 references.append(TaskRef(key))
                 target = tuple(slice(part.place, part.place + part.stop - part.start) for part in box)
                 moves[operand].append((region, target))
-        task = ChunkTask(operation, inputs[0].shape, [pieces[axis][n] for axis, n in enumerate(place)], moves)
+        task = ChunkTask(
+            operation,
+            inputs[0].shape,
+            [pieces[axis][n] for axis, n in enumerate(place)],
+            moves,
+            inputs[0].dtype,
+        )
         layer[name, *place] = Task((name, *place), task, *references)
     return layer
 

@@ -1,10 +1,12 @@
 """What runs on a worker. Tasks carry operations, never plans: each process compiles for its own processor."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from poolkit._arrays import Array
+from poolkit._backends.extras import check_extras
 from poolkit._backends.numpy import NumPy
 from poolkit._backends.numpy_memory import aligned
 from poolkit._geometry import Shape, memory_order
@@ -24,6 +26,8 @@ class Chunk(NumPy):
                 f"{name} has chunks of type {type(array).__name__}; make them NumPy arrays with map_blocks"
             )
         super().check(name, array)
+        if type(array) is not np.ndarray:
+            check_extras(name, array)
 
     def queue(self, array: Array) -> int:
         return serial_for()
@@ -59,21 +63,26 @@ class ChunkTask:
         shape: Shape,
         pieces: Sequence[Piece],
         moves: Sequence[Sequence[tuple[Region, Region]]],
+        dtype: np.dtype[Any],
     ) -> None:
-        """`shape` is the whole input's. Each input's moves say what to take of a part, and where it goes."""
+        """`shape` and `dtype` are the first input's. Moves say what to take of a part, and where it goes."""
         self.operation, self.shape, self.pieces, self.moves = operation, shape, pieces, moves
+        self.dtype = dtype
 
     def __call__(self, *parts: Array) -> Array:
         """Takes the parts of each input in turn."""
-        remaining = iter(parts)
+        remaining = map(self._as_declared, parts)
         inputs = [self._joined([next(remaining) for _ in moves], moves) for moves in self.moves]
         results = apply_to_pieces(self.operation, self.shape, self.pieces, inputs)
         first, *others = self.operation.from_pieces(results, self.pieces, self.shape)
         return (first, *others) if others else first
 
+    def _as_declared(self, part: Array) -> Array:
+        """A chunk's byte order need not be the one that its array declares."""
+        CHUNK.check("x", part)
+        return np.asarray(part, self.dtype if part.dtype.newbyteorder() == self.dtype else None)
+
     def _joined(self, parts: Sequence[Array], moves: Sequence[tuple[Region, Region]]) -> Array:
-        for part in parts:
-            CHUNK.check("x", part)
         if len(parts) == 1:
             return parts[0][moves[0][0]]
         largest = max(parts, key=np.size)

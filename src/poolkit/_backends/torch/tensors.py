@@ -14,6 +14,7 @@ import torch
 
 from poolkit._arrays import Array, TensorMeta
 from poolkit._backends.capacity import check_capacity
+from poolkit._backends.extras import refuse_mask
 from poolkit._backends.memory import MemoryBackend
 from poolkit._backends.pages import HUGE_PAGE, advise_huge_pages
 from poolkit._backends.recycling import recycling
@@ -73,6 +74,8 @@ class Tensors(MemoryBackend):
     namespace = torch
 
     def check(self, name: str, array: Array) -> None:
+        if hasattr(type(array), "get_mask"):
+            refuse_mask(name, array)
         if not is_strided(array):
             raise TypeError(f"{name} is a sparse, nested or quantized tensor; convert it to an ordinary one")
         if not is_on_known_device(array):

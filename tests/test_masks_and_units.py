@@ -1,0 +1,165 @@
+"""Arrays that carry more than their values: no mask is dropped, and no unit goes without a word."""
+
+import collections
+import warnings
+
+import astropy.nddata
+import astropy.table
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pint
+import pytest
+import torch
+import xarray
+from astropy import units
+from astropy.utils.masked import Masked
+
+import poolkit as pk
+import poolkit.onnx
+import poolkit.tf
+import poolkit.torch
+from comparison import as_tuple, assert_matches
+from test_awkward_arrays import behind_array_method, call, clean_arrays, each_function
+
+X = np.array([1.0, 999, 3, 5])
+HIDDEN = X > 9
+METRE = pint.UnitRegistry().m
+
+
+def undeclared(chunk):
+    """A Dask array that claims to have plain chunks."""
+    return da.zeros(X.shape).map_blocks(lambda _: chunk, meta=np.empty(0))
+
+
+MASKED = {
+    "astropy": lambda: Masked(X, HIDDEN),
+    "astropy quantity": lambda: Masked(X * units.m, HIDDEN),
+    "NDData": lambda: astropy.nddata.NDData(X, mask=HIDDEN),
+    "CCDData": lambda: astropy.nddata.CCDData(X, mask=HIDDEN, unit="adu"),
+    "pandas array": lambda: pd.array([1, None, 3, 5], "Int64"),
+    "pandas series": lambda: pd.Series([1, None, 3, 5], dtype="Float32"),
+    "pandas frame": lambda: pd.DataFrame({"a": X, "b": pd.array([1, None, 3, 5])}),
+    "torch": lambda: torch.masked.masked_tensor(torch.tensor(X), torch.tensor(~HIDDEN)),
+    "in xarray": lambda: xarray.DataArray(Masked(X, HIDDEN)),
+    "in Pint": lambda: METRE._REGISTRY.Quantity(np.ma.array(X, mask=HIDDEN), "m"),
+    "in Dask": lambda: da.from_array(Masked(X, HIDDEN), asarray=False, name=False),
+    "in Dask, undeclared": lambda: undeclared(Masked(X, HIDDEN)),
+    "in Dask in xarray": lambda: xarray.DataArray(da.ma.masked_array(X, HIDDEN)),
+    "in Dask in xarray, undeclared": lambda: xarray.DataArray(undeclared(np.ma.array(X, mask=HIDDEN))),
+    "behind __array__": lambda: behind_array_method(Masked(X, HIDDEN)),
+    "in a list": lambda: [[Masked(X, HIDDEN)]],
+    "in a deque": lambda: collections.deque([np.ma.array(X, mask=HIDDEN)]),
+    "behind __array__ in a list": lambda: [behind_array_method(np.ma.array(X, mask=HIDDEN))],
+}
+
+WITH_UNIT = {
+    "astropy": lambda: X * units.m,
+    "big-endian": lambda: units.Quantity(X.astype(">f8"), "m", copy=False),
+    "column": lambda: astropy.table.Column(X, unit="m"),
+    "CCDData": lambda: astropy.nddata.CCDData(X, unit="m"),
+    "Pint": lambda: X * METRE,
+    "in xarray": lambda: xarray.DataArray(X * METRE),
+    "xarray's attribute": lambda: xarray.DataArray(X, attrs={"units": "m"}),
+    "in Dask": lambda: da.from_array(X * units.m, asarray=False, name=False),
+    "in Dask, undeclared": lambda: undeclared(X * units.m),
+    "in a list": lambda: [X * units.m],
+}
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(prototype|stripped)")
+
+
+@pytest.mark.parametrize("kind", MASKED)
+def test_a_mask_of_any_library_is_refused(kind):
+    x = MASKED[kind]()
+    with pytest.raises(TypeError, match=r"x holds masked.*nodata"):
+        np.asarray(pk.avg_pool(x, 2, axes=-1))
+
+
+@each_function
+def test_each_array_of_each_function(function):
+    arrays = clean_arrays(function)
+    expected = call(function, arrays)
+    for place, array in enumerate(arrays):
+        with pytest.raises(TypeError, match="mask"):
+            call(function, [*arrays[:place], Masked(array), *arrays[place + 1 :]])
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="the unit Jy") as caught:
+            results = call(function, [units.Quantity(arrays[0], "Jy", dtype=None), *arrays[1:]])
+        assert [each.filename.endswith("test_awkward_arrays.py") for each in caught] == [True]
+        assert {*map(type, as_tuple(results))} == {np.ndarray}
+        assert_matches(results, expected)
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda x: pk.pyramid(x, reduce="avg", layout="NHWC"),
+        lambda x: poolkit.tf.MaxPool(x, [1, 1, 2, 1], [1] * 4, "VALID"),
+        lambda x: poolkit.tf.SpaceToDepth(x, 2),
+        lambda x: poolkit.onnx.GlobalAveragePool._run(None, x),
+    ],
+)
+def test_pyramids_and_drop_ins(pool):
+    x = X.reshape(1, 2, 2, 1)
+    with pytest.raises(TypeError, match="mask"):
+        pool(Masked(x))
+    with pytest.warns(UserWarning, match="unit"):
+        pool(x * units.m)
+
+
+def test_a_masked_tensor_in_pytorch_s_drop_in():
+    x = torch.masked.masked_tensor(torch.tensor(X[None]), torch.tensor(~HIDDEN[None]))
+    with pytest.raises(TypeError, match="mask"):
+        poolkit.torch.avg_pool1d(x, 2)
+
+
+def test_a_masked_out_or_number_is_refused():
+    with pytest.raises(TypeError, match="out holds masked"):
+        pk.max_pool(X, 2, out=Masked(np.zeros(2)))
+    with pytest.raises(TypeError, match="nodata holds masked"):
+        pk.max_pool(X, 2, nodata=np.ma.masked)
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        pd.Series(X, ["mask", "unit", "units", "data"]),
+        pd.array(X, "Int64"),
+        pd.DataFrame({"mask": X, "unit": X}).T,
+        xarray.DataArray(X, {"mask": ("t", HIDDEN), "unit": ("t", X)}, "t"),
+        astropy.nddata.NDDataArray(X),
+        astropy.table.Column(X),
+        X * units.dimensionless_unscaled,
+    ],
+    ids=lambda x: type(x).__name__,
+)
+def test_what_only_resembles_them_passes(x):
+    with warnings.catch_warnings(action="error"):
+        assert pk.max_pool(x, 2, axes=-1).ravel()[:2].tolist() == [999, 5]
+
+
+@pytest.mark.parametrize("kind", WITH_UNIT)
+def test_a_lost_unit_is_warned_of(kind):
+    pk.sum_pool(astropy.table.Column(X), 2, axes=-1)
+    x = WITH_UNIT[kind]()
+    with pytest.warns(UserWarning, match="x has the unit m"):
+        assert np.asarray(pk.sum_pool(x, 2, axes=-1)).ravel().tolist() == [1000, 8]
+
+
+@pytest.mark.filterwarnings("ignore:.*the unit")
+def test_out_takes_only_values_of_its_own_unit():
+    out = np.zeros(2) * units.Jy
+    assert pk.sum_pool(X * units.Jy, 2, out=out) is out
+    for pool, x in ((pk.max_pool, X * units.mJy), (pk.max_pool, X), (pk.var_pool, X * units.Jy)):
+        with pytest.raises(ValueError, match="out has the unit Jy"):
+            pool(x, 2, out=out)
+    assert out.value.tolist() == [1000, 8]
+    pk.sum_pool(X, 2, out=astropy.table.Column(np.zeros(2)))
+    with pytest.raises(ValueError, match="unit"):
+        pk.sum_pool(X, 2, out=astropy.table.Column(np.zeros(2), unit="m"))
+
+
+def test_rows_in_different_units_are_refused():
+    with pytest.warns(UserWarning), pytest.raises(ValueError, match="units"):
+        pk.sum_pool([X * units.m, X * units.km], 2)
