@@ -147,7 +147,7 @@ def test_what_is_not_offered_says_so_and_loads_nothing():
         (lambda: pk.max_pool_grad(x, x[:2, :2], 2), TypeError, "not offered"),
         (lambda: pk.avg_pool_grad(x, 8, 2), TypeError, "not offered"),
         (lambda: pk.max_unpool(x, x.astype(int), 8), TypeError, "not offered"),
-        (lambda: pk.adaptive_avg_pool(x, 1), ValueError, "rechunk"),
+        (lambda: pk.adaptive_avg_pool(x, 1009), ValueError, "rechunk"),
         (lambda: pk.max_pool(x, 2, out=x[:2, :2]), TypeError, "in place"),
         (lambda: pk.max_pool(x[x > 0], 2), ValueError, "compute_chunk_sizes"),
         (lambda: pk.max_pool(da.ma.masked_equal(x, 0), 2), TypeError, "masked"),

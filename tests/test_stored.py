@@ -43,6 +43,9 @@ def in_xarray(values, folder, chunks=None):
 
 SOURCES = [in_zarr, in_hdf5, in_swapped_map, in_xarray]
 each_source = pytest.mark.parametrize("store", SOURCES)
+quickest_source = pytest.mark.parametrize(
+    "store", [pytest.param(each, marks=[pytest.mark.slow] * (each is not in_hdf5)) for each in SOURCES]
+)
 VALUES = np.random.default_rng(0).integers(0, 9, (24, 21, 4)).astype(np.float32)
 
 
@@ -58,6 +61,7 @@ def assert_same(results, expected):
         assert_equal(result.astype(result.dtype.newbyteorder("=")), wanted)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(loaded whole|whole windows)")
 @each_function
 def test_each_function(small_pieces, tmp_path, function):
@@ -65,7 +69,7 @@ def test_each_function(small_pieces, tmp_path, function):
     assert_same(call(function, [store(array, tmp_path) for array in arrays]), call(function, arrays))
 
 
-@each_source
+@quickest_source
 def test_out_indices_pyramids_and_drop_ins(small_pieces, tmp_path, store):
     x, options = store(VALUES, tmp_path), {"window": 3, "stride": 2, "padding": 1, "layout": "HWC"}
     expected = pk.max_pool(VALUES, **options, return_indices=True)
@@ -81,6 +85,29 @@ def test_out_indices_pyramids_and_drop_ins(small_pieces, tmp_path, store):
     attributes = ([1, 2, 2, 1], [1, 2, 2, 1], "SAME")
     pooled = poolkit.tf.MaxPool(store(VALUES[None], tmp_path), *attributes)
     assert_same(pooled, poolkit.tf.MaxPool(VALUES[None], *attributes))
+
+
+@quickest_source
+@pytest.mark.parametrize(
+    "options", [{"where": VALUES[0, :, :1] > 2}, {"where": VALUES > 2}, {"boundary": "wrap"}]
+)
+def test_selections(small_pieces, tmp_path, store, options):
+    geometry = {"window": 3, "stride": 2, "padding": 1, "layout": "HWC"}
+    stored_options = (
+        options | {"where": store(VALUES > 2, tmp_path)} if np.ndim(options.get("where")) == 3 else options
+    )
+    pooled = pk.sum_pool(store(VALUES, tmp_path), **geometry, **stored_options)
+    assert_same(pooled, pk.sum_pool(VALUES, **geometry, **options))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+def test_a_global_window_is_taken_in_stages(monkeypatch, dtype):
+    for module in (stored, reading):
+        monkeypatch.setattr(module, "PIECE_BYTES", 1 << 16)
+    values = np.random.default_rng(0).integers(-99, 999, (2, 701, 300)).astype(dtype)
+    for pool in (pk.adaptive_avg_pool, pk.adaptive_max_pool):
+        assert_same(pool(in_zarr(values, None, (1, 20, 300)), 1, layout="CHW"), pool(values, 1, layout="CHW"))
 
 
 def test_the_caller_s_scheduler_computes_a_wrapper(small_pieces):
@@ -106,7 +133,7 @@ def test_a_mask_that_only_reading_shows_is_refused(small_pieces):
         shape, dtype, chunks = VALUES.shape, VALUES.dtype, None
 
         def __getitem__(self, region):
-            return np.ma.masked_equal(VALUES[region], 0)
+            return np.ma.masked_equal(VALUES[region], 0) if VALUES[region].size else VALUES[region]
 
     with pytest.raises(TypeError, match="mask"):
         pk.max_pool(Variable(), (2, 2, 1))

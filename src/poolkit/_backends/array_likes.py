@@ -41,11 +41,15 @@ def as_numpy(name: str, value: Any) -> tuple[Array, str | None]:
             "which from_dlpack makes without a copy"
         )
     else:
-        layers = list(_layers(value))
-        unit = check_extras(name, *layers)
-        source = next((each for each in layers if _is_dask(each)), value)
-        if _is_stored(source) and (stored := in_pieces(name, source, source.dtype)) is not None:
+        corner = _empty_corner(value)
+        layers = [value, *_inner_layers(value if corner is None else corner)]
+        unit = check_extras(name, *layers, corner)
+        lazy = next(filter(_is_dask, layers), None)
+        source = value if lazy is None else lazy
+        if (lazy is not None or corner is not None) and (stored := in_pieces(name, source, source.dtype)):
             return stored, unit
+        # A wrapper's own conversion would strip the masks of chunks.
+        value = value if lazy is None else lazy.compute()
     try:
         # Not asarray, which would strip the mask from what a netCDF variable gives.
         array = np.asanyarray(value)
@@ -57,22 +61,17 @@ def as_numpy(name: str, value: Any) -> tuple[Array, str | None]:
     return np.asarray(array), unit or check_extras(name, array)
 
 
-def _layers(value: Any) -> Iterator[Any]:
-    """A wrapper, such as xarray's or Pint's, what it wraps, and so on. Nothing is loaded to find them."""
+def _inner_layers(value: Any) -> Iterator[Any]:
+    """What a wrapper, such as xarray's or Pint's, holds, what that holds, and so on."""
     for _ in range(_MOST_LAYERS):
-        yield value
         if _is_dask(value):
             yield value._meta
-        if (
-            backend_of(value)
-            or not hasattr(value, "__array__")
-            or (_is_stored(value) and not _wraps_dask(value))
-        ):
+        if backend_of(value) or not hasattr(value, "__array__"):
             return
         inner = getattr(value, "magnitude" if hasattr(type(value), "magnitude") else "data", None)
         if getattr(inner, "shape", None) != getattr(value, "shape", ()):
             return
-        value = inner
+        yield (value := inner)
 
 
 def _is_dask(value: Any) -> bool:
@@ -83,18 +82,21 @@ def _wraps_dask(value: Any) -> bool:
     return hasattr(type(value), "__dask_graph__") and value.__dask_graph__() is not None
 
 
-def _is_stored(value: Any) -> bool:
-    """Whether slicing it reads a part of what converting it would."""
-    if not isinstance(getattr(value, "dtype", None), np.dtype) or not hasattr(value, "__getitem__"):
-        return False
+def _empty_corner(value: Any) -> Any:
+    """Of a source that is read by slicing it: a slice without elements, which shows what a read gives."""
+    if not isinstance(getattr(value, "dtype", None), np.dtype) or _wraps_dask(value):
+        return None
     if {*map(type, getattr(value, "shape", ()))} != {int}:
-        return False
-    if _wraps_dask(value):
-        return True
+        return None
     # xarray tells no other way whether it has read its file.
     is_loaded = getattr(value, "_in_memory", False) or hasattr(type(value), "magnitude")
-    is_loaded = is_loaded or any(hasattr(value, each) for each in _IN_MEMORY)
-    return not is_loaded and (hasattr(value, "__array__") or hasattr(value, "chunks"))
+    if is_loaded or any(hasattr(value, each) for each in _IN_MEMORY):
+        return None
+    try:
+        corner = value[(slice(0, 0),) * len(value.shape)]
+    except (TypeError, ValueError, LookupError):
+        return None
+    return corner if hasattr(corner, "__array__") else None
 
 
 def _unwatched(tensorflow: Any, name: str, value: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from poolkit._arrays import Array
+from poolkit._arrays import Array, TensorMeta
 from poolkit._backends.base import numpy_dtype
 from poolkit._backends.extras import refuse_mask, warn
 from poolkit._backends.numpy import NUMPY, NumPy
@@ -115,6 +115,9 @@ class Stored(NumPy):
         first = inputs[0]
         if not isinstance(first, StoredArray):
             return NUMPY.launch(tuple(operations), [*map(loaded, inputs)], out)
+        stages = operations[0].in_stages(TensorMeta(first.name, first.shape, self.dtype(first)))
+        if stages and len(operations) == 1:
+            return NUMPY.apply(stages[1], self._read(stages[:1], inputs, ()), out)
         try:
             for each in operations:
                 each.pieces([[0, extent] for extent in first.shape])

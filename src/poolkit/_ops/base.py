@@ -143,6 +143,15 @@ class Operation(ABC):
             "or use map_blocks with the pooled axes in one chunk"
         )
 
+    @property
+    def has_boundary(self) -> bool:
+        """Whether pieces must be cut from `on_padded_copies`."""
+        return False
+
+    def in_stages(self, x: TensorMeta) -> "tuple[Operation, Operation] | None":
+        """For a window too large for a piece: an operation on parts of it, and one that joins those."""
+        return None
+
     def on_pieces(self, pieces: Sequence[Piece], shape: Shape) -> "Operation":
         """The operation for the elements of one piece along each axis of an input of this shape."""
         return self

@@ -138,6 +138,10 @@ class MinMaxPool(Reduction):
         """Taps are only for gradients, which chunked arrays do not offer."""
         return Operation.pieces(self, edges) if "taps" in self.results else super().pieces(edges)
 
+    def in_stages(self, x: TensorMeta) -> tuple[Operation, Operation] | None:
+        stages = self.tiled_planes(x.shape) if self.results == ("values",) else None
+        return stages and (self.replace(pooling=stages[0]), self.replace(pooling=stages[1]))
+
     def on_pieces(self, pieces: Sequence[Piece], shape: Shape) -> Operation:
         local = super().on_pieces(pieces, shape)
         return _MinMaxOfPiece(**vars(local), whole=shape) if "indices" in self.results else local

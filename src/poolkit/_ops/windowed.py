@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple, Self
 
 from poolkit._arrays import Array, TensorMeta
-from poolkit._geometry import Pooling, Shape, with_extents
+from poolkit._geometry import Pooling, Shape, ceil_divide, extents_of, tiling, with_extents
 from poolkit._kernels.reducer import Reducer
 from poolkit._kernels.selection import Selector
 from poolkit._lang import Isa, Type
@@ -37,6 +37,9 @@ Nodata = int | float | None
 
 # Past this, a task for each adaptive window costs more than joining the chunks would.
 _MOST_BINS_PER_CHUNK = 16
+
+# Larger tiles leave fewer partial results, and smaller ones leave room in a piece for channels.
+_TILE_ELEMENTS = 1 << 14
 
 
 class Selection(NamedTuple):
@@ -177,6 +180,25 @@ class Reduction(WindowOperation):
                 )
             pieces[axis] = window_pieces(window, self.pooling.ceil_mode, edges[axis])
         return pieces
+
+    @property
+    def has_boundary(self) -> bool:
+        return bool(self.pooling.boundary)
+
+    def tiled_planes(self, shape: Shape) -> tuple[Pooling, Pooling] | None:
+        """If one window takes all of each large plane: tiles of the plane, and the window over the tiles."""
+        axes, extents = self.pooling.axes, extents_of(shape, self.pooling.axes)
+        is_global = all(
+            window.bins == 1
+            or (window.size, window.dilation, window.before, window.after) == (extent, 1, 0, 0)
+            for window, extent in zip(self.pooling.windows, extents, strict=True)
+        )
+        if not is_global or self.selection != EVERYTHING or math.prod(extents) <= _TILE_ELEMENTS:
+            return None
+        tile: list[int] = []
+        for extent in reversed(extents):
+            tile.insert(0, min(extent, _TILE_ELEMENTS // math.prod(tile)))
+        return tiling(axes, tile), tiling(axes, [*map(ceil_divide, extents, tile)])
 
     def on_pieces(self, pieces: Sequence[Piece], shape: Shape) -> Operation:
         windows = tuple(pieces[axis].window for axis in self.pooling.axes)

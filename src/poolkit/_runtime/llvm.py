@@ -2,12 +2,13 @@
 
 import functools
 import itertools
+import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from poolkit._runtime.llvm_lock import holding_llvm_lock
+from poolkit._runtime.llvm_lock import check_headroom, holding_llvm_lock
 
 _kept: list[object] = []
 _abandoned: list[tuple[Any, Any]] = []
@@ -18,11 +19,15 @@ _LIBRARIES_PER_LINKER = 128
 
 _LAST_UNSOUND_LLVM = 20
 
+# llvmlite's library, and room to compile beside it.
+_LOADING_BYTES = 256 << 20
+
 
 @functools.cache
 @holding_llvm_lock
 def binding() -> Any:
     """llvmlite's binding, loaded on first use because it maps a very large library."""
+    check_headroom(_LOADING_BYTES)
     from llvmlite import __version__, binding
 
     # pip sees to this too, but a checkout on the path bypasses pip.
@@ -57,6 +62,10 @@ class Machine(NamedTuple):
 
         The process's own symbols are not offered, so code that needs one is an exception, not a crash.
         """
+        if sys.platform == "win32":
+            raise RuntimeError(
+                "poolkit cannot link a CPU kernel on Windows, where llvmlite has no JITLink; run it under WSL"
+            )
         while _abandoned:
             library, its_linker = _abandoned.pop()
             library.close()

@@ -4,8 +4,8 @@ llvmlite locks single calls, not sequences of them. And if an exception such as 
 its freeing an object and its noting so, it frees the object again, which aborts the process.
 """
 
-import _thread
 import functools
+import mmap
 import os
 import sys
 import threading
@@ -13,8 +13,13 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import ParamSpec, TypeVar
 
+from poolkit._runtime.stacks import STACK_BYTES, caller, on_another_thread
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+# A new thread's stack and its allocator's arena, and as much again as the largest kernels take.
+_COMPILING_BYTES = 96 << 20
 
 # Whoever wants both takes them in this order. An interrupted caller gives up the first, and leaves the
 # second with the thread that finishes its work.
@@ -51,33 +56,21 @@ def holding_llvm_lock(function: Callable[Arguments, Result]) -> Callable[Argumen
 
         if _this_thread.is_in_llvm:
             return function(*arguments, **options)
+        check_headroom(_COMPILING_BYTES)
         # Python runs signal handlers on the main thread alone, and at its very end runs no other.
-        is_exposed = threading.get_ident() == threading.main_thread().ident and not sys.is_finalizing()
-        return _on_another_thread(locked) if is_exposed else locked()
+        is_main = threading.get_ident() == threading.main_thread().ident
+        is_exposed = (is_main or caller.stack_bytes < STACK_BYTES) and not sys.is_finalizing()
+        return on_another_thread(locked) if is_exposed else locked()
 
     return guarded
 
 
-def _on_another_thread(call: Callable[[], Result]) -> Result:
-    """Without `threading.Thread`, whose own locks an interruption can leave held."""
-    results: list[Result] = []
-    errors: list[BaseException] = []
-    running = threading.Lock()
-
-    def run() -> None:
-        try:
-            results.append(call())
-        except BaseException as error:
-            errors.append(error)
-        finally:
-            running.release()
-
-    running.acquire()
+def check_headroom(size: int) -> None:
+    """LLVM aborts the process where an allocation fails, so this tries a larger one first."""
     try:
-        _thread.start_new_thread(run, ())
-    except RuntimeError:  # At shutdown, or at a limit on threads.
-        run()
-    running.acquire()
-    if errors:
-        raise errors.pop()
-    return results.pop()
+        mmap.mmap(-1, size, access=mmap.ACCESS_COPY).close()
+    except (OSError, MemoryError):
+        raise MemoryError(
+            f"poolkit needs {size >> 20} MiB of free address space to compile a kernel; "
+            "free some memory, or raise the process's limit"
+        ) from None

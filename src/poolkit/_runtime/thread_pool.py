@@ -15,6 +15,7 @@ from poolkit._geometry import ceil_divide
 from poolkit._lang import Isa
 from poolkit._runtime.base import Launch
 from poolkit._runtime.llvm import Machine
+from poolkit._runtime.stacks import caller, on_another_thread, start_thread
 from poolkit._runtime.worker import ARGUMENTS, FINISHED, SHARE_WORDS, WORK, worker_module
 
 # What a thread must have to do before it repays being woken. A library's threads spin between calls;
@@ -74,8 +75,12 @@ class BoundLaunch:
         self._worker, self._launch = worker, launch
         self._blocks: dict[tuple[int, int], _ArgumentBlock] = {}
 
-    def run(self, addresses: Sequence[int], parallel_for: int, owners: object) -> None:
+    def run(
+        self, addresses: Sequence[int], parallel_for: int, owners: object, is_moved: bool = False
+    ) -> None:
         """Return once the kernel has done all its work."""
+        if not caller.can_run_kernels and not is_moved:
+            return on_another_thread(functools.partial(self.run, addresses, parallel_for, owners, True))
         # A library's OpenMP threads do not survive fork, and a child that calls on them waits for ever.
         setting = (1 if parallel_for and _is_forked else LIMIT.value or limit(), parallel_for)
         threads, words, places, call = self._blocks.get(setting) or self._lay_out(*setting)
@@ -154,7 +159,7 @@ class _Pool:
         with self._growing:
             while self._helpers < helpers:
                 try:
-                    threading.Thread(target=self._serve, name="poolkit", daemon=True).start()
+                    start_thread(threading.Thread(target=self._serve, name="poolkit", daemon=True).start)
                 except RuntimeError:  # At shutdown or at a thread limit, the caller does more itself.
                     break
                 self._helpers += 1

@@ -56,6 +56,7 @@ class Differentiable:
     def pull_back(self, gradient: Tensor, residuals: Sequence[Tensor]) -> Any:
         if self._transposed:
             return self.xp.apply(self._transposed, (gradient, *residuals))[0]
+        self.xp.check_storage(gradient, *residuals)
         return pull_back(self.xp, self.operation.jacobian(self.xp, self.x, residuals), gradient, self.x)
 
 

@@ -8,8 +8,6 @@ from torch._C import _dispatch_keys, _dispatch_tls_local_include_set, _is_torch_
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
-from poolkit._backends.torch.tensors import traits
-
 
 def _all_keys_but(*names: str) -> int:
     bits = 0
@@ -29,6 +27,12 @@ PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 def is_plain(tensor: Tensor) -> bool:
     return not is_dynamo_compiling() and type(tensor) in PLAIN_TYPES and plain_traits(tensor) is not None
+
+
+def traits(array: Tensor) -> Hashable:
+    if array.is_cpu:
+        return array.shape, array.stride(), array.dtype
+    return array.shape, array.stride(), array.dtype, array.get_device(), array.data_ptr() % 16
 
 
 def plain_traits(x: Tensor) -> Hashable | None:

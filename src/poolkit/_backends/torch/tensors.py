@@ -7,7 +7,7 @@ import functools
 import math
 import operator
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -18,6 +18,7 @@ from poolkit._backends.extras import refuse_mask
 from poolkit._backends.memory import MemoryBackend
 from poolkit._backends.pages import HUGE_PAGE, advise_huge_pages
 from poolkit._backends.recycling import recycling
+from poolkit._backends.torch.plain import is_plain, traits
 from poolkit._backends.torch.traced import TracedInt
 from poolkit._geometry import Order, Shape, dense_strides, memory_order
 
@@ -44,12 +45,6 @@ def is_strided(tensor: Array) -> bool:
 
 def is_on_known_device(tensor: Array) -> bool:
     return bool(tensor.is_cpu or tensor.is_meta or (tensor.is_cuda and torch.version.hip is None))
-
-
-def traits(array: Array) -> Hashable:
-    if array.is_cpu:
-        return array.shape, array.stride(), array.dtype
-    return array.shape, array.stride(), array.dtype, array.get_device(), array.data_ptr() % 16
 
 
 class StorageBuffer:
@@ -82,6 +77,13 @@ class Tensors(MemoryBackend):
             raise ValueError(
                 f"{name} is on {array.device}; poolkit runs on CPUs and NVIDIA GPUs, so pass {name}.cpu()"
             )
+        self.check_storage(array)
+
+    def check_storage(self, *tensors: Array) -> None:
+        """Before PyTorch's own arithmetic reads them, which would crash."""
+        for tensor in tensors:
+            if is_plain(tensor):
+                self.locator(tensor)(tensor)
 
     def shape(self, array: Array) -> Shape:
         return tuple(map(TracedInt, array.shape) if torch.jit.is_tracing() else array.shape)

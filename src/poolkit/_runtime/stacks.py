@@ -1,0 +1,87 @@
+"""Threads with the stack that LLVM and the kernels need, whatever size the process has set for its own."""
+
+import _thread
+import ctypes
+import os
+import queue
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+# Linux's default, with which LLVM is tested. Only the pages that are touched take memory.
+STACK_BYTES = 8 << 20
+
+# Holds a kernel's buffers and its spills, beside the caller's own frames.
+_LEAST_FOR_KERNELS = 256 << 10
+
+_sizing = threading.RLock()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_sizing.acquire, after_in_parent=_sizing.release, after_in_child=_sizing.release
+    )
+
+
+def start_thread(start: Callable[[], object]) -> None:
+    """Python has one setting for the whole process, so it is raised while `start` starts a thread."""
+    with _sizing:
+        previous = _thread.stack_size(STACK_BYTES)
+        try:
+            _thread.stack_size(max(previous, STACK_BYTES))
+            start()
+        finally:
+            _thread.stack_size(previous)
+
+
+def on_another_thread(call: Callable[[], Result]) -> Result:
+    """Without `threading.Thread`, whose own locks an interruption can leave held."""
+    results: list[Result] = []
+    errors: list[BaseException] = []
+    ended: queue.SimpleQueue[object] = queue.SimpleQueue()
+
+    def run() -> None:
+        try:
+            results.append(call())
+        except BaseException as error:
+            errors.append(error)
+        finally:
+            ended.put(None)
+
+    # A thread that dies for want of memory before it enters `run` still lets go of it.
+    handed, watcher = [run], weakref.ref(run, ended.put)
+    del run
+    try:
+        start_thread(lambda: _thread.start_new_thread(handed.pop(), ()))
+    except RuntimeError:  # At shutdown, or at a limit on threads.
+        results.append(call())
+    else:
+        ended.get()
+    del watcher
+    if results:
+        return results.pop()
+    raise (
+        errors.pop() if errors else MemoryError("a thread of poolkit's died as it started; free some memory")
+    )
+
+
+class _Caller(threading.local):
+    def __init__(self) -> None:
+        self.stack_bytes = _stack_bytes() if sys.platform == "linux" else _LEAST_FOR_KERNELS
+        self.can_run_kernels = self.stack_bytes >= _LEAST_FOR_KERNELS
+
+
+def _stack_bytes() -> int:
+    """Of this thread."""
+    libc, size = ctypes.CDLL(None), ctypes.c_size_t(STACK_BYTES)
+    attributes = (ctypes.c_int64 * 16)()  # Larger than any pthread_attr_t.
+    if libc.pthread_getattr_np(ctypes.c_ulong(threading.get_ident()), attributes) == 0:
+        libc.pthread_attr_getstacksize(attributes, ctypes.byref(size))
+        libc.pthread_attr_destroy(attributes)
+    return size.value
+
+
+caller = _Caller()
