@@ -16,6 +16,7 @@ from astropy import units
 from astropy.utils.masked import Masked
 
 import poolkit as pk
+import poolkit.ndimage
 import poolkit.onnx
 import poolkit.tf
 import poolkit.torch
@@ -71,7 +72,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(prototype|stripped)")
 @pytest.mark.parametrize("kind", MASKED)
 def test_a_mask_of_any_library_is_refused(kind):
     x = MASKED[kind]()
-    with pytest.raises(TypeError, match=r"x holds masked.*nodata"):
+    with pytest.raises(TypeError, match=r"x is a masked.*nodata"):
         np.asarray(pk.avg_pool(x, 2, axes=-1))
 
 
@@ -95,6 +96,7 @@ def test_each_array_of_each_function(function):
     [
         lambda x: pk.pyramid(x, reduce="avg", layout="NHWC"),
         lambda x: poolkit.tf.MaxPool(x, [1, 1, 2, 1], [1] * 4, "VALID"),
+        lambda x: poolkit.ndimage.maximum_filter(x, 2),
         lambda x: poolkit.tf.SpaceToDepth(x, 2),
         lambda x: poolkit.onnx.GlobalAveragePool._run(None, x),
     ],
@@ -114,9 +116,9 @@ def test_a_masked_tensor_in_pytorch_s_drop_in():
 
 
 def test_a_masked_out_or_number_is_refused():
-    with pytest.raises(TypeError, match="out holds masked"):
+    with pytest.raises(TypeError, match="out is a masked"):
         pk.max_pool(X, 2, out=Masked(np.zeros(2)))
-    with pytest.raises(TypeError, match="nodata holds masked"):
+    with pytest.raises(TypeError, match="nodata is a masked"):
         pk.max_pool(X, 2, nodata=np.ma.masked)
 
 
@@ -153,6 +155,8 @@ def test_out_takes_only_values_of_its_own_unit():
     for pool, x in ((pk.max_pool, X * units.mJy), (pk.max_pool, X), (pk.var_pool, X * units.Jy)):
         with pytest.raises(ValueError, match="out has the unit Jy"):
             pool(x, 2, out=out)
+    with pytest.raises(ValueError, match="output has the unit Jy"):
+        poolkit.ndimage.maximum_filter(X[:2] * units.mJy, 2, output=out)
     assert out.value.tolist() == [1000, 8]
     pk.sum_pool(X, 2, out=astropy.table.Column(np.zeros(2)))
     with pytest.raises(ValueError, match="unit"):

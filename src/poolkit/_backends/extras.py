@@ -30,8 +30,8 @@ def check_extras(name: str, *layers: Any) -> str | None:
 def refuse_mask(name: str, array: Any) -> None:
     if _has_mask(array) or _has_missing_values(array):
         raise TypeError(
-            f"{name} holds masked or missing values (a {type(array).__name__}), whose mask would be lost; "
-            "fill them with one value, and pass that as nodata"
+            f"{name} is a masked array or holds one ({type(array).__name__}), whose mask would be lost; "
+            "fill what is missing with one value, and pass that as nodata"
         )
 
 

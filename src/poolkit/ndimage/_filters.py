@@ -12,6 +12,7 @@ from poolkit._api.pooling import avg_pool, max_pool, median_pool, min_pool, quan
 from poolkit._api.scalars import constant
 from poolkit._arrays import Array
 from poolkit._backends.base import numpy_dtype
+from poolkit._backends.stored import loaded
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES, holds
 from poolkit._ops.checks import check_real
 from poolkit.ndimage._box import Box, Side
@@ -21,13 +22,14 @@ _PARTS = {"complex64": "float32", "complex128": "float64"}
 
 
 def source_of(input: Any) -> Argument:
-    source = any_array("input", input)
-    if isinstance(source.array, np.ma.MaskedArray):
+    if isinstance(input, np.ma.MaskedArray):
         raise TypeError(
             "input is a masked array, whose mask SciPy's filters disregard; pass input.data for their "
             "result, or use a function such as poolkit.median_pool, which skips what is masked"
         )
-    return source.in_native_order()
+    source = any_array("input", input).in_native_order()
+    # As in SciPy: the result is as large, and may overwrite it.
+    return source.holding(loaded(source.array))
 
 
 def select(source: Argument, box: Box, rank: int, cval: Any, output: Any) -> Array:

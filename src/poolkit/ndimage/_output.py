@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from poolkit._api.arrays import Argument
 from poolkit._arrays import Array
 from poolkit._backends import backend_of
@@ -29,7 +31,8 @@ class Output(NamedTuple):
         if self.array is None:
             return self.backend.astype(result, self.dtype)
         if result is not self.array:
-            self.array[...] = result
+            # A view, since an array with a unit would convert or refuse bare values.
+            (np.asarray(self.array) if isinstance(self.array, np.ndarray) else self.array)[...] = result
         return self.array
 
 
@@ -46,6 +49,8 @@ def parse_output(source: Argument, output: Any) -> Output:
     if not isinstance(backend, MemoryBackend):
         raise TypeError(f"output is a {backend.name}, which cannot be written in place; give its dtype")
     check_shape(given.meta, source.shape)
+    if given.unit not in (None, source.unit):
+        raise ValueError(f"output has the unit {given.unit}, and the result has not; pass a plain array")
     if not backend.is_writable(output):
         raise ValueError("output is read-only; pass a writable array")
     return Output(backend, backend.dtype_name(output.dtype) or given.dtype, output)
