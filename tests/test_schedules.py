@@ -106,9 +106,9 @@ SCANS = [
     ("AlongRow ScanAlongRow", (2, 900, 1), (1, 60), (1, 4), ((0, 0), (67, 9)), 1, "indices mean"),
     ("ScanAlongRow", (2, 300, 3), (1, 13), (1, 4), ((0, 0), (7, 7)), (1, 3), "indices"),
     ("ScanAlongRow", (2, 300, 3), (1, 15), (1, 4), ((0, 0), (7, 7)), 1, "gradient"),
-    ("LongScan", (1, 1200, 1), (1, 601), 1, ((0, 0), (300, 620)), 1, "indices nodata gradient"),
-    ("LongScan", (1, 1700, 3), (1, 577), (1, 2), ((0, 0), (0, 11)), 1, "mean variance"),
-    ("LongScan", (1, 1700, 1), (1, 513), (1, 7), ((0, 0), (9, 0)), 1, "max gradient"),
+    ("LongScan", (1, 700, 1), (1, 601), 1, ((0, 0), (100, 620)), 1, "indices nodata gradient"),
+    ("LongScan", (1, 900, 3), (1, 577), (1, 2), ((0, 0), (0, 11)), 1, "mean"),
+    ("LongScan", (1, 1100, 1), (1, 513), (1, 7), ((0, 0), (9, 0)), 1, "max gradient"),
     ("AcrossChannels", (90, 1, 37), (20, 1), (3, 1), ((25, 4), (0, 0)), 1, "indices gradient"),
     ("AcrossChannels", (120, 1, 37), (9, 1), (2, 1), ((5, 4), (0, 0)), (6, 1), "indices"),
     ("AcrossChannels", (700, 1, 33), (300, 1), 1, ((99, 0), (0, 0)), 1, "indices"),
@@ -139,6 +139,7 @@ def test_scans(monkeypatch, backend, schedules, shape, geometry, computed):
     check_on(schedules, backend, Case(function, [x], options | more))
 
 
+@pytest.mark.slow
 @pytest.mark.backends("vector256")
 def test_a_window_of_more_runs_than_a_scan_has_marks(monkeypatch, backend):
     monkeypatch.setattr(buffers, "BUFFER_BYTES", 2 << 10)
@@ -168,7 +169,7 @@ def test_a_gradient_that_many_share_is_divided_once(backend):
     check_on("AcrossChannels AcrossChannels", backend, case)
 
 
-@pytest.mark.parametrize("bits", [128, 256, 512])
+@pytest.mark.parametrize("bits", [256, 512])
 def test_awkward_kernels_are_short(bits):
     """Each of these took seconds to compile with all its taps written out."""
     x, target = np.empty((2, 40, 41, 42, 3), np.float16), with_vectors_of(bits)

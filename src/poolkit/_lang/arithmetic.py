@@ -99,9 +99,9 @@ def multiply_high(vector: Value, scalar: Value) -> Value:
     """The upper halves of the products of unsigned 16-bit numbers."""
     factor, wide = splat(scalar, vector.lanes), unsigned(32)
     if isa().family == "x86" and vector.lanes >= 8:
-        # Seeing that all lanes are equal, LLVM would widen them first, and then take twice the instructions.
+        # Seeing the lanes equal or unchanged in a loop, LLVM would widen them first, at twice the cost.
         eight = splat(scalar, 8)
-        hidden = instruction(eight.type, 8, f'call {eight.llvm_type} asm "", "=v,0"({eight}) memory(none)')
+        hidden = instruction(eight.type, 8, f'call {eight.llvm_type} asm sideeffect "", "=v,0"({eight})')
         factor = shuffle(hidden, [lane % 8 for lane in range(vector.lanes)])
     return cast("trunc", cast("zext", vector, wide) * cast("zext", factor, wide) >> 16, vector.type)
 

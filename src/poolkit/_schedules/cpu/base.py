@@ -98,9 +98,10 @@ def launch(plan: PlanBuilder, nest: LoopNest, kernel: CpuSchedule, step: int | N
         length = ceil_divide(extent, min(segments, _MOST_SEGMENTS) * step) * step
         kernel = replace(kernel, segment=Parameter(length, stencil.position))
         extents.append(ceil_divide(extent, length))
-    # The sweep that follows a NaN has one result to a tile.
+    # The sweep that follows a NaN has one result to a tile. With masks, a merge takes less code.
     size, tile = kernel.code_size(plan.isa), math.prod(axis.tile for axis in stencil.axes)
-    speculates = _speculation_pays(plan.isa, nest) and size + size // tile <= MOST_CODE
+    most = MOST_CODE * 3 // 2 if plan.isa.masks_arithmetic else MOST_CODE
+    speculates = _speculation_pays(plan.isa, nest) and size + size // tile <= most
     kernel = replace(kernel, grid=Grid.of(extents), assumes_no_nan=speculates)
     lanes = kernel.pixels * kernel.channels
     plan.launch(kernel, kernel.grid, nest.arrays, lanes=lanes, relative_cost=nest.relative_cost)

@@ -18,8 +18,8 @@ MOST_CODE = 4000
 # For each register that is merged, finished or loaded, and for each loop over taps.
 _MERGE, _FINISH, _LOAD, _LOOP = 8, 9, 12, 100
 
-# For each register that is shuffled by an odd distance, unless its elements are wide and its pixels whole.
-_ODD_SHUFFLE = 60
+# For each register that is shuffled by an odd distance, if its elements are bytes. Wider ones take less.
+_ODD_SHUFFLE = 80
 
 
 def shorter_stencils(
@@ -46,8 +46,9 @@ def tile_code_size(isa: Isa, stencil: Stencil, pixels: int, channels: int) -> in
         return sum(ceil_divide(lanes * each.size, isa.vector_bytes) for each in types)
 
     def shuffle(step: int, element: Type) -> int:
-        is_odd = channels.bit_count() > 1 or (step.bit_count() > 1 and element.size <= 2)
-        return 0 if step == 1 or pixels == 1 else _ODD_SHUFFLE if is_odd else step
+        if step == 1 or pixels == 1:
+            return 0
+        return _ODD_SHUFFLE // min(element.size, 4) if (channels * step).bit_count() > 1 else step
 
     folds = 1 if reducer.splittable else math.prod(axis.window.size for axis in axes)
     merges = folds * math.prod(axis.tile * axis.window.size for axis in axes)
@@ -68,15 +69,18 @@ def tile_code_size(isa: Isa, stencil: Stencil, pixels: int, channels: int) -> in
     size = (
         _MERGE * merges * registers(reducer.state)
         + (_LOAD + shuffle(row.source_step, sources[0].type)) * loads
-        + results * registers(stored) * (_FINISH + shuffle(row.result_step, stored[0]))
+        + results
+        * registers(stored)
+        * (_FINISH * (4 if reducer.gives_indices else 1) + shuffle(row.result_step, stored[0]))
         + results * (_FINISH * registers(reducer.state) + _LOOP * loops)
     )
     if pixels == 1 or (sources[0].type.size > 2 and channels.bit_count() == 1):
         return size
-    # Moving narrow lanes along a row takes several instructions, and so does comparing halves for a tap.
-    return (
-        size * (5 if sources[0].type.is_half and reducer.needs_bounds and len(reducer.state) > 1 else 3) // 2
-    )
+    # Moving narrow lanes along a row takes several instructions, most of all between comparisons of halves.
+    weight = 1.4
+    if sources[0].type.is_half and reducer.needs_bounds and len(reducer.state) > 1:
+        weight += (row.source_step > 1) / 2 + (len(axes) > 2 and row.window.dilation > 1)
+    return int(size * weight)
 
 
 def _merges(axis: Axis) -> int:
