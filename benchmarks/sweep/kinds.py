@@ -192,7 +192,7 @@ def dask_arrays(random: Random) -> Job:
     return Job(
         f"mean window {window} stride 1, {_named(x)} in chunks of one plane",
         lambda: pk.avg_pool(x, window, 1, axes=0).compute(),
-        {"NumPy": lambda: dask.array.overlap.sliding_window_view(x, window, 0).mean(-1).compute()},
+        {"NumPy": lambda: peers.moving_mean_in_one_chunk(x, window).compute()},
     )
 
 

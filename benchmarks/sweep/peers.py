@@ -58,6 +58,15 @@ def indices_by_chunk(x, window: int):
     return x.map_blocks(of_chunk, chunks=[side // window for side in x.chunksize], meta=np.empty((0, 0), int))
 
 
+def moving_mean_in_one_chunk(x, window: int):
+    """Along a Dask array's first axis. Dask's own sliding windows take seconds on thin chunks."""
+
+    def of_chunk(chunk: np.ndarray) -> np.ndarray:
+        return np.lib.stride_tricks.sliding_window_view(chunk, window, 0).mean(-1)
+
+    return x.rechunk({0: -1}).map_blocks(of_chunk, chunks=(len(x) - window + 1, *x.shape[1:]), meta=x._meta)
+
+
 def _moving_sum(x: np.ndarray, window: int) -> np.ndarray:
     totals = np.pad(x, (window // 2 + 1, window // 2)).cumsum(dtype=np.float64)
     return totals[window:] - totals[:-window]
