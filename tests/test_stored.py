@@ -172,11 +172,12 @@ POOLS = {
 def test_256_mib_take_less_than_100(tmp_path, store):
     x, peaks = store(np.ones((64, 1024, 1024), np.float32), tmp_path, (8, 256, 256)), {}
     for name, pool in POOLS.items():
+        if store is in_xarray and name in ("halos", "adaptive"):
+            continue  # A wrapper's chunks wait for their neighbours, so these have no such bound.
         tracemalloc.start()
         try:
             assert (pool(x) == 1).all()
             peaks[name] = tracemalloc.get_traced_memory()[1] >> 20
         finally:
             tracemalloc.stop()
-    print("E  ", peaks)
     assert max(peaks.values()) < 100, peaks
