@@ -60,8 +60,10 @@ class Differentiable:
         return pull_back(self.xp, self.operation.jacobian(self.xp, self.x, residuals), gradient, self.x)
 
 
-class Pool(torch.autograd.Function):
+class Pool(torch.autograd.function._SingleLevelFunction):
     """A node of one backward graph. torch.func's other levels are reached through the operator."""
+
+    _compiled_autograd_key = staticmethod(torch.autograd.Function._compiled_autograd_key)
 
     @staticmethod
     def forward(
@@ -81,5 +83,5 @@ class Pool(torch.autograd.Function):
         return pulled, None, None, None
 
 
-# `Function.apply` would hand the call to torch.func, which is at this level already, or has no part.
-_record: Callable[..., tuple[Tensor, ...]] = super(torch.autograd.Function, Pool).apply
+# A `Function` would hand the call to torch.func, which is at this level already, or has no part.
+_record: Callable[..., tuple[Tensor, ...]] = Pool.apply  # type: ignore[attr-defined]
