@@ -6,7 +6,7 @@ from typing import Any, TypeVar, dataclass_transform
 Class = TypeVar("Class", bound=type)
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def frozen(kind: Class) -> Class:
     """`dataclass(frozen=True)`, which compiles six methods for each class: half of the time to import."""
     described: Any = kind

@@ -39,7 +39,6 @@ from poolkit._plan import precision
 from poolkit._plan.builder import PlanBuilder, View
 from poolkit._plan.loop_nest import Windows, make_loop_nest
 from poolkit._schedules import passes
-from poolkit._schedules.cpu import ranking
 
 METHODS = ("linear", "lower", "higher")
 
@@ -102,6 +101,8 @@ class QuantilePool(Reduction):
     def reduce(
         self, plan: PlanBuilder, sources: Sequence[View], results: Sequence[View], windows: Windows
     ) -> None:
+        from poolkit._schedules.cpu import ranking
+
         reducer = self.reducer(plan.isa, [array.type for array in (*sources, *results)], windows)
         nest = make_loop_nest(reducer, sources, results, windows)
         if plan.isa.is_gpu or not ranking.schedule(plan, nest):

@@ -8,9 +8,9 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from poolkit._frozen import frozen
 from poolkit._geometry import Strided, ceil_divide, coalesce
 from poolkit._kernels.grid import Grid
 from poolkit._kernels.prefetch import PREFETCH_BYTES
@@ -110,7 +110,7 @@ def _tile(extents: Sequence[int], chains: Sequence[Sequence[int]], lanes: int, *
     return tile
 
 
-@dataclass(frozen=True)
+@frozen
 class Permute:
     element: Type
     position: Type

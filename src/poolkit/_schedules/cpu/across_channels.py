@@ -6,9 +6,9 @@ for channel in range(0, channels, lanes):
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
+from poolkit._frozen import frozen
 from poolkit._kernels.lanes import ChannelLanes
 from poolkit._kernels.prefetch import prefetch_tile
 from poolkit._kernels.row_view import power_of_two_within
@@ -53,7 +53,7 @@ def one_by_one(plan: PlanBuilder, nest: LoopNest) -> None:
     launch(plan, nest, AcrossChannels(stencil, 1, 1), 1)
 
 
-@dataclass(frozen=True)
+@frozen
 class AcrossChannels(CpuSchedule):
     vector_axis: ClassVar[int] = -1
 

@@ -5,8 +5,8 @@ for pixel in range(0, row, lanes):
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from poolkit._frozen import frozen
 from poolkit._kernels.lanes import BroadcastLanes
 from poolkit._lang import Value
 from poolkit._plan import stencils
@@ -31,7 +31,7 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
     return launch(plan, nest, AcrossCovered(nontemporal or stencil, pixels, channels), pixels)
 
 
-@dataclass(frozen=True)
+@frozen
 class AcrossCovered(CpuSchedule):
     def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
         for position in self.steps(start, stop, self.pixels):

@@ -7,9 +7,9 @@ for plane in range(0, planes, 4):
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
+from poolkit._frozen import frozen
 from poolkit._kernels.prefetch import LONE_PREFETCH_BYTES
 from poolkit._kernels.reductions import Offset
 from poolkit._kernels.row_view import RowView, power_of_two_within
@@ -45,7 +45,7 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
     return launch(plan, turned, kernel, _PLANES)
 
 
-@dataclass(frozen=True)
+@frozen
 class AcrossPlanes(CpuSchedule):
     vector_axis: ClassVar[int] = -1
 

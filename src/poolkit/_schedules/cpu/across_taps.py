@@ -9,9 +9,9 @@ Where a window's rows fill only a few vectors, the loops over its other axes go 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from poolkit._frozen import frozen
 from poolkit._geometry import ceil_divide
 from poolkit._kernels.lanes import PixelLanes
 from poolkit._kernels.reducer import Fold, State
@@ -52,7 +52,7 @@ def pixels_for(lanes: int, channels: int, most: int) -> int:
     return power_of_two_within(min(ceil_divide(lanes, channels) * 3 // 2, most))
 
 
-@dataclass(frozen=True)
+@frozen
 class AcrossTaps(CpuSchedule):
     by_columns: bool
 

@@ -10,8 +10,9 @@ for group in the row's last vectors:     # likewise
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from poolkit._frozen import frozen
 from poolkit._geometry import ceil_divide
 from poolkit._kernels.prefetch import prefetch_tile
 from poolkit._kernels.reducer import Fold, State
@@ -155,7 +156,7 @@ def _margins(nest: LoopNest, axis: Axis, groups: int) -> tuple[int, int]:
     return max(left, 0), max(right, axis.output_tail > 0)
 
 
-@dataclass(frozen=True)
+@frozen
 class AlongRow(CpuSchedule):
     margins: tuple[int, int]  # the groups at each end that meet padding
     groups: int | None  # of a row so short that one vector could touch both margins, which is written out

@@ -8,9 +8,10 @@ for tile in this thread's share of the leading axes:
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import ClassVar
 
+from poolkit._frozen import frozen
 from poolkit._geometry import ceil_divide
 from poolkit._kernels.grid import Grid
 from poolkit._kernels.lanes import LaneLayout
@@ -32,7 +33,7 @@ _ENOUGH_UNITS, _MOST_SEGMENTS = 64, 256
 _SPECULATIVE_OVERLAP = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class CpuSchedule(ABC):
     """Vectors of `pixels` by `channels` lanes. `launch` sets the fields after those."""
 
@@ -99,9 +100,9 @@ def launch(plan: PlanBuilder, nest: LoopNest, kernel: CpuSchedule, step: int | N
         kernel = replace(kernel, segment=Parameter(length, stencil.position))
         extents.append(ceil_divide(extent, length))
     # The sweep that follows a NaN has one result to a tile. With masks, a merge takes less code.
-    size, tile = kernel.code_size(plan.isa), math.prod(axis.tile for axis in stencil.axes)
+    tile = math.prod(axis.tile for axis in stencil.axes)
     most = MOST_CODE * 3 // 2 if plan.isa.masks_arithmetic else MOST_CODE
-    speculates = _speculation_pays(plan.isa, nest) and size + size // tile <= most
+    speculates = _speculation_pays(plan.isa, nest) and kernel.code_size(plan.isa) * (tile + 1) // tile <= most
     kernel = replace(kernel, grid=Grid.of(extents), assumes_no_nan=speculates)
     lanes = kernel.pixels * kernel.channels
     plan.launch(kernel, kernel.grid, nest.arrays, lanes=lanes, relative_cost=nest.relative_cost)

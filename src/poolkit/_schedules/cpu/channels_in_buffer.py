@@ -8,9 +8,9 @@ for run in channels, as many as the buffer holds:
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
+from poolkit._frozen import frozen
 from poolkit._geometry import ceil_divide
 from poolkit._kernels.buffers import Buffer, capacity
 from poolkit._kernels.lanes import ChannelLanes, LaneLayout
@@ -70,7 +70,7 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
     return launch(plan, nest, ChannelsInBuffer(stencil, 1, lanes, Parameter(run, stencil.position)), run)
 
 
-@dataclass(frozen=True)
+@frozen
 class ChannelsInBuffer(CpuSchedule):
     vector_axis: ClassVar[int] = -1
 

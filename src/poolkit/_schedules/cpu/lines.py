@@ -5,8 +5,8 @@ on it are results. Transposed, only some of its positions hold a source.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
+from poolkit._frozen import frozen
 from poolkit._kernels.buffers import Buffer
 from poolkit._kernels.lanes import PixelLanes
 from poolkit._kernels.reducer import State
@@ -65,7 +65,7 @@ def with_short_stride(stencil: Stencil, pooled: AxisWindows) -> Stencil:
     return stencil._replace(axes=(*leading, row, channels))
 
 
-@dataclass(frozen=True)
+@frozen
 class LineSchedule(CpuSchedule):
     """A line lies in a buffer from element `base` on. Results are finished `pixels` at a time."""
 

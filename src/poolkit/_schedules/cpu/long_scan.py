@@ -10,9 +10,9 @@ for block in row, no longer than a window:
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
+from poolkit._frozen import frozen
 from poolkit._geometry import ceil_divide
 from poolkit._kernels.buffers import Buffer, capacity
 from poolkit._kernels.reducer import Fold, State
@@ -50,7 +50,7 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
     return launch(plan, nest, LongScan(stencil, filling, channels, lifted, slack, run, marks, results), block)
 
 
-@dataclass(frozen=True)
+@frozen
 class LongScan(LineSchedule):
     """Taps are numbered from the block's first until the windows are whole."""
 

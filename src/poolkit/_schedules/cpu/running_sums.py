@@ -9,8 +9,8 @@ for run in row, as much as the buffers hold:
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from poolkit._frozen import frozen
 from poolkit._geometry import ceil_divide
 from poolkit._kernels.buffers import Buffer, capacity
 from poolkit._kernels.reductions import Accumulator
@@ -66,7 +66,7 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
     return launch_lines(RunningSums, plan, nest, scanning(nest, stencil, folded[0], block), sizes, lanes)
 
 
-@dataclass(frozen=True)
+@frozen
 class RunningSums(ScanAlongRow):
     def scan(self, tiles: Sequence[Value], first: Value, results: Value) -> None:
         state, fold, lanes = (

@@ -10,10 +10,10 @@ for run in row, as much as the buffers hold:
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from poolkit._frozen import frozen
 from poolkit._geometry import ceil_divide
 from poolkit._kernels.buffers import Buffer, capacity
 from poolkit._kernels.reducer import State
@@ -84,7 +84,7 @@ def overlaps_enough(nest: LoopNest, *, unrolls: bool = True) -> bool:
     """Whether a line is quicker than a scan in registers, and than a kernel that `unrolls` or loops taps."""
     *_, row, channels = nest.dimensions
     pooled = row.reduced
-    if not pooled or not all(can_scan(nest, each) for each in nest.reduced):
+    if not pooled or pooled.overlap == 1 or not all(can_scan(nest, each) for each in nest.reduced):
         return False
     if pooled.window.size > _MOST_TAPS and pooled.window.dilation == 1:
         return False
@@ -213,7 +213,7 @@ def launch_lines(
     return launch(plan, nest, kernel, sizes.run)
 
 
-@dataclass(frozen=True)
+@frozen
 class ScanAlongRow(LineSchedule):
     """The row has at least `pixels` results."""
 

@@ -10,9 +10,9 @@ for tile of results:
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from poolkit._frozen import frozen
 from poolkit._geometry import ceil_divide, dense_strides
 from poolkit._kernels.grid import Grid
 from poolkit._kernels.radix_sort import Column, sort_slots
@@ -186,7 +186,7 @@ class _Source(NamedTuple):
         return self.pointers[operand].load(self.types[operand])
 
 
-@dataclass(frozen=True)
+@frozen
 class SlidingRanks:
     reducer: RankReducer
     types: tuple[Type, ...]

@@ -11,10 +11,10 @@ taken as flat, with every lane in use however short their rows.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
 
+from poolkit._frozen import frozen
 from poolkit._geometry import Window, ceil_divide, dense_strides
 from poolkit._kernels.buffers import Buffer, capacity
 from poolkit._kernels.grid import Grid
@@ -126,7 +126,7 @@ def _is_laid_out(array: View, shape: Sequence[int], steps: Sequence[int]) -> boo
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class SpreadFlat:
     passes: tuple[_Pass, ...]  # from the first pooled axis
     types: tuple[Type, ...]  # of the arrays

@@ -10,9 +10,9 @@ Windows that chose the same row of elements also chose the same element of it, s
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
+from poolkit._frozen import frozen
 from poolkit._geometry import with_extents
 from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State
 from poolkit._lang import MASK, Type, Value, as_type, bitcast, constant, convert, minimum, select, unsigned
@@ -40,7 +40,7 @@ def nests(plan: PlanBuilder, windows: Windows, arrays: Sequence[View], total: Ty
     yield make_loop_nest(reducer, sources, [result], windows, transposed=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class AskedWindows(Reducer):
     """The state says whether its gradient counts, so a window costs one comparison and a predicated add."""
 

@@ -11,9 +11,9 @@ team per result:
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from poolkit._frozen import frozen
 from poolkit._geometry import ceil_divide
 from poolkit._kernels.grid import Grid
 from poolkit._kernels.lanes import ChannelLanes
@@ -118,7 +118,7 @@ def _shares(steps: Mapping[int, int], team: int, axes: int) -> tuple[int, ...]:
     return tuple(shares)
 
 
-@dataclass(frozen=True)
+@frozen
 class TeamPerWindow:
     """Every thread of a block takes part in the merges, so those past the last result repeat its work."""
 

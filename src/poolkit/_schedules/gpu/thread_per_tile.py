@@ -8,8 +8,8 @@ thread per tile:
 import itertools
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 
+from poolkit._frozen import frozen
 from poolkit._geometry import ceil_divide
 from poolkit._kernels.grid import Grid
 from poolkit._kernels.lanes import BroadcastLanes, ChannelLanes, LaneLayout
@@ -154,7 +154,7 @@ def _tiles(nest: LoopNest, rolled: Collection[int], elements: int, innermost: in
     return {number: ceil_divide(groups, ceil_divide(groups, wanted))}
 
 
-@dataclass(frozen=True)
+@frozen
 class ThreadPerTile:
     stencil: Stencil
     grid: Grid

@@ -1,9 +1,9 @@
 """What the scatters share. The pooled axes count as one, and a *plane* is a position along all the others."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from poolkit._frozen import frozen
 from poolkit._geometry import ceil_divide
 from poolkit._kernels.grid import Grid
 from poolkit._kernels.indices import FlatAxis
@@ -39,7 +39,7 @@ def bundle_width(planes: int, size: int, units: int) -> int:
     return min(ceil_divide(planes, line * ceil_divide(_ENOUGH_UNITS, units)) * line, planes)
 
 
-@dataclass(frozen=True)
+@frozen
 class ScatterKernel:
     arrays: tuple[Planes, ...]
     accumulator: Type | None  # None if the last value wins

@@ -8,8 +8,8 @@ thread per result:
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
+from poolkit._frozen import frozen
 from poolkit._geometry import extents_of
 from poolkit._kernels.grid import Grid
 from poolkit._lang import (
@@ -72,7 +72,7 @@ def _schedule(
         plan.launch(kernel, kernel.grid, views, lanes=1)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Lists(ScatterKernel):
     position: Type
     flat: int  # the flat axis's place in the grid
@@ -83,7 +83,7 @@ class _Lists(ScatterKernel):
             yield plane, position
 
 
-@dataclass(frozen=True)
+@frozen
 class LinkSources(_Lists):
     def phases(self) -> Sequence[Phase]:
         return [self._link]
@@ -95,7 +95,7 @@ class LinkSources(_Lists):
                 self.at(LINKS, plane, source).store(self.at(HEADS, plane, index).exchange(source))
 
 
-@dataclass(frozen=True)
+@frozen
 class CollectSources(_Lists):
     def phases(self) -> Sequence[Phase]:
         return [self._collect]
@@ -145,7 +145,7 @@ class CollectSources(_Lists):
                     yield source
 
 
-@dataclass(frozen=True)
+@frozen
 class ReturnToLast(CollectSources):
     def _collect(self, block: Value, thread: Value) -> None:
         for plane, result in self.own(block, thread):

@@ -12,10 +12,10 @@ Sums that are wider than the result are made in scratch, and rounded band by ban
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+from poolkit._frozen import frozen
 from poolkit._geometry import Window, ceil_divide, extents_of
 from poolkit._kernels.grid import Grid
 from poolkit._lang import (
@@ -143,7 +143,7 @@ class _Destination(NamedTuple):
     at: Callable[[Sequence[Value], Value], Pointer]  # of a plane and a position
 
 
-@dataclass(frozen=True)
+@frozen
 class ScatterInBands(ScatterKernel):
     bands: _Bands
     bundle: Parameter

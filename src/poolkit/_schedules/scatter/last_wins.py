@@ -12,8 +12,8 @@ for bundle in this thread's share of the planes:
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
+from poolkit._frozen import frozen
 from poolkit._geometry import ceil_divide, extents_of
 from poolkit._kernels.grid import Grid
 from poolkit._lang import (
@@ -66,7 +66,7 @@ def schedule(plan: PlanBuilder, views: Sequence[View], axes: Sequence[int]) -> N
     plan.launch(kernel, grid, [*views, scratch], lanes=1, relative_cost=2)
 
 
-@dataclass(frozen=True)
+@frozen
 class LastWins(ScatterKernel):
     bundle: Parameter | None
     planes: Parameter  # along the last axis
