@@ -76,8 +76,10 @@ def test_arrays_that_differ_in_one_trait():
     expected = X.reshape(4, 3, 2, 3, 2).max((2, 4))
     for x in (X, X.astype(">f4"), np.asfortranarray(X), X.astype(np.float64)) * 2:
         np.testing.assert_array_equal(pk.max_pool(x, 2, layout="CHW"), expected)
-    with pytest.raises(TypeError, match="masked"):
-        pk.max_pool(np.ma.masked_less(X, 0), 2, layout="CHW")
+    for limit in (0, 1):
+        masked = np.ma.masked_greater(X, limit)
+        expected = masked.reshape(4, 3, 2, 3, 2).max((2, 4))
+        np.testing.assert_array_equal(pk.max_pool(masked, 2, layout="CHW").filled(9), expected.filled(9))
 
 
 def test_training_after_inference_and_gradients_of_any_layout():
