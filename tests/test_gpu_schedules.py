@@ -12,10 +12,11 @@ pytestmark = pytest.mark.backends("simulated_gpu", "torch_cuda", "cupy")
 # Height, width and channels; then window, stride and padding.
 TILES = {
     "runs of aligned chunks": ((11, 24, 1), 5, 1, 2),
-    "a last run that is shifted inward": ((5, 19, 1), (1, 9), 1, (0, 4)),
+    "a last run that is shifted inward": ((5, 22, 1), (1, 9), 1, (0, 4)),
     "chunks that straddle pixels": ((3, 16, 3), 3, 2, 1),
     "windows wholly past the row": ((2, 8, 1), (1, 3), 2, (0, (3, 9))),
     "an odd width with an even half": ((9, 15, 1), 3, 2, 0),
+    "an odd number of channels": ((6, 11, 17), (3, 5), 1, (1, 2)),
     "an axis at a time": ((12, 11, 4), (9, 10), 1, 4),
 }
 TEAMS = {
@@ -51,11 +52,16 @@ def test_teams(backend, name):
     check(backend, Case("avg_pool", [Input(shape, "int64")], options))
 
 
-@pytest.mark.parametrize(("shape", "window"), [((16, 7, 7), 7), ((8, 2, 27), (1, 9))])
-def test_a_run_that_meets_two_windows(backend, shape, window):
-    options = {"window": window, "layout": "CHW"}
+@pytest.mark.parametrize(("shape", "window"), [((16, 7, 7), 7), ((8, 2, 27), (1, 9)), ((9, 5, 7), (9, 5))])
+def test_a_gradient_that_is_constant_within_windows(backend, shape, window):
+    options = {"window": window, "axes": (0, 1) if window == shape[:2] else (1, 2)}
     dy = Input(pk.output_shape(shape, **options), "float16")
     check(backend, Case("avg_pool_grad", [dy], {**options, "size": shape}))
+
+
+def test_sums_of_128_bits_between_passes(backend):
+    options = {"window": 9, "stride": 1, "padding": 4, "layout": "HWC"}
+    check(backend, Case("avg_pool", [Input((12, 3, 3), "int64")], options))
 
 
 def test_a_gradient_asked_along_each_of_three_axes(backend):

@@ -16,9 +16,13 @@ FAMILIES = {
     "max across channels": Case("max_pool", [HALVES], STEM | {"layout": "HWC"}),
     "max with indices": Case("max_pool", [HALVES], STEM | {"layout": "HWC", "return_indices": True}),
     "min, a pass per axis": Case("min_pool", [X], STEM | {"window": 13, "stride": 1, "padding": 6}),
+    "max by scalars": Case("max_pool", [Input((9, 11, 5), "float16")], STEM | {"layout": "HWC"}),
     "mean": Case("avg_pool", [HALVES], STEM),
     "integer mean with nodata": Case("avg_pool", [LABELS], HALVING | {"nodata": 0}),
     "sum by a team of threads": Case("sum_pool", [X], HALVING | {"window": (16, 32)}),
+    "sum by a whole block": Case(
+        "sum_pool", [Input((28, 28, 16), "float32")], {"window": 28, "layout": "HWC"}
+    ),
     "sum in pieces": Case("sum_pool", [Input((70_000,), "float32")], {"window": 70_000}),
     "adaptive mean": Case("adaptive_avg_pool", [X], {"size": 5, "layout": "CHW"}),
     "variance": Case("std_pool", [X], STEM),
@@ -27,6 +31,9 @@ FAMILIES = {
     "norm": Case("lp_pool", [X], HALVING | {"p": 2.5}),
     "mode": Case("mode_pool", [LABELS], HALVING),
     "gradient of a max": Case("max_pool_grad", [X, Y], STEM),
+    "gradient of a max, by axis": Case(
+        "max_pool_grad", [X, X], STEM | {"window": 9, "stride": 1, "padding": 4}
+    ),
     "second gradient of a max": Case("max_pool_grad_grad", [X, X], STEM),
     "gradient of a mean": Case("avg_pool_grad", [Y], STEM | {"size": X.shape}),
     "gather": Case("max_pool_grad_grad_from_indices", [X, INDICES], {"layout": "CHW"}),

@@ -30,12 +30,12 @@ class _GridAxis(NamedTuple):
 class Grid(NamedTuple):
     axes: tuple[_GridAxis, ...]
     units: Parameter
-    subwarp: int  # the GPU threads that share a unit
+    team: int  # the GPU threads that share a unit
 
     @staticmethod
-    def of(extents: Sequence[int], subwarp: int = 1) -> "Grid":
+    def of(extents: Sequence[int], team: int = 1) -> "Grid":
         axes = tuple(_GridAxis(Parameter(extent), Reciprocal.of(extent)) for extent in extents)
-        return Grid(axes, Parameter(math.prod(extents)), subwarp)
+        return Grid(axes, Parameter(math.prod(extents)), team)
 
     def coordinates(self, unit: Value) -> list[Value]:
         found: list[Value] = []
@@ -66,7 +66,6 @@ class Grid(NamedTuple):
 
     def own_unit(self, block: Value, thread: Value, position: Type) -> Iterator[list[Value]]:
         """A GPU thread's unit, if there is one left for it."""
-        first = convert(block, position) * (BLOCK_THREADS // self.subwarp)
-        unit = first + convert(thread // self.subwarp, position)
+        unit = convert(block, position) * BLOCK_THREADS + convert(thread, position)
         for _ in when(unit < self.units.get(position)):
             yield self.coordinates(unit)

@@ -120,18 +120,18 @@ class UnrolledTaps(NamedTuple):
 
 
 class TapLoop(NamedTuple):
-    """A loop over a window's real taps. A lane of a sub-warp takes every `subwarp`-th."""
+    """A loop over a window's real taps. A member of a team takes every `team`-th."""
 
     axis: Axis
     position: Value
-    lane: Integer = 0
-    subwarp: int = 1
+    member: Integer = 0
+    team: int = 1
 
     def fold(self, fold: Fold, visit: Visit, lanes: int) -> State:
         spec = self.axis.spec
         assert spec
         bounds, dilation = spec.bounds(self.position), spec.dilation.get()
-        taps = loop(as_value(bounds.first + self.lane, spec.position), bounds.stop, self.subwarp)
+        taps = loop(as_value(bounds.first + self.member, spec.position), bounds.stop, self.team)
         return merge_in_loop(fold, (visit(Tap(bounds.start + tap * dilation, tap)) for tap in taps), lanes)
 
     def bounds(self) -> WindowBounds:

@@ -41,6 +41,15 @@ def compare_pairs(test: str, left: Value, right: Value) -> Value:
     return _from_words([Value(INT32, 1, mask) for mask in masks], signed(16), left.lanes)
 
 
+def load_if(wanted: Value, address: object, element: Type) -> Value:
+    """The element at an address, or 0. LLVM would branch, or need a safe address for it."""
+    held = signed(max(element.bits, 16))
+    template = f"mov.b{held.bits} $0, 0; @$2 ld.global.nc.b{element.bits} $0, [$1]"
+    register = {16: "h", 32: "r", 64: "l"}[held.bits]
+    word = Value(held, 1, inline(f"i{held.bits}", template, f"=&{register},l,b", address, wanted))
+    return bitcast(cast("trunc", word, signed(element.bits)), element)
+
+
 def butterfly(value: Value, distance: int) -> Value:
     """The value of the thread whose number differs in this bit. The whole warp must take part."""
     builder, function = current(), "i32 @llvm.nvvm.shfl.sync.bfly.i32"

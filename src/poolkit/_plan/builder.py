@@ -101,7 +101,7 @@ class PlanBuilder:
     ) -> None:
         """`relative_cost` is the kernel's time as a multiple of copying its arrays."""
         units = grid.units.argument
-        work = ceil_divide(units * grid.subwarp, BLOCK_THREADS) if self.isa.is_gpu else units
+        work = ceil_divide(units * grid.team, BLOCK_THREADS) if self.isa.is_gpu else units
         cost = min(int(relative_cost * sum(array.size for array in arrays)), 2**62)
         offsets = (
             tuple(Parameter(each.offset) for each in arrays) if any(each.offset for each in arrays) else ()

@@ -27,16 +27,16 @@ def can_unroll(nest: LoopNest, pooled: AxisWindows | None, *, along_row: bool = 
     return pooled.window.stride <= UNROLLED_STRIDE or not (nest.transposed or along_row)
 
 
-def rolled_axes(
-    nest: LoopNest, *, row: bool | None = None, longest: int = _UNROLLED_SIZE, vectors: int = 1
-) -> set[int]:
+def rolled_axes(nest: LoopNest, *, row: bool | None = None, vectors: int = 1) -> set[int]:
     """The axes that would make the code too long for this many `vectors`. `row` settles the row axis."""
     rolled, taps = set(), vectors
     for number, dimension in reversed(list(enumerate(nest.dimensions))):
         if pooled := dimension.reduced:
             length = max(pooled.window.size, pooled.window.stride if nest.transposed else 1)
             fits = (
-                can_unroll(nest, pooled) and length <= longest and taps * length <= nest.reducer.unrolled_taps
+                can_unroll(nest, pooled)
+                and length <= _UNROLLED_SIZE
+                and taps * length <= nest.reducer.unrolled_taps
             )
             rolls = row if row is not None and number == len(nest.dimensions) - 2 else not fits
             if rolls:

@@ -9,7 +9,8 @@ from poolkit._plan import stencils
 from poolkit._plan.builder import alignment_of
 from poolkit._plan.loop_nest import LoopNest
 
-ACCESS_BYTES = 16
+# A thread's widest access, and the least that the caches move.
+ACCESS_BYTES, SECTOR_BYTES = 16, 32
 
 
 def element_size(nest: LoopNest) -> int:

@@ -38,19 +38,16 @@ from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import MERGED_LANES, SHORT_CHAIN, LoopNest
 from poolkit._runtime.base import BLOCK_THREADS, Phase
 from poolkit._schedules.gpu import operands
-from poolkit._schedules.gpu.operands import ACCESS_BYTES, element_size, state_size
+from poolkit._schedules.gpu.operands import ACCESS_BYTES, SECTOR_BYTES, element_size, state_size
 
 # Half of the threads that an H100 runs at once, which is enough to keep its memory busy.
-ENOUGH_THREADS = 1 << 17
+_ENOUGH_THREADS = 1 << 17
 
 # With fewer taps, or with more overlap, neighbouring threads that take a window each coalesce well enough.
 _LEAST_TAPS, _MOST_OVERLAP = 16, 2
 
 # A member should make this many loads, or merging the members' states takes longer than folding them.
 _LEAST_LOADS = 6
-
-# Teams across channels should read whole sectors together, two at least.
-_LEAST_SPAN = 64
 
 # The bytes of a thread's state. With more, a block's would not fit in shared memory.
 _MOST_STATE = 128
@@ -71,7 +68,7 @@ def schedule(plan: PlanBuilder, nest: LoopNest) -> bool:
     if adjacent:
         steps[len(leading)] //= pixels
 
-    wanted = ceil_divide(ENOUGH_THREADS * channels, nest.result_count)
+    wanted = ceil_divide(_ENOUGH_THREADS * channels, nest.result_count)
     wanted = min(wanted, math.prod(steps.values()) // _LEAST_LOADS)
     if adjacent:
         # `precision` counts on this many lanes for a window that was merged into one long row.
@@ -79,7 +76,8 @@ def schedule(plan: PlanBuilder, nest: LoopNest) -> bool:
         wanted = max(wanted, min(math.prod(steps.values()) // _LEAST_LOADS, steps[len(leading)], WARP), 1)
         wanted = min(wanted, BLOCK_THREADS)
     else:
-        span = min(_LEAST_SPAN // element_size(nest), last.results)
+        # Neighbouring teams should read a whole sector together.
+        span = min(SECTOR_BYTES // element_size(nest), last.results)
         wanted = min(wanted, BLOCK_THREADS // ceil_divide(span, channels))
     shares = _shares(steps, power_of_two_within(max(wanted, 1)), len(nest.dimensions) - 1)
     team = math.prod(shares)
@@ -132,7 +130,7 @@ class TeamPerWindow:
     @property
     def _span(self) -> int:
         """The threads from a team's first member to the end of the teams that lie between its members."""
-        return self.spacing * self.grid.subwarp
+        return self.spacing * self.grid.team
 
     def phases(self) -> Sequence[Phase]:
         return [self._fold, self._merge_warps] if self._span > WARP else [self._fold]
@@ -171,7 +169,7 @@ class TeamPerWindow:
     def _unit(self, block: Value, thread: Value) -> Value:
         team = thread // self._span * self.spacing + thread % self.spacing
         position = self.stencil.position
-        return convert(block, position) * (BLOCK_THREADS // self.grid.subwarp) + convert(team, position)
+        return convert(block, position) * (BLOCK_THREADS // self.grid.team) + convert(team, position)
 
     def _is_first_member(self, block: Value, thread: Value) -> Value:
         exists = self._unit(block, thread) < self.grid.units.get(self.stencil.position)
