@@ -21,7 +21,7 @@ SIMULATED_GPUS = {"simulated_sm90": 90, "simulated_sm75": 75, "simulated_sm100":
 DEVICE_ALIGNMENT = 256
 
 # The interpreter is slow at one thread's long loop, and here one may take a whole window, or its every pair.
-MOST_SIMULATED_TAPS = {"lp_pool": 2000, "mode_pool": 260, "median_pool": 200, "quantile_pool": 200}
+MOST_SIMULATED_TAPS = {"lp_pool": 2000, "mode_pool": 260, "median_pool": 64, "quantile_pool": 64}
 
 
 def address(array):

@@ -1,6 +1,9 @@
 """The command-line options, and the fixtures that spread a test over backends and random examples."""
 
+import collections
+import math
 import os
+import random
 import zlib
 
 import hypothesis
@@ -22,6 +25,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "backends(*names): run on these only; simulated_gpu names every chip")
     config.addinivalue_line("markers", "slow_if_simulated: slow on the simulated GPU alone")
+    config.addinivalue_line("markers", "sampled(n): all but one in n of this test's cases are slow")
     if config.getoption("gpu"):
         # JAX would take three quarters of the GPU, in each of pytest-xdist's processes.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -48,6 +52,21 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(is_wanted, items)
     for item in items:
         if item.get_closest_marker("slow_if_simulated") and item.callspec.params["backend"] in SIMULATED_GPUS:
+            item.add_marker("slow")
+    if not config.getoption("gpu"):
+        leave_a_sample(items)
+
+
+def leave_a_sample(items):
+    cases = collections.defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("sampled") and not item.get_closest_marker("slow"):
+            cases[item.function].append(item)
+    for group in cases.values():
+        (one_in,) = group[0].get_closest_marker("sampled").args
+        # Every nth case would fall in step with a parameter, and leave out all but one of its values.
+        random.Random(0).shuffle(group)
+        for item in group[math.ceil(len(group) / one_in) :]:
             item.add_marker("slow")
 
 

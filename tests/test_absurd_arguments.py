@@ -139,6 +139,7 @@ def test_counts(backend, named, function, first, options):
         ("avg_pool_grad", {"size": (1, 3000), "window": (1000, 2999), "stride": (1, 1), "padding": (999, 0)}),
     ],
 )
+@pytest.mark.sampled(2)
 def test_scratch_stays_small_where_one_axis_grows_and_another_shrinks(backend, function, options, flipped):
     x = np.random.default_rng(0).integers(0, 4, (1000, 2)).astype(np.float32)
     x, options = (x.T, options | {"axes": (1, 0)}) if flipped else (x, options)

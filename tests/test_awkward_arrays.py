@@ -135,6 +135,7 @@ TENSOR_FORMS = {
 
 @each_function
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.sampled(2)
 def test_numpy(function, form):
     assert_clean_result(function, [FORMS[form](values) for values in clean_arrays(function)])
 

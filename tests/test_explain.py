@@ -23,9 +23,9 @@ def test_every_library_gets_the_same_plan_without_compiling(monkeypatch, convert
 
 
 def test_passes_and_their_scratch():
-    heading, *steps = pk.explain(pk.avg_pool, IMAGE, 31, 1, "same").splitlines()
-    assert f"2 launches, {IMAGE.nbytes:,} bytes of scratch" in heading
-    assert ["of Sum:" in step for step in steps] == [True, True]
+    heading, *steps = pk.explain(pk.var_pool, IMAGE, 31, 1, "same").splitlines()
+    assert f"2 launches, {4 * IMAGE.nbytes:,} bytes of scratch" in heading
+    assert ["of Deviations:" in step for step in steps] == [True, True]
 
 
 def test_a_gpu_array_gets_a_gpu_plan():

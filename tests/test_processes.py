@@ -436,12 +436,13 @@ def import_orders():
     """Between them, the first two put each library both before and after each other one."""
     names = list(USES)
     yield pytest.param(names, id="poolkit first")
-    yield pytest.param(names[::-1], id="poolkit last", marks=pytest.mark.slow)
+    yield pytest.param(names[::-1], id="poolkit last")
     for first in range(1, len(names)):
-        yield pytest.param(names[first:] + names[:first], id=f"{names[first]} first", marks=pytest.mark.slow)
+        yield pytest.param(names[first:] + names[:first], id=f"{names[first]} first")
 
 
 @pytest.mark.parametrize("order", list(import_orders()))
+@pytest.mark.slow
 def test_shares_a_process_with_other_compilers(order):
     setup = ["import itertools, numpy as np", "windows = itertools.count(2)"]
     run_python("\n".join([*setup, *(USES[name] for name in order * 2)]))

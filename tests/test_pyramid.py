@@ -54,6 +54,7 @@ def assert_levels_are_direct_pools(x, levels, windows, reduce, **options):
         ((21, 27), "float16", np.nan),
     ],
 )
+@pytest.mark.sampled(3)
 def test_means_do_not_drift(library, shape, dtype, nodata):
     x = noise(shape, dtype) if nodata is None else with_holes(noise(shape, dtype), nodata)
     source = LIBRARIES[library](x)
@@ -76,6 +77,7 @@ def test_means_do_not_drift(library, shape, dtype, nodata):
         ((1 << 18,), "int64", "L", [2, 1 << 15, 4], None),
     ],
 )
+@pytest.mark.sampled(2)
 def test_levels_that_share_a_pass_equal_separate_pools(backend, shape, dtype, layout, factors, nodata):
     x = (noise(shape, dtype) if nodata is None else noise(shape, dtype) % 3 - 1)[::-1]
     levels = backend.call("pyramid", x, factors=factors, reduce="avg", layout=layout, nodata=nodata)
@@ -158,9 +160,9 @@ def test_gradient_of_a_ragged_level_with_nodata():
 @pytest.mark.parametrize(
     ("dtype", "options", "error", "message"),
     [
-        ("uint8", {"reduce": "mean"}, ValueError, "reduce is 'mean'"),
+        ("uint8", {"reduce": "mid"}, ValueError, "reduce is 'mid'"),
         ("uint8", {"reduce": np.mean}, TypeError, "reduce is"),
-        ("float32", {"reduce": "mode"}, TypeError, "integer dtype"),
+        ("float32", {"reduce": "max", "ties": "first"}, ValueError, "ties"),
         ("bool", {"reduce": "avg"}, TypeError, "bool"),
         ("uint8", {"reduce": "max", "levels": -1}, ValueError, "levels"),
         ("uint8", {"reduce": "max", "window": 0}, ValueError, "window"),

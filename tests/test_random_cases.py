@@ -56,6 +56,7 @@ def test_block_move(for_cases, function, block):
 
 @repeated_schedules
 @pytest.mark.parametrize("family", [*WINDOWED, *UNWINDOWED, *BLOCK_MOVES])
+@pytest.mark.sampled(2)
 def test_another_width_or_library(for_cases, family):
     def draw(generator):
         if family in WINDOWED:

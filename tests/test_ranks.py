@@ -41,6 +41,7 @@ def test_a_median_filter_is_scipys(shape, dtype, window):
         ("AcrossChannels", Input((200, 40), "int16"), {"window": 90, "axes": 0}),
     ],
 )
+@pytest.mark.sampled(2)
 def test_large_windows(backend, schedule, x, options):
     assert schedule in pk.explain(pk.median_pool, np.zeros(x.shape, x.dtype), **options)
     check(backend, Case("median_pool", [x], options))

@@ -86,6 +86,7 @@ LAYERS = {
 
 @pytest.mark.parametrize("traced", [False, True], ids=["eager", "function"])
 @pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.sampled(2)
 def test_ops_and_two_orders_of_gradients(name, traced):
     shape, pool, ops = LAYERS[name]
     last, first = ("NHWC", "NCHW") if len(shape) == 4 else ("NDHWC", "NCDHW")

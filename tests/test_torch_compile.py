@@ -77,6 +77,7 @@ def model():
 
 
 @pytest.mark.parametrize("function", [native, drop_ins])
+@pytest.mark.sampled(2)
 def test_compile_in_one_graph(function, device):
     compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
     assert_trains_alike(
@@ -85,6 +86,7 @@ def test_compile_in_one_graph(function, device):
 
 
 @pytest.mark.parametrize("function", [native, drop_ins])
+@pytest.mark.sampled(2)
 def test_one_dynamic_graph_serves_other_sizes(function):
     counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(function, fullgraph=True, dynamic=True, backend=counter)
@@ -124,6 +126,7 @@ def mapped_gradient(pool, x, tangent):
 
 @pytest.mark.parametrize("compiler", ["eager", "aot_eager"])
 @pytest.mark.parametrize("transform", [jvp, dual, mapped_gradient])
+@pytest.mark.sampled(2)
 def test_transforms_inside_compile(transform, compiler):
     x, tangent = torch.randn(2, 4, 8, 10), torch.randn(2, 4, 8, 10)
     expected = transform(lambda x: functional.max_pool2d(x, 3, 2, 1), x, tangent)

@@ -75,6 +75,7 @@ def inputs():
 
 
 @pytest.mark.parametrize("name", FROM_SHAPES | ONLY_TRACED)
+@pytest.mark.sampled(2)
 def test_a_trace_follows_the_shape(name):
     module, (x, other), file = Module((FROM_SHAPES | ONLY_TRACED)[name]), inputs(), io.BytesIO()
     torch.jit.save(torch.jit.trace(module, x), file)
@@ -95,6 +96,7 @@ def test_an_exported_program_follows_the_shape(name):
 
 
 @pytest.mark.parametrize("name", SAMPLED)
+@pytest.mark.sampled(3)
 def test_a_compiled_graph_follows_the_shape(name):
     module, counter = Module(FROM_SHAPES[name]), CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(module, fullgraph=True, dynamic=True, backend=counter)

@@ -92,6 +92,7 @@ def test_every_function_is_served_once(rank, mode, any_size, device):
 
 @pytest.mark.parametrize("limit", [3, pytest.param(None, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", WITH_OPINFO)
+@pytest.mark.sampled(3)
 def test_opinfo(name, limit, any_size):
     seen = set()
     for info in opinfo(name):

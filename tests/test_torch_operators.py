@@ -135,6 +135,7 @@ def test_the_meaning_of_the_arguments_is_pinned(name, device):
 
 
 @pytest.mark.parametrize("name", SCHEMAS)
+@pytest.mark.sampled(2)
 def test_opcheck(name, device):
     operator, (first, *rest) = operator_and_arguments(name, device, order=[1, 0])
     torch.library.opcheck(operator, (first.clone().requires_grad_(first.is_floating_point()), *rest))
@@ -176,7 +177,7 @@ BAD_CALLS = [
     ("spread_total", {"size": [0], "bins": [3]}),
     ("norm", {"power": math.nan}),
     ("norm", {"x": X.long()}),
-    ("mode", {"x": X}),
+    ("mode", {"ties": "last"}),
     ("gather", {"indices": INDICES[:1]}),
     ("gather", {"indices": INDICES[0]}),
     ("gather", {"indices": INDICES.float()}),
