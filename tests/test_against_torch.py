@@ -224,6 +224,7 @@ def test_pixel_shuffle(backend, block, channels_last):
 
 
 @pytest.mark.parametrize("name", SMALL_LAYERS)
+@pytest.mark.sampled(2)
 def test_reference_pools_as_torch_does(name):
     compare_max(call_reference, SMALL_LAYERS[name], channels_last=False)
     for count_include_pad in (False, True):

@@ -45,6 +45,7 @@ def test_every_half_float_is_ordered(backend, dtype):
 
 
 @pytest.mark.parametrize(("dtype", "taps"), [("uint8", 6), ("int8", 9), ("uint16", 4), ("int16", 10)])
+@pytest.mark.sampled(2)
 def test_every_integer_total_rounds_half_to_even(backend, dtype, taps):
     lowest, highest = reference.limits(dtype)
     totals = np.arange(lowest * taps, highest * taps + 1)
@@ -57,6 +58,7 @@ def test_every_integer_total_rounds_half_to_even(backend, dtype, taps):
     ("dtype", "taps"),
     [("uint8", 258), ("int8", 257), ("uint16", 65538), ("int16", 65537), ("uint8", 2**24 + 2**17)],
 )
+@pytest.mark.sampled(2)
 def test_accumulators_hold_a_window_of_limits(backend, dtype, taps):
     """Each window is just too long for an accumulator of 16 or 32 bits."""
     limit = max(reference.limits(dtype), key=abs)
@@ -71,6 +73,7 @@ def test_accumulators_hold_a_window_of_limits(backend, dtype, taps):
     [((2**24,), (0,)), ((4096, 4096), (0, 1)), ((2**24, 2), (0,))],
     ids=["row", "plane", "column"],
 )
+@pytest.mark.sampled(2)
 def test_mean_of_many_float32_does_not_drift(backend, shape, axes):
     x = np.random.default_rng(0).random(shape, np.float32) / 8 + 1
     mean = backend.call("avg_pool", x, [shape[axis] for axis in axes], axes=axes)
@@ -88,6 +91,7 @@ def test_winner_is_found_past_sixteen_bits_of_taps(backend, taps):
 @distinct_schedules
 @pytest.mark.parametrize("window", [3, 15])
 @pytest.mark.parametrize("function", ["avg_pool", "avg_pool_grad"])
+@pytest.mark.sampled(2)
 def test_one_huge_value_leaves_other_windows_alone(backend, function, window):
     calm = np.random.default_rng(0).random((40, 70), np.float32)
     options = {"window": window, "stride": 1, "padding": "same"}

@@ -158,6 +158,7 @@ def test_what_is_not_offered_says_so_and_loads_nothing():
     assert not store.reads.any()
 
 
+@pytest.mark.slow
 def test_cluster_of_two_worker_processes():
     x = da.from_array(IMAGE, (1, 5, 7))
     options = {"window": 3, "stride": 2, "padding": 1, "layout": "NHW", "return_indices": True}
@@ -173,6 +174,7 @@ def test_cluster_of_two_worker_processes():
         assert_matches(level, reference.avg_pool(IMAGE, window, ceil_mode=True, layout="NHW"))
 
 
+@pytest.mark.slow
 def test_zarr_example(tmp_path):
     volume = np.random.default_rng(0).integers(0, 2**16, (16, 24, 21), np.uint16)
     zarr.create_array(tmp_path / "source", data=volume, chunks=(8, 8, 8))

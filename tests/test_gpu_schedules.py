@@ -34,6 +34,7 @@ def kernels_of(function, shape, **options):
 
 
 @pytest.mark.parametrize("name", TILES)
+@pytest.mark.sampled(2)
 def test_tiles(backend, name):
     shape, window, stride, padding = TILES[name]
     options = {"window": window, "stride": stride, "padding": padding, "layout": "HWC"}

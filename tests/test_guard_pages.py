@@ -33,6 +33,7 @@ def cases_of(length, layout):
 
 @pytest.mark.backends("native", "simulated_gpu")
 @pytest.mark.parametrize("layout", ["CHW", "HWC"])
+@pytest.mark.sampled(2)
 def test_rows_of_every_length_stay_inside(backend, layout):
     for length in LENGTHS:
         for case in cases_of(length, layout):

@@ -53,6 +53,7 @@ def distinct(shape, dtype=np.float32, seed=0):
 
 
 @pytest.mark.parametrize("family", DRAWS)
+@pytest.mark.sampled(2)
 def test_random_case_under_jit(x64, request, family):
     for example in range(max(1, round(request.config.getoption("examples")))):
         seed = [request.config.getoption("seed"), zlib.crc32(family.encode()), example]

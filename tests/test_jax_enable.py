@@ -193,6 +193,7 @@ def test_initial_values_of_the_callers():
         ),
     ],
 )
+@pytest.mark.sampled(2)
 def test_what_goes_to_jax_has_a_reason(name, reason, function):
     assert_unchanged(lambda: jax.jit(function)(X), {(name, reason)})
 

@@ -78,6 +78,7 @@ def test_a_position_may_lie_in_far_more_windows_than_most(backend):
         (lambda x: pk.max_pool_grad_grad_from_indices(x, torch.zeros(9000, dtype=torch.int64)), 9000),
     ],
 )
+@pytest.mark.sampled(2)
 def test_autograd(pool, share):
     x = torch.ones(1, requires_grad=True)
     y = pool(x)

@@ -77,6 +77,7 @@ def test_a_mask_of_any_library_is_refused(kind):
 
 
 @each_function
+@pytest.mark.sampled(2)
 def test_each_array_of_each_function(function):
     arrays = clean_arrays(function)
     expected = call(function, arrays)

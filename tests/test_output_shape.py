@@ -27,6 +27,7 @@ def check_shape(shape, options):
 
 @pytest.mark.parametrize("ceil_mode", [False, True])
 @pytest.mark.parametrize("padding", [*MODES, 0, 1, 4, [(0, 3)], [(2, 0)], [(1, 6)]], ids=str)
+@pytest.mark.sampled(2)
 def test_every_small_axis(padding, ceil_mode):
     for extent, window, stride, dilation in itertools.product(
         range(1, 9), range(1, 6), range(1, 5), (1, 2, 3)

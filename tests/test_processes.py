@@ -76,6 +76,7 @@ SUMS = {
 
 
 @pytest.mark.parametrize("name", SUMS)
+@pytest.mark.sampled(2)
 def test_any_thread_count_gives_the_same_bits(name):
     results = set()
     for count in (1, 2, 3, 7):

@@ -19,6 +19,7 @@ from cases import Case, Input, check
         ((90, 70), "float32", 13),
     ],
 )
+@pytest.mark.sampled(2)
 def test_a_median_filter_is_scipys(shape, dtype, window):
     x = (np.random.default_rng(0).standard_normal(shape) * 100 + 1000).astype(dtype)
     found = pk.median_pool(x, window, 1, "same", axes=range(x.ndim), boundary="symmetric")

@@ -126,6 +126,7 @@ SCANS = [
         for each in computed.split()
     ],
 )
+@pytest.mark.sampled(2)
 def test_scans(monkeypatch, backend, schedules, shape, geometry, computed):
     monkeypatch.setattr(long_scan, "_RUN_BYTES", 1 << 10)
     monkeypatch.setattr(scan_along_row, "_ROUND_VECTORS", 1)
@@ -155,6 +156,7 @@ def test_a_window_of_more_runs_than_a_scan_has_marks(monkeypatch, backend):
 @pytest.mark.backends("native")
 @pytest.mark.parametrize("divisor", [1, 7, 82, 255, 510, 1018])
 @pytest.mark.parametrize(("dtype", "terms"), [("uint8", 255), ("uint16", 4), ("int16", 7), ("uint16", 70)])
+@pytest.mark.sampled(2)
 def test_totals_are_divided_to_even_by_reciprocals(backend, dtype, terms, divisor):
     """Every total that the terms can have, up to a quarter of a million of them."""
     lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
@@ -209,6 +211,7 @@ def test_sources_are_read_with_their_gaps(backend, schedule, channels, steps, ga
 @pytest.mark.backends("native")
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("p", [0.01, 0.5, 2.7, 3, 11, 300.1, 1e4])
+@pytest.mark.sampled(2)
 def test_norms_of_any_power_and_magnitude(backend, dtype, p):
     """Unless the power is extreme, windows share their sums."""
     for kind in ("plain", "far_from_one", "extreme", "denormal", "not_finite"):

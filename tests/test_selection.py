@@ -30,6 +30,7 @@ def small_boxes(monkeypatch):
 @pytest.mark.backends("native", "simulated_gpu", "torch_cuda", "cupy")
 @pytest.mark.usefixtures("small_boxes")
 @pytest.mark.parametrize("family", ["selected_extreme", "selected_sum", "selected_rank"])
+@pytest.mark.sampled(2)
 def test_an_interior_and_its_slabs(for_cases, family):
     def draw(generator):
         while True:
@@ -96,6 +97,7 @@ def test_a_masked_array_gives_a_masked_array():
         ("median_pool", {"boundary": "symmetric", "padding": [(1, 1), (30, 2)]}),
     ],
 )
+@pytest.mark.sampled(2)
 def test_dask_agrees_with_numpy(function, options):
     x = np.random.default_rng(0).random((13, 17))
     where, options = x[:1] > 0.2, {"window": 3, "stride": 1, "padding": 1} | options

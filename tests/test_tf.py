@@ -141,6 +141,7 @@ def test_the_first_tie_gets_the_gradient(name):
 
 @each_order
 @pytest.mark.parametrize("name", ["tiles", "uneven_same", *VOLUMES])
+@pytest.mark.sampled(2)
 def test_mean_and_its_gradient(name, channels_last):
     shape, attributes, infix = layer(name, channels_last)
     taps, source = np.prod(attributes["ksize"]), {"input" if infix else "value": distinct(shape)}

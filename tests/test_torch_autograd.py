@@ -79,6 +79,7 @@ every_function = pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUN
 
 
 @every_function
+@pytest.mark.sampled(2)
 def test_both_modes_match_finite_differences_to_second_order(function, device):
     x = distinct().to(device).requires_grad_()
     assert gradcheck(function, x, check_forward_ad=True, fast_mode=True)
@@ -106,6 +107,7 @@ def test_nested_transforms_agree_with_double_backward(function):
 
 @every_function
 @pytest.mark.filterwarnings("error:There is a performance drop")
+@pytest.mark.sampled(2)
 def test_vmap_matches_a_loop(function):
     batch = torch.stack([distinct(seed=seed) for seed in range(3)], dim=2)
     gradient = torch.func.grad(lambda x: function(x).square().sum())

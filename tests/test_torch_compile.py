@@ -86,7 +86,7 @@ def test_compile_in_one_graph(function, device):
 
 
 @pytest.mark.parametrize("function", [native, drop_ins])
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_one_dynamic_graph_serves_other_sizes(function):
     counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(function, fullgraph=True, dynamic=True, backend=counter)

@@ -145,6 +145,7 @@ def penalty(model, x):
         lambda model, x: torch.compile(model, fullgraph=True, backend="eager")(x),
     ],
 )
+@pytest.mark.sampled(2)
 def test_other_ways_to_run_a_model(run):
     torch.testing.assert_close(*(step(model, run)[0] for model in versions(flat())))
 

@@ -82,6 +82,7 @@ def saved_bytes(function, x):
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
 @pytest.mark.parametrize("rank", RANKS)
+@pytest.mark.sampled(2)
 def test_every_function_is_served_once(rank, mode, any_size, device):
     x = torch.randn(2, 4, *[4] * rank, device=device, requires_grad=True)
     for name, arguments in calls(rank, x):

@@ -36,6 +36,7 @@ def pools(x):
 
 
 @pytest.mark.usefixtures("any_size")
+@pytest.mark.slow
 def test_one_dynamic_graph_serves_every_operator():
     inputs = [torch.randn(2, 4, 48, 52), torch.randn(3, 4, 56, 44)]
     expected = [results_and_gradient(pools, x) for x in inputs]
@@ -123,6 +124,7 @@ SAVED_FORMS = {
 @pytest.mark.parametrize(
     "form", [pytest.param(form, marks=[pytest.mark.slow] * (form == "onnx")) for form in SAVED_FORMS]
 )
+@pytest.mark.sampled(2)
 def test_what_is_saved_is_the_same_as_without(form):
     network, x = model().eval(), torch.randn(2, 3, 96, 96)
     network[4] = nn.AdaptiveAvgPool2d(3) if "onnx" in form else network[4]

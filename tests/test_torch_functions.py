@@ -75,6 +75,7 @@ def test_opinfo_samples(name, limit, device):
 
 
 @pytest.mark.parametrize("name", WITH_OPINFO)
+@pytest.mark.sampled(2)
 def test_opinfo_errors(name):
     needless = ("pad should be at most half", "Expected 3D or 4D (batch mode) tensor with optional 0 dim")
     for info in opinfo(name):
@@ -105,6 +106,7 @@ def calls(rank, x):
 
 @pytest.mark.parametrize("batch", [(2,), ()])
 @pytest.mark.parametrize("rank", RANKS)
+@pytest.mark.sampled(2)
 def test_channels_last_input_gives_pytorchs_strides(rank, batch, device):
     x = torch.randn(*batch, *[4] * rank, 8, device=device).movedim(-1, len(batch))
     for name, arguments in calls(rank, x):

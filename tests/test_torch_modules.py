@@ -48,6 +48,7 @@ def seed():
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize(("name", "rank", "arguments"), MODULES)
+@pytest.mark.sampled(2)
 def test_each_module_matches_pytorchs(name, rank, arguments, device):
     inputs = [torch.randn(2, 4, *[6] * rank)]
     if "Unpool" in name:

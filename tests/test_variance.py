@@ -15,6 +15,7 @@ def noisy(*shape):
 
 @pytest.mark.backends("native", "simulated_gpu", "torch_cuda")
 @pytest.mark.parametrize("window", [(3, 3), (1, 40), (24, 31), (1, 140)])
+@pytest.mark.sampled(2)
 def test_noise_on_a_large_mean_beside_a_flat_region_and_an_outlier(backend, window):
     x = noisy(26, 300)
     x[:, :145], x[0, 0] = 12345.678, 3e7

@@ -148,6 +148,7 @@ def check_coarsen(generator, statistic):
 @pytest.mark.parametrize("count", [1, pytest.param(60, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("statistic", STATISTICS)
 @pytest.mark.parametrize("compare", [check_rolling, check_coarsen])
+@pytest.mark.sampled(2)
 def test_random_calls(for_seeds, compare, statistic, count):
     for_seeds(count, lambda generator: compare(generator, statistic))
 
