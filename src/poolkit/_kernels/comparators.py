@@ -66,29 +66,31 @@ class PairComparator(Comparator):
         return better | compare_pairs("nan", later, later)
 
 
+def sorted_bits(bits: Value) -> Value:
+    """A float's bits as a signed integer that rises with it, and back: a negative magnitude is flipped."""
+    return bits ^ ((bits >> (bits.type.bits - 1)) & int(bits.type.highest))
+
+
 @frozen
 class HalfKeyComparator(Comparator):
     """16-bit floats as int16 keys, twice as many to a vector as float32 would be. A better key is larger.
 
-    Flipping a negative number's magnitude sorts the bits, with NaNs at both ends. Subtracting the number of
-    NaNs at the bottom wraps them round to the top.
+    The sorted bits have NaNs at both ends. Subtracting the number of NaNs at the bottom wraps them round to
+    the top.
     """
 
     @property
     def _nans(self) -> int:
         return (1 << (7 if self.stored == BFLOAT16 else 10)) - 1
 
-    def _sorted(self, bits: Value) -> Value:
-        return bits ^ ((bits >> 15) & 0x7FFF)
-
     def _directed(self, bits: Value) -> Value:
         return bits if self.largest else ~bits
 
     def key(self, value: Value) -> Value:
-        return self._directed(self._sorted(bitcast(value, self.compared))) - self._nans
+        return self._directed(sorted_bits(bitcast(value, self.compared))) - self._nans
 
     def value(self, key: Value) -> Value:
-        return bitcast(self._sorted(self._directed(key + self._nans)), self.stored)
+        return bitcast(sorted_bits(self._directed(key + self._nans)), self.stored)
 
     def identity(self) -> Value:
         return constant(self.compared, self.compared.lowest)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple, Protocol
 
 from poolkit._frozen import frozen
-from poolkit._kernels.reducer import Element, Fold, Loadable, OutputVector, Reducer, State, add
+from poolkit._kernels.comparators import sorted_bits
+from poolkit._kernels.reducer import Element, Fold, Loadable, OutputVector, Reducer, State, counting
 from poolkit._kernels.selection import Selector
 from poolkit._lang import (
     MASK,
@@ -15,6 +16,7 @@ from poolkit._lang import (
     Value,
     Variable,
     any_lane,
+    as_type,
     as_value,
     bitcast,
     constant,
@@ -79,10 +81,7 @@ class RankReducer(Reducer):
         return key, not self.selector or self.selector.keeps(element, key)
 
     def fold(self) -> Fold:
-        def lift(element: Element) -> State:
-            return (select(self.read(element)[1], constant(self.counter, 1), 0),)
-
-        return Fold((constant(self.counter, 0),), lift, add)
+        return counting(self.counter, lambda element: self.read(element)[1])
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
         ranks = _VectorRanks(output, self.read, self.key, self.counter, self.network * output.is_unrolled)
@@ -166,7 +165,9 @@ class _VectorRanks(NamedTuple):
 
     def tap_at(self, rank: Integer, key: Value, wanted: Condition, last_tap: Value) -> Value:
         def is_up_to(tap: Value) -> Callable[[Value, Integer], Value]:
-            return lambda other, number: (other < key) | (other.equals(key) & (tap >= self._number(number)))
+            return lambda other, number: (
+                (other < key) | (other.equals(key) & (tap >= as_type(number, self.counter)))
+            )
 
         first = splat(constant(self.counter, 0), key.lanes)
         return self._least_holding(first, splat(last_tap, key.lanes), rank, wanted, is_up_to, exactly=True)
@@ -174,14 +175,11 @@ class _VectorRanks(NamedTuple):
     def _count(self, holds: Callable[[Value, Integer], Value]) -> Value:
         """How many elements count and satisfy `holds(key, tap)`."""
 
-        def lift(element: Element) -> State:
+        def counts(element: Element) -> Condition:
             key, kept = self.read(element)
-            return (convert(holds(key, element.tap()) & kept, self.counter),)
+            return holds(key, element.tap()) & kept
 
-        return self.output.fold(Fold((constant(self.counter, 0),), lift, add, sequential=True))[0]
-
-    def _number(self, tap: Integer) -> Value:
-        return convert(tap, self.counter) if isinstance(tap, Value) else constant(self.counter, tap)
+        return self.output.fold(counting(self.counter, counts)._replace(sequential=True))[0]
 
     def _is_up_to(self, place: Value) -> Callable[[Value, Integer], Value]:
         limit = from_order(place, self.key)
@@ -230,11 +228,11 @@ def in_order(key: Value) -> Value:
     """An unsigned integer that rises with the key."""
     bits = bitcast(key, signed(key.type.bits))
     if key.type.is_float:
-        bits = bits ^ ((bits >> (key.type.bits - 1)) & int(bits.type.highest))
+        bits = sorted_bits(bits)
     return bitcast(bits if key.type.kind == "uint" else bits ^ int(bits.type.lowest), unsigned(key.type.bits))
 
 
 def from_order(place: Value, key: Type) -> Value:
     bits = bitcast(place, signed(key.bits))
     bits = bits if key.kind == "uint" else bits ^ int(bits.type.lowest)
-    return bitcast(bits ^ ((bits >> (key.bits - 1)) & int(bits.type.highest)) if key.is_float else bits, key)
+    return bitcast(sorted_bits(bits) if key.is_float else bits, key)

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple, Protocol
 
 from poolkit._frozen import frozen
 from poolkit._kernels.windows import WindowBounds
-from poolkit._lang import Condition, Integer, Pointer, Type, Value, select
+from poolkit._lang import Condition, Integer, Pointer, Type, Value, as_type, constant, select
 
 State = tuple[Value, ...]
 
@@ -79,6 +79,11 @@ class Fold(NamedTuple):
 
 def add(earlier: State, later: State) -> State:
     return tuple(map(operator.add, earlier, later))
+
+
+def counting(counter: Type, holds: Callable[[Element], Condition]) -> Fold:
+    """Counts the elements for which a condition holds."""
+    return Fold((constant(counter, 0),), lambda element: (as_type(holds(element), counter),), add)
 
 
 def choose(condition: Condition, if_true: State, if_false: State) -> State:

@@ -9,9 +9,9 @@ from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import FLOAT_BITS, tap_dtype
 from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling
-from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add
+from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, counting
 from poolkit._kernels.selection import Selector
-from poolkit._lang import Isa, Type, Value, constant, convert, select
+from poolkit._lang import Condition, Isa, Type, Value, convert
 from poolkit._ops.base import operation
 from poolkit._ops.checks import check_result_dtype
 from poolkit._ops.equivalents import Arrays, WindowAlgebra
@@ -96,11 +96,10 @@ class Count(Reducer):
         return (self.counter,)
 
     def fold(self) -> Fold:
-        def lift(element: Element) -> State:
-            kept = not self.selector or self.selector.keeps(element, convert(element.load(0), self.compared))
-            return (select(kept, constant(self.counter, 1), 0),)
+        def counts(element: Element) -> Condition:
+            return not self.selector or self.selector.keeps(element, convert(element.load(0), self.compared))
 
-        return Fold((constant(self.counter, 0),), lift, add)
+        return counting(self.counter, counts)
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
         return [convert(state[0], self.result)]

@@ -7,7 +7,7 @@ from typing import ClassVar
 from poolkit._arrays import TensorMeta
 from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling
-from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose
+from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose, counting
 from poolkit._kernels.selection import Selector
 from poolkit._kernels.tally import Tally, TallySpec
 from poolkit._lang import (
@@ -121,11 +121,11 @@ class MostFrequent(Reducer):
         return self._counting(lambda _: True)
 
     def _counting(self, holds: Callable[[Value], Condition]) -> Fold:
-        def lift(element: Element) -> State:
+        def counts(element: Element) -> Condition:
             label, kept = self.read(element)
-            return (as_type(holds(label) & kept, self.counter),)
+            return holds(label) & kept
 
-        return Fold((constant(self.counter, 0),), lift, add)
+        return counting(self.counter, counts)
 
     def electing(self, votes: Callable[[Value], Value]) -> Fold:
         """Its state is a label, its `votes`, and what settles a tie."""
