@@ -50,7 +50,8 @@ def generate(kernel: GpuKernel, architecture: int) -> Ptx:
         prologue.append("%shared = getelementptr i8, ptr addrspace(3) @shared, i32 0")
     attributes = f'nounwind "no-builtins" "nvvm.maxntid"="{BLOCK_THREADS}"'
     signature = f"ptx_kernel void @kernel({', '.join(arguments)}) {attributes}"
-    machine = Machine("nvptx64-nvidia-cuda", f"sm_{architecture}")
+    # LLVM writes the oldest PTX that has the chip. That of sm_75 cannot compare pairs of halves.
+    machine = Machine("nvptx64-nvidia-cuda", f"sm_{architecture}", "+ptx70" if architecture < 80 else "")
     return Ptx(machine.assembly(builder.module(signature, prologue, preamble)), builder)
 
 
