@@ -134,11 +134,15 @@ class Tensors(MemoryBackend):
         self, like: Array, shape: Shape, dtype: str | None, order: Order
     ) -> Callable[[Array], Array]:
         element, strides = DTYPES[dtype] if dtype else like.dtype, dense_strides(shape, order)
+        if not like.is_cpu:
+            return operator.methodcaller("new_empty_strided", shape, strides, dtype=element)
 
-        options = {} if element == like.dtype else {"dtype": element}
-        allocate = operator.methodcaller("new_empty_strided", shape, strides, **options)
+        def allocate(first: Array) -> Array:
+            # As Inductor allocates. Through the dispatcher it takes a quarter of a small call.
+            return torch._C._dynamo.guards._empty_strided_cpu(shape, strides, element)
+
         size = math.prod(shape) * element.itemsize
-        if not like.is_cpu or size < HUGE_PAGE:
+        if size < HUGE_PAGE:
             return allocate
         check_capacity(shape, element.itemsize)
 
