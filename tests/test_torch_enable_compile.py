@@ -139,7 +139,7 @@ def test_a_function_that_is_compiled_ahead_of_time_holds_pytorchs_operators(comp
         return torch.max_pool2d(x, 11, 1, 5)
 
     x, file = images(), tmp_path / "saved"
-    with enable():
+    with enable(), torch._dynamo.config.patch(enable_aot_compile=True):
         compiled = torch.compile(function, fullgraph=True, backend=compiler).aot_compile(((x,), {}))
         compiled.save_compiled_function(str(file))
     # The file holds this one's source too.
