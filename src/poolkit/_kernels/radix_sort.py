@@ -21,11 +21,12 @@ from poolkit._lang import (
     when,
 )
 
-_DIGIT_BITS = 8
+# A digit should have no more values than there are keys, since each value costs about as much as a key.
+_SHORT_DIGIT, _LONG_DIGIT = 8, 11
 
 # The leading bits of the keys' range nearly sort them, and insertion does the rest. If that takes more moves
 # per key than this, they are clustered, and all bits are sorted after all.
-_LEADING_BITS, _MOST_MOVES = 24, 4
+_LEADING_BITS, _MOST_MOVES = 22, 4
 
 
 @frozen
@@ -42,6 +43,20 @@ class Column:
         self.start.advance(place, self.type.size).store(convert(value, self.type))
 
 
+@frozen
+class _Digit:
+    """The digit from bit `shift` of each key's distance to `base`."""
+
+    keys: Column
+    base: Value
+    shift: Value
+    values: Value  # how many it has
+
+    def of(self, slot: Value) -> Value:
+        distance = convert(self.keys[slot], UINT64) - self.base
+        return convert(distance >> convert(self.shift, UINT64), INT64) & (self.values - 1)
+
+
 def sort_slots(keys: Column, slots: Column, spare: Column, count: Value) -> Column:
     """The first `count` slots, in the order of their unsigned keys: in one of the two columns."""
     lowest, highest = Variable(constant(UINT64, -1)), Variable(constant(UINT64, 0))
@@ -56,14 +71,17 @@ def sort_slots(keys: Column, slots: Column, spare: Column, count: Value) -> Colu
         rest.set(rest.get() >> 1)
 
     turns, bottom = Variable(constant(INT64, 0)), Variable(maximum(top.get() - _LEADING_BITS, 0))
-    starts = Column(local(UINT32.size << _DIGIT_BITS), UINT32)
+    starts = Column(local(UINT32.size << _LONG_DIGIT), UINT32)
+    is_long = (count >= 1 << _LONG_DIGIT) & (top.get() > _SHORT_DIGIT)
+    bits = select(is_long, _LONG_DIGIT, constant(INT64, _SHORT_DIGIT))
 
     def column(turn: Value) -> Column:
         return Column(slots.start.where((turn & 1).equals(0), spare.start), slots.type)
 
     for _ in repeat_while(lambda: bottom.get() >= 0):
-        for shift in loop(bottom.get(), top.get(), _DIGIT_BITS):
-            _distribute(keys, column(turns.get()), column(turns.get() + 1), count, starts, base, shift)
+        for shift in loop(bottom.get(), top.get(), bits):
+            digit = _Digit(keys, base, shift, constant(INT64, 1) << minimum(bits, top.get() - shift))
+            _distribute(digit, column(turns.get()), column(turns.get() + 1), count, starts)
             turns.set(turns.get() + 1)
         is_partial = bottom.get() > 0
         bottom.set(-1)
@@ -72,27 +90,21 @@ def sort_slots(keys: Column, slots: Column, spare: Column, count: Value) -> Colu
     return column(turns.get())
 
 
-def _distribute(
-    keys: Column, source: Column, target: Column, count: Value, starts: Column, base: Value, shift: Value
-) -> None:
-    """A counting sort by the digit from bit `shift` of each key's distance to `base`."""
-
-    def digit(slot: Value) -> Value:
-        return ((convert(keys[slot], UINT64) - base) >> convert(shift, UINT64)) & ((1 << _DIGIT_BITS) - 1)
-
-    digits, total = constant(INT64, 1 << _DIGIT_BITS), Variable(constant(UINT32, 0))
-    for each in loop(0, digits):
+def _distribute(digit: _Digit, source: Column, target: Column, count: Value, starts: Column) -> None:
+    """A counting sort by one digit."""
+    total = Variable(constant(UINT32, 0))
+    for each in loop(0, digit.values):
         starts[each] = constant(UINT32, 0)
     for place in loop(0, count):
-        own = digit(source[place])
+        own = digit.of(source[place])
         starts[own] = starts[own] + 1
-    for each in loop(0, digits):
+    for each in loop(0, digit.values):
         before = total.get()
         total.set(before + starts[each])
         starts[each] = before
     for place in loop(0, count):
         slot = source[place]
-        own = digit(slot)
+        own = digit.of(slot)
         start = starts[own]
         target[start], starts[own] = slot, start + 1
 

@@ -112,7 +112,8 @@ def schedule(plan: PlanBuilder, nest: LoopNest) -> bool:
     room = slots * (nest.reducer.key.size + 3 * UINT32.size) + slots // 8 + CACHE_LINE
     units = min(grid.units.argument, _MOST_UNITS, max(_MOST_SCRATCH * nest.arrays[0].size // room, 1))
     types = tuple(each.type for each in nest.arrays)
-    sizes = (Parameter(units), Parameter(slots), Parameter(room))
+    is_full = not (nest.reducer.selector or any(each.touches_padding for each in nest.reduced))
+    sizes = (Parameter(units), Parameter(slots), Parameter(room), Parameter(nest.taps) if is_full else None)
     kernel = SlidingRanks(
         nest.reducer, types, nest.sources, tuple(axes), tuple(folded), tuple(order), grid, *sizes
     )
@@ -198,6 +199,7 @@ class SlidingRanks:
     units: Parameter
     slots: Parameter
     room: Parameter  # bytes of scratch per unit
+    taps: Parameter | None  # if they all count in every window, whose ranks then need working out only once
 
     def trace(self, begin: Value, end: Value) -> None:
         start, columns = array(len(self.types)).advance(begin, self.room.get()), []
@@ -258,7 +260,7 @@ class _Window:
 
     def __init__(self, kernel: SlidingRanks, keys: Column, ordered: Column, bits: Column) -> None:
         self._reducer, self._keys, self._ordered, self._bits = kernel.reducer, keys, ordered, bits
-        self._nan_rank = kernel.slots.get()
+        self._nan_rank, self._taps = kernel.slots.get(), kernel.taps
         self._word, self._below, self._count, self._nans = (Variable(constant(INT64, 0)) for _ in range(4))
         self.starts: Sequence[tuple[_Span, Value]] = ()
         for word in loop(0, (self._nan_rank >> 6) + 1):
@@ -276,9 +278,8 @@ class _Window:
             total.set(total.get() + as_type(holds, INT64) * sign)
 
     def counts(self) -> tuple[Value, Condition]:
-        return convert(
-            self._count.get(), self._reducer.counter
-        ), self._reducer.key.is_float and self._nans.get() > 0
+        count = self._taps.get() if self._taps else self._count.get()
+        return convert(count, self._reducer.counter), self._reducer.key.is_float and self._nans.get() > 0
 
     def neighbours(self, rank: Integer, wanted: Condition, needs_next: Condition) -> tuple[Value, Value]:
         lower, upper = (Variable(constant(self._keys.type, 0)) for _ in range(2))
