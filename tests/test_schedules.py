@@ -111,6 +111,10 @@ SCANS = [
     ("LongScan", (1, 700, 1), (1, 601), 1, ((0, 0), (100, 620)), 1, "indices nodata gradient"),
     ("LongScan", (1, 900, 3), (1, 577), (1, 2), ((0, 0), (0, 11)), 1, "mean"),
     ("LongScan", (1, 1100, 1), (1, 513), (1, 7), ((0, 0), (9, 0)), 1, "max gradient"),
+    ("AcrossChannels", (11, 300, 1), (1, 101), 1, ((0, 0), (120, 7)), 1, "nodata spread"),
+    ("AcrossChannels " * 3, (2, 2700, 1), (1, 141), (1, 2), ((0, 0), (70, 31)), 1, "nodata spread"),
+    ("ScanAlongRow", (19, 150, 1), (5, 7), 1, ((2, 3), (9, 2)), 1, "max nodata spread"),
+    ("ScanAlongRow", (37, 90, 1), (27, 29), 1, ((6, 6), (9, 2)), 1, "nodata spread"),
     ("AcrossChannels", (90, 1, 37), (20, 1), (3, 1), ((25, 4), (0, 0)), 1, "indices gradient"),
     ("AcrossChannels", (120, 1, 37), (9, 1), (2, 1), ((5, 4), (0, 0)), (6, 1), "indices"),
     ("AcrossChannels", (700, 1, 33), (300, 1), 1, ((99, 0), (0, 0)), 1, "indices"),
@@ -137,9 +141,50 @@ def test_scans(monkeypatch, backend, schedules, shape, geometry, computed):
         "mean": ("avg_pool", Input(shape, "uint8"), {}),
         "nodata": ("avg_pool", Input(shape, "float64"), {"nodata": math.nan}),
         "variance": ("var_pool", Input(shape, "uint8"), {"dtype": "float32"}),
+        "spread": ("std_pool", Input(shape, "float32"), {}),
         "gradient": ("avg_pool_grad", Input(output_shape(shape, **options), "float32"), {"size": shape}),
     }[computed]
     check_on(schedules, backend, Case(function, [x], options | more))
+
+
+@pytest.mark.backends("vector256")
+@pytest.mark.parametrize("boundary", ["reflect", "symmetric", "edge"])
+@pytest.mark.parametrize(
+    ("schedules", "function", "dtype", "shape", "window", "stride"),
+    [
+        ("AlongRow", "median_pool", "uint8", (9, 300, 1), 3, 1),
+        ("AlongRow", "avg_pool", "float32", (12, 5, 1), 5, 2),
+        ("AcrossChannels", "var_pool", "float32", (7, 9, 19), 3, 1),
+        ("ScanAlongRow", "max_pool", "float16", (20, 70, 3), (9, 13), 1),
+        ("RunningSums", "avg_pool", "uint8", (20, 70, 1), 11, 1),
+        ("AcrossChannels " * 3, "var_pool", "float64", (1, 1400, 1), (1, 71), 1),
+    ],
+)
+@pytest.mark.sampled(3)
+def test_boundaries_are_read_in_place(backend, schedules, function, dtype, shape, window, stride, boundary):
+    padding = tuple(np.broadcast_to(window, 2) // 2)
+    options = {"window": window, "stride": stride, "padding": padding, "boundary": boundary, "layout": "HWC"}
+    check_on(schedules, backend, Case(function, [Input(shape, dtype)], options))
+
+
+@pytest.mark.backends("vector256")
+@pytest.mark.parametrize(("function", "dtype"), [("max_pool", "float32"), ("avg_pool", "float16")])
+@pytest.mark.sampled(2)
+def test_a_volume_is_folded_into_lines(backend, function, dtype):
+    options = {"window": 3, "stride": 1, "padding": 1, "axes": (0, 1, 2)}
+    check_on("ScanAlongRow", backend, Case(function, [Input((4, 7, 70), dtype, "not_finite")], options))
+
+
+@pytest.mark.backends("vector256")
+@pytest.mark.parametrize("shape", [(19, 21, 1), (90, 37, 1), (15, 17, 9), (70, 61, 8)])
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("function", ["avg_pool", "avg_pool_grad", "max_pool_grad"])
+@pytest.mark.sampled(6)
+def test_tiles_that_meet_no_padding_have_code_of_their_own(backend, function, stride, shape):
+    options = {"window": (3, 4), "stride": stride, "padding": ((1, 2), (2, 0)), "layout": "HWC"}
+    x, dy = Input(shape, "float32", "not_finite"), Input(output_shape(shape, **options), "float32")
+    arrays = {"avg_pool": [x], "avg_pool_grad": [dy], "max_pool_grad": [x, dy]}[function]
+    check(backend, Case(function, arrays, options | ({"size": shape} if arrays == [dy] else {})))
 
 
 @pytest.mark.slow

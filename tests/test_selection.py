@@ -22,6 +22,7 @@ def small_boxes(monkeypatch):
     """What large arrays get, on small ones: an interior, and slabs that are cut up."""
     for name, value in {"_CPU_BOX": (64, 6), "_GPU_BOX": (64, 3), "_LEAST_INTERIOR": 1e-9}.items():
         monkeypatch.setattr(border, name, value)
+    monkeypatch.setattr(border, "NEARBY", ())
     call_cache._calls.clear()
     yield
     call_cache._calls.clear()

@@ -14,14 +14,25 @@ def noisy(*shape):
 
 
 @pytest.mark.backends("native", "simulated_gpu", "torch_cuda")
-@pytest.mark.parametrize("window", [(3, 3), (1, 40), (24, 31), (1, 140)])
+@pytest.mark.parametrize("window", [(3, 3), (1, 40), (24, 31), (1, 140), (1, 300)])
 @pytest.mark.sampled(2)
 def test_noise_on_a_large_mean_beside_a_flat_region_and_an_outlier(backend, window):
-    x = noisy(26, 300)
-    x[:, :145], x[0, 0] = 12345.678, 3e7
+    x = noisy(26, 620)
+    x[:, :305], x[0, 0] = 12345.678, 3e7
     expected = sliding_window_view(x.astype(np.float64), window).var((-2, -1))
     np.testing.assert_allclose(backend.call("var_pool", x, window, 1), expected, rtol=1e-4)
     assert not expected[1:, 1].any()
+
+
+@pytest.mark.parametrize("shape", [(600, 1), (600, 16), (600, 200)])
+@pytest.mark.parametrize("stride", [1, 50, 256])
+@pytest.mark.sampled(3)
+def test_an_outlier_among_equals_is_no_lasting_pivot(shape, stride):
+    """Equal terms round alike, so their errors add up. Each column has the outlier in another place."""
+    x = np.full(shape, 0.1, np.float32)
+    x[(256 - np.arange(shape[1])) % 600, range(shape[1])] = 1234.567
+    expected = sliding_window_view(x.astype(np.float64), 256, 0)[::stride].var(-1)
+    np.testing.assert_allclose(pk.var_pool(x, 256, stride, axes=0), expected, rtol=1e-4)
 
 
 def test_integers_that_no_float_holds():

@@ -8,6 +8,9 @@ Boundary = str | int | float
 
 MODES = ("skip", "reflect", "symmetric", "edge", "wrap")
 
+# Those whose padding holds the elements that lie beside it.
+NEARBY = ("reflect", "symmetric", "edge")
+
 # A library's `where(condition, if_true, if_false)`.
 Where = Callable[[Any, Any, Any], Any]
 
@@ -32,6 +35,14 @@ def source_of(position: Any, extent: Any, mode: str, where: Where) -> Any:
     period = 2 * (extent - gap) + gap // extent
     phase = mirrored % period
     return where(phase < extent, phase, period + (gap - 1) - phase)
+
+
+def nearby_source(position: Any, last: Any, mode: str, maximum: Any, minimum: Any) -> Any:
+    """`source_of` with no division, for one of `NEARBY` and a position less than an extent outside."""
+    if mode == "edge":
+        return minimum(maximum(position, 0), last)
+    gap = int(mode == "symmetric")
+    return minimum(maximum(position, -gap - position), 2 * last + gap - position)
 
 
 def index_of_source(

@@ -1,5 +1,7 @@
 """How elements are compared: as they are, or as integer keys where a CPU cannot compare them itself."""
 
+import math
+
 from poolkit._frozen import frozen
 from poolkit._lang import (
     BFLOAT16,
@@ -10,6 +12,7 @@ from poolkit._lang import (
     constant,
     convert,
     is_nan,
+    isa,
     maximum,
     minimum,
     narrow_exactly,
@@ -44,20 +47,45 @@ class Comparator:
         return (later > earlier if self.largest else later < earlier) | nan
 
 
+def lesser(one: Value, other: Value) -> Value:
+    """Of two values that are no NaN. x86's own instruction means just this, and else gives `other`."""
+    return select(one < other, one, other) if isa().family == "x86" else minimum(one, other)
+
+
+def greater(one: Value, other: Value) -> Value:
+    return select(one > other, one, other) if isa().family == "x86" else maximum(one, other)
+
+
 @frozen
 class NoNaNComparator(Comparator):
     """For floats that are known to be no NaN, which x86 compares in a third of the instructions."""
 
     def better(self, one: Value, other: Value) -> Value:
-        return select(self.beats(one, other), one, other)
+        return (greater if self.largest else lesser)(one, other)
 
     def beats(self, later: Value, earlier: Value) -> Value:
         return later > earlier if self.largest else later < earlier
 
 
 @frozen
+class NaNSkippingComparator(NoNaNComparator):
+    """For x86. NaN is the worst of all, so it can stand for a window without elements."""
+
+    def identity(self) -> Value:
+        return constant(self.compared, math.nan)
+
+    def better(self, one: Value, other: Value) -> Value:
+        return select(is_nan(other), one, super().better(one, other))
+
+
+@frozen
 class PairComparator(Comparator):
     """16-bit floats on a GPU, which holds two in a register. Its predicates would select them one by one."""
+
+    def better(self, one: Value, other: Value) -> Value:
+        if isa().capability >= 80 or not compares_pairs(one):
+            return super().better(one, other)
+        return select(self.beats(one, other), one, other)  # Older chips have no maximum of halves.
 
     def beats(self, later: Value, earlier: Value) -> Value:
         if not compares_pairs(later):

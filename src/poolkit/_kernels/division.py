@@ -19,6 +19,7 @@ from poolkit._lang import (
     multiply_high,
     round_to_integer,
     select,
+    small_as_type,
     splat,
     unsigned,
 )
@@ -49,7 +50,10 @@ def divide_to_even(total: Value, divisor: Integer, total_bits: int, *, small_div
         return _by_reciprocal(total, divisor)
     if total_bits <= FLOAT64_BITS:
         real = FLOAT32 if total_bits <= FLOAT32_BITS else FLOAT64
-        dividend, real_divisor = convert(total, real), as_type(divisor, real)
+        dividend, real_divisor = (
+            small_as_type(total, real),
+            (small_as_type if small_divisor else as_type)(divisor, real),
+        )
         if is_shared and total_bits + SNAPPED_BITS <= (FLOAT32_BITS if real == FLOAT32 else FLOAT64_BITS):
             # A product misses a tie by two last places at most, and any other quotient lies 16 from one.
             bits = bitcast(dividend * (1 / real_divisor), unsigned(real.bits))

@@ -52,7 +52,21 @@ def prefetch_tile(stencil: Stencil, tiles: Sequence[Value], first: Value, count:
             here.advance(distance).prefetch(size * count)
 
 
-def _rows_ended(offset: Value, distance: int, stride: Value) -> Value:
-    """How many rows end within `distance` of an offset. The divisions are the same for every offset."""
+def divide_ahead(stencil: Stencil) -> None:
+    """Does the divisions of `prefetch_tile` here, since LLVM leaves them in the loop over tiles."""
+    for axis, distance in itertools.product(stencil.axes[:-1], (PREFETCH_BYTES, LONE_PREFETCH_BYTES)):
+        for stride, operand in zip(axis.strides, stencil.operands, strict=True):
+            if isinstance(operand.prefetch, str):
+                _rows_within(distance, stride.get())
+
+
+def _rows_within(distance: int, stride: Value) -> tuple[Value, Value]:
+    """The whole rows, and the offset in a row from which there is one more."""
     length, way = maximum(stride, 1), constant(INT64, distance)
-    return way // length + convert(offset + way % length >= length, INT64)
+    return way // length, length - way % length
+
+
+def _rows_ended(offset: Value, distance: int, stride: Value) -> Value:
+    """How many rows end within `distance` of an offset."""
+    rows, threshold = _rows_within(distance, stride)
+    return rows + convert(offset >= threshold, INT64)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple, Protocol
 
 from poolkit._frozen import frozen
-from poolkit._kernels.comparators import sorted_bits
+from poolkit._kernels.comparators import greater, lesser, sorted_bits
 from poolkit._kernels.reducer import Element, Fold, Loadable, OutputVector, Reducer, State, counting
-from poolkit._kernels.selection import Selector
+from poolkit._kernels.selection import Selector, selected
 from poolkit._lang import (
     MASK,
     Condition,
@@ -20,10 +20,6 @@ from poolkit._lang import (
     as_value,
     bitcast,
     constant,
-    convert,
-    isa,
-    maximum,
-    minimum,
     repeat_while,
     select,
     signed,
@@ -75,10 +71,12 @@ class RankReducer(Reducer):
     def shares_taps(self) -> bool:
         return self.shares_rows
 
+    def merges_per_tap(self, taps: int) -> int:
+        return 2 if self.network and self.shares_rows else super().merges_per_tap(taps)
+
     def read(self, element: Loadable) -> tuple[Value, Condition]:
         """An element's key, and whether it counts."""
-        key = convert(element.load(0), self.key)
-        return key, not self.selector or self.selector.keeps(element, key)
+        return selected(self.selector, element, self.key)
 
     def fold(self) -> Fold:
         return counting(self.counter, lambda element: self.read(element)[1])
@@ -95,15 +93,6 @@ class RankReducer(Reducer):
         if not self.key.is_float or (self.selector and self.selector.nodata_is_nan):
             return False
         return output.fold(Fold((constant(MASK, 0),), lift, lambda a, b: (a[0] | b[0],), idempotent=True))[0]
-
-
-def lesser(one: Value, other: Value) -> Value:
-    """Of two values that are no NaN. x86's own instruction means just this."""
-    return select(one < other, one, other) if isa().family == "x86" else minimum(one, other)
-
-
-def greater(one: Value, other: Value) -> Value:
-    return select(one > other, one, other) if isa().family == "x86" else maximum(one, other)
 
 
 def merge_sorted(first: State, second: State) -> State:

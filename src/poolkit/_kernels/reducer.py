@@ -65,13 +65,16 @@ class Fold(NamedTuple):
     offset_index: Callable[[State, Integer], State] | None = None
     # Scales a state by where the window that it came from lies along one axis.
     scale: Callable[[State, WindowBounds], State] | None = None
-    # Restates the outcome of one axis so that the next axis merges it more accurately.
-    normalize: Callable[[State], State] = lambda state: state
+    # Restates a state so that further merges are more accurate: after each axis, and now and then in a loop.
+    normalize: Callable[[State], State] | None = None
 
     @property
     def is_exact(self) -> bool:
         """Whether every grouping of the merges gives the same bits."""
         return self.exact or self.idempotent or self.offset_index is not None
+
+    def normalized(self, state: State) -> State:
+        return self.normalize(state) if self.normalize else state
 
     def masked(self, wanted: Condition, state: State) -> State:
         return state if wanted is True or self.masks else choose(wanted, state, self.identity)
@@ -152,6 +155,10 @@ class Reducer(ABC):
         """The most taps whose code is worth writing out."""
         return 64
 
+    def merges_per_tap(self, taps: int) -> int:
+        """Roughly, in the code for a window of which so many are written out."""
+        return 1 if self.splittable else taps
+
 
 @frozen
 class PartialReduction(Reducer):
@@ -164,6 +171,10 @@ class PartialReduction(Reducer):
     @property
     def state(self) -> tuple[Type, ...]:
         return self.reducer.state
+
+    @property
+    def commutes(self) -> bool:  # type: ignore[override]
+        return self.reducer.commutes
 
     @property
     def needs_bounds(self) -> bool:
@@ -188,4 +199,4 @@ class PartialReduction(Reducer):
         return fold._replace(lift=lambda element: tuple(map(element.load, range(len(self.state)))))
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
-        return self.reducer.finish(state, output) if self.finishes else self.fold().normalize(state)
+        return self.reducer.finish(state, output) if self.finishes else self.fold().normalized(state)

@@ -7,7 +7,24 @@ from typing import NamedTuple, Protocol
 from poolkit._kernels.reducer import Fold, State
 from poolkit._kernels.stencil import Axis
 from poolkit._kernels.windows import WindowBounds
-from poolkit._lang import Condition, Integer, Value, Variable, as_value, loop, maximum, minimum, select, splat
+from poolkit._lang import (
+    INT32,
+    Condition,
+    Integer,
+    Value,
+    Variable,
+    as_value,
+    constant,
+    loop,
+    maximum,
+    minimum,
+    select,
+    splat,
+    when,
+)
+
+# How often a loop normalises its state. More often would cost time, and less often accuracy.
+_NORMALIZED_MERGES = 64
 
 # A position that is safe to read even if its tap is padding, or an offset along the row, or a run of offsets.
 Offset = Value | int | range
@@ -57,11 +74,19 @@ class Accumulator:
 
     def __init__(self, fold: Fold, lanes: int) -> None:
         self._variables = [Variable(splat(value, lanes)) for value in fold.identity]
+        self._fold, self._sets = fold, Variable(constant(INT32, 0)) if fold.normalize else None
 
     def get(self) -> State:
         return tuple(variable.get() for variable in self._variables)
 
     def set(self, state: State) -> None:
+        self._store(state)
+        if self._sets:
+            self._sets.set(self._sets.get() + 1)
+            for _ in when((self._sets.get() % _NORMALIZED_MERGES).equals(0)):
+                self._store(self._fold.normalized(state))
+
+    def _store(self, state: State) -> None:
         for variable, value in zip(self._variables, state, strict=True):
             variable.set(value)
 
@@ -108,15 +133,19 @@ class UnrolledTaps(NamedTuple):
         axis, spec = self.axis, self.axis.spec
         place = position = self.group * axis.source_step + offset
         valid: Condition = True
-        if offset < 0:
+        may_precede = offset < 0 and not axis.inside
+        may_follow = offset >= axis.tile * axis.source_step + axis.input_tail and not axis.inside
+        if spec and spec.boundary != "skip" and (may_precede or may_follow):
+            return Tap(spec.source_at(position), tap)
+        if may_precede:
             place, valid = maximum(place, 0), position >= 0
-        if offset >= axis.tile * axis.source_step + axis.input_tail:
+        if may_follow:
             place, valid = minimum(place, self.sources - 1), (position < self.sources) & valid
-        window = (lambda: spec.bounds(position)) if spec else None
+        window = (lambda: spec.bounds(position, inside=axis.inside)) if spec else None
         return Tap(place, tap, repeats_edge(axis, fold) or valid, window)
 
     def bounds(self) -> WindowBounds:
-        return original_bounds(self.axis, self.group + self.offset)
+        return original_bounds(self.axis, self.group + self.offset, inside=self.axis.inside)
 
 
 class TapLoop(NamedTuple):
@@ -132,7 +161,8 @@ class TapLoop(NamedTuple):
         assert spec
         bounds, dilation = spec.bounds(self.position), spec.dilation.get()
         taps = loop(as_value(bounds.first + self.member, spec.position), bounds.stop, self.team)
-        return merge_in_loop(fold, (visit(Tap(bounds.start + tap * dilation, tap)) for tap in taps), lanes)
+        states = (visit(Tap(spec.source_at(bounds.start + tap * dilation), tap)) for tap in taps)
+        return merge_in_loop(fold, states, lanes)
 
     def bounds(self) -> WindowBounds:
         return original_bounds(self.axis, self.position)

@@ -52,7 +52,7 @@ class RowView(NamedTuple):
         def reach(*pixels: int) -> range:
             return range(min(places(*pixels)), max(places(*pixels)) + 1)
 
-        safe, used = reach(readable[0], readable[-1]), reach(first, pixels[-1])
+        safe, used = reach(readable[0], readable[-1]), reach(first, max(pixels))
         chunk = power_of_two_within(min(operand.chunk, len(safe), len(used) * 2 - 1))
         chunks: dict[int, Value] = {}
         lanes = []

@@ -20,6 +20,7 @@ from poolkit._lang import (
     Lane,
     Pointer,
     Value,
+    constant,
     splat,
 )
 
@@ -29,6 +30,7 @@ class RowLanes(LaneLayout):
         super().__init__(stencil, pixels, channels)
         self.group, self.inside = group, inside
         self.results = pixels * self.row.result_step
+        self.order = list(range(pixels))  # the group of each of a vector's pixels
 
     @abstractmethod
     def valid(self, offset: int, fold: Fold) -> Condition:
@@ -41,16 +43,18 @@ class RowLanes(LaneLayout):
         """`visit`, or one that folds the other axes over whole runs of pixels and deinterleaves after."""
         return visit
 
-    def sources(self, offset: int) -> range:
-        step = self.row.source_step
-        return range(offset, offset + self.pixels * step, step)
+    def sources(self, offset: int) -> list[int]:
+        return [offset + pixel * self.row.source_step for pixel in self.order]
+
+    def along(self, first: Value) -> Value:
+        return first + constant(first.type, [pixel for pixel in self.order for _ in range(self.channels)])
 
     def interleaved(self, vectors: Sequence[Value]) -> list[Lane]:
         """The lanes of each phase's results, in the order of memory."""
         full = [splat(vector, self.lanes) for vector in vectors]
         lanes = [
             (vector, pixel * self.channels + channel)
-            for pixel in range(self.pixels)
+            for pixel in map(self.order.index, range(self.pixels))
             for vector in full
             for channel in range(self.channels)
         ]
@@ -58,7 +62,7 @@ class RowLanes(LaneLayout):
 
     def anchor(self, operand: int, pointer: Pointer) -> tuple[Pointer, Value]:
         view = self.view(operand, pointer).moved(self.group)
-        return view.pointer, view.offsets([min(pixel, self.results - 1) for pixel in range(self.pixels)])
+        return view.pointer, view.offsets([min(pixel, self.results - 1) for pixel in self.order])
 
 
 class _AlongRow(NamedTuple):

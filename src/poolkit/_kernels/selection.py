@@ -45,3 +45,9 @@ class Selector(NamedTuple):
 
     def _nodata(self, element: Type) -> Value:
         return next(value for value in self.nodata if value.element == element).get()
+
+
+def selected(selector: Selector | None, element: Loadable, compared: Type) -> tuple[Value, Condition]:
+    """An element in the type that it is compared in, and whether it counts."""
+    value = convert(element.load(0), compared)
+    return value, not selector or selector.keeps(element, value)

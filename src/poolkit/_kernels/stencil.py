@@ -8,7 +8,7 @@ sources at fixed offsets from `g * source_step`.
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from poolkit._geometry import Window
+from poolkit._geometry import Window, ceil_divide
 from poolkit._kernels.reducer import Reducer
 from poolkit._kernels.windows import WindowSpec
 from poolkit._lang import Constant, Integer, Parameter, Pointer, Type, Value, array
@@ -37,6 +37,7 @@ class Axis(NamedTuple):
     tile: int = 1  # groups per unit of work
     input_tail: int = 0  # sources past those of the last group, or minus those missing
     output_tail: int = 0  # results that the last group lacks
+    inside: bool = False  # the tile is known to lie clear of the `margins`
 
     @property
     def window(self) -> Window:
@@ -68,6 +69,18 @@ class Axis(NamedTuple):
         offsets = [offset for result in range(self.result_step) for _, offset in self.taps(result)]
         return range(min(offsets), max(offsets) + 1)
 
+    def margins(self, *, complete: bool) -> tuple[int, int]:
+        """How many groups at each end meet padding or, if they must be `complete`, read windows that do."""
+        step, footprint, window = self.source_step, self.footprint, self.window
+        left = ceil_divide(-footprint.start, step)
+        right = ceil_divide(footprint.stop - self.input_tail, step) - 1
+        if complete and self.spec:
+            left += ceil_divide(window.before, window.stride)
+            right = max(
+                right, footprint.stop - 1 + ceil_divide(window.lead + 1 + self.output_tail, window.stride) - 1
+            )
+        return max(left, 0), max(right, self.output_tail > 0)
+
 
 class Operand(NamedTuple):
     type: Type
@@ -87,6 +100,9 @@ class Stencil(NamedTuple):
     reducer: Reducer
     position: Type
     stores_last: bool = False  # a tile stores nothing until it has loaded everything
+
+    def untiled(self) -> "Stencil":
+        return self._replace(axes=tuple(axis._replace(tile=1) for axis in self.axes))
 
     def stride(self, operand: int, axis: int) -> Value:
         return self.axes[axis].strides[operand].get()

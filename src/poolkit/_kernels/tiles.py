@@ -49,7 +49,7 @@ def output_coords(stencil: Stencil, number: int, tile: Value) -> Iterator[Output
     results = axis.tile * axis.result_step
     for offset in range(results):
         position = group * axis.result_step + offset
-        exists = offset < results - axis.output_tail or position < axis.results.get()
+        exists = axis.inside or offset < results - axis.output_tail or position < axis.results.get()
         yield OutputCoord(UnrolledTaps(axis, group, offset, axis.sources.get()), position, exists)
 
 
@@ -118,7 +118,7 @@ class OutputVector:
 
             def visit(tap: Tap) -> State:
                 state = descend(remaining[1:], {**taps, number: tap})
-                state = fold.normalize(state) if remaining[1:] else state
+                state = fold.normalized(state) if remaining[1:] else state
                 if fold.offset_index:
                     state = fold.offset_index(state, tap.number * specs[number].tap_stride.get())
                 if fold.scale and tap.window:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from poolkit._boundary import nearby_source
 from poolkit._geometry import Window, taps_before
 from poolkit._kernels.reciprocal import Reciprocal
 from poolkit._lang import INT64, Constant, Integer, Parameter, Type, Value, convert, maximum, minimum
@@ -34,7 +35,8 @@ class WindowSpec(NamedTuple):
     index_stride: Parameter
     byte_stride: Parameter
     rank: int
-    touches_padding: bool
+    boundary: str
+    skips_padding: bool
     may_be_empty: bool
     reciprocals: Reciprocals
 
@@ -48,6 +50,13 @@ class WindowSpec(NamedTuple):
         numbers = (self.size, self.stride, self.dilation, self.before)
         return Window(*[number.value if type(number) is Constant else _UNKNOWN for number in numbers])
 
+    def source_at(self, position: Value) -> Value:
+        """What is read for a tap at this position, unless it is skipped."""
+        if self.boundary == "skip":
+            return position
+        source: Value = nearby_source(position, self.extent.get() - 1, self.boundary, maximum, minimum)
+        return source
+
     def bounds(self, number: Value, *, inside: bool = False) -> "WindowBounds":
         """Window `number`, which the caller may know to lie wholly `inside` the axis."""
         size, dilation, extent = self.size.get(), self.dilation.get(), self.extent.get()
@@ -55,7 +64,7 @@ class WindowSpec(NamedTuple):
             start, stop = _adaptive_bounds(number, number, extent, self.bins.get(), self.reciprocals.bins)
             return WindowBounds(self, start, 0, stop - start, stop - start, complete=False)
         start = number * self.stride.get() - self.before.get()
-        if inside or not self.touches_padding:
+        if inside or not self.skips_padding:
             return WindowBounds(self, start, 0, size, size, complete=True)
         padded, first, stop = (
             taps_before(limit, start, size, dilation, maximum, minimum)

@@ -3,7 +3,7 @@
 from typing import overload
 
 from poolkit._lang.builder import isa
-from poolkit._lang.types import MASK, signed, unsigned
+from poolkit._lang.types import FLOAT64, MASK, signed, unsigned
 from poolkit._lang.values import (
     Condition,
     Integer,
@@ -16,7 +16,10 @@ from poolkit._lang.values import (
     splat,
     unify,
 )
-from poolkit._lang.vectors import shuffle
+from poolkit._lang.vectors import opaque_splat
+
+# By a float's width: a number whose last place is worth 1, and its bits.
+_UNIT_LAST_PLACE = {32: (1.5 * 2**23, 0x4B40_0000), 64: (1.5 * 2**52, 0x4338 << 48)}
 
 
 def select(condition: Condition, if_true: Number, if_false: Number) -> Value:
@@ -29,6 +32,9 @@ def select(condition: Condition, if_true: Number, if_false: Number) -> Value:
         mask = cast("sext" if bits.bits > condition.type.bits else "trunc", condition, bits)
         return bitcast(bitcast(chosen, bits) & mask | bitcast(other, bits) & ~mask, chosen.type)
     lanes = max(chosen.lanes, condition.lanes)
+    if condition.lanes < lanes and isa().family == "x86" and 8 <= chosen.type.bits <= 64:
+        # x86 would branch, and spill the vectors that are live across the branch.
+        condition = opaque_splat(cast("sext", condition, signed(chosen.type.bits)), lanes) < 0
     return instruction(
         chosen.type, lanes, f"select {condition}, {splat(chosen, lanes)}, {splat(other, lanes)}"
     )
@@ -100,9 +106,7 @@ def multiply_high(vector: Value, scalar: Value) -> Value:
     factor, wide = splat(scalar, vector.lanes), unsigned(32)
     if isa().family == "x86" and vector.lanes >= 8:
         # Seeing the lanes equal or unchanged in a loop, LLVM would widen them first, at twice the cost.
-        eight = splat(scalar, 8)
-        hidden = instruction(eight.type, 8, f'call {eight.llvm_type} asm sideeffect "", "=v,0"({eight})')
-        factor = shuffle(hidden, [lane % 8 for lane in range(vector.lanes)])
+        factor = opaque_splat(scalar, vector.lanes, stays=True)
     return cast("trunc", cast("zext", vector, wide) * cast("zext", factor, wide) >> 16, vector.type)
 
 
@@ -112,6 +116,11 @@ def round_to_integer(value: Value) -> Value:
     Adding a number whose last place is worth 1 makes the hardware round, and leaves the integer in the low
     bits. Baseline x86-64 has no rounding instruction, and AVX2 none from float64 to int64.
     """
-    bits = signed(value.type.bits)
-    shift, pattern = (1.5 * 2**23, 0x4B40_0000) if bits.bits == 32 else (1.5 * 2**52, 0x4338 << 48)
-    return bitcast(value + shift, bits) - pattern
+    shift, pattern = _UNIT_LAST_PLACE[value.type.bits]
+    return bitcast(value + shift, signed(value.type.bits)) - pattern
+
+
+def small_to_float64(integer: Value) -> Value:
+    """The reverse of `round_to_integer`, for an int64. Without AVX-512, x86 converts it lane by lane."""
+    shift, pattern = _UNIT_LAST_PLACE[64]
+    return bitcast(integer + pattern, FLOAT64) - shift

@@ -1,8 +1,8 @@
 """Conversions between element types, none of which needs a runtime library. Floats round to nearest even."""
 
-from poolkit._lang.arithmetic import absolute, is_nan, select
+from poolkit._lang.arithmetic import absolute, is_nan, select, small_to_float64
 from poolkit._lang.builder import isa, padded
-from poolkit._lang.types import BFLOAT16, BOOL, FLOAT32, FLOAT64, UINT32, UINT64, Type, unsigned
+from poolkit._lang.types import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT64, UINT32, UINT64, Type, unsigned
 from poolkit._lang.values import Number, Value, bitcast, cast, constant, instruction
 
 _UINT8, _UINT16 = unsigned(8), unsigned(16)
@@ -43,6 +43,13 @@ def convert(value: Value, element: Type) -> Value:
 def as_type(number: Number, element: Type) -> Value:
     """`convert`, for a number that may be known at trace time."""
     return convert(number, element) if isinstance(number, Value) else constant(element, number)
+
+
+def small_as_type(number: Number, element: Type) -> Value:
+    """`as_type`, for a number that is known to be of a magnitude below 2**51, as any count is."""
+    if isinstance(number, Value) and number.type == INT64 and element.is_float and isa().family == "x86":
+        number = small_to_float64(number)
+    return as_type(number, element)
 
 
 def narrow_exactly(value: Value, element: Type) -> Value:

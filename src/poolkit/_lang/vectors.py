@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from poolkit._lang.builder import current, isa, padded
 from poolkit._lang.types import MASK, Type
-from poolkit._lang.values import Value, constant, instruction
+from poolkit._lang.values import Value, constant, instruction, splat
 
 # A vector and one of its lanes.
 Lane = tuple[Value, int]
@@ -43,6 +43,16 @@ def any_lane(mask: Value) -> Value:
         return mask
     whole = shuffle(mask, [min(lane, mask.lanes - 1) for lane in range(lanes)])
     return instruction(MASK, 1, f"icmp ne i{lanes} {current().pure(f'bitcast {whole} to i{lanes}')}, 0")
+
+
+def opaque_splat(scalar: Value, lanes: int, *, stays: bool = False) -> Value:
+    """`splat` for x86, whose optimiser then cannot tell that the lanes are equal. It `stays` in its loop."""
+    short = splat(scalar, 16 // scalar.type.size)
+    kind, traits = ("sideeffect", "") if stays else ("", "nounwind willreturn memory(none)")
+    hidden = instruction(
+        short.type, short.lanes, f'call {short.llvm_type} asm {kind} "", "=v,0"({short}) {traits}'
+    )
+    return shuffle(hidden, [lane % short.lanes for lane in range(lanes)])
 
 
 def _as_vector(value: Value) -> str:

@@ -9,9 +9,9 @@ from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import FLOAT_BITS, tap_dtype
 from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling
-from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, counting
-from poolkit._kernels.selection import Selector
-from poolkit._lang import Condition, Isa, Type, Value, convert
+from poolkit._kernels.reducer import Fold, OutputVector, Reducer, State, counting
+from poolkit._kernels.selection import Selector, selected
+from poolkit._lang import Isa, Type, Value, convert
 from poolkit._ops.base import operation
 from poolkit._ops.checks import check_result_dtype
 from poolkit._ops.equivalents import Arrays, WindowAlgebra
@@ -96,10 +96,7 @@ class Count(Reducer):
         return (self.counter,)
 
     def fold(self) -> Fold:
-        def counts(element: Element) -> Condition:
-            return not self.selector or self.selector.keeps(element, convert(element.load(0), self.compared))
-
-        return counting(self.counter, counts)
+        return counting(self.counter, lambda element: selected(self.selector, element, self.compared)[1])
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
         return [convert(state[0], self.result)]

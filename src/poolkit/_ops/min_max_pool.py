@@ -11,7 +11,13 @@ from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import INTEGER_RANGES, tap_dtype
 from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling, Shape
-from poolkit._kernels.comparators import Comparator, HalfKeyComparator, NoNaNComparator, PairComparator
+from poolkit._kernels.comparators import (
+    Comparator,
+    HalfKeyComparator,
+    NaNSkippingComparator,
+    NoNaNComparator,
+    PairComparator,
+)
 from poolkit._kernels.indices import index_of
 from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose
 from poolkit._kernels.selection import Selector
@@ -77,6 +83,9 @@ class MinMaxPool(Reduction):
         elif stored.is_half and isa.packs_half and not selector:
             comparator = PairComparator(stored, compared, self.largest)
         elif selector and selector.nodata_is_nan and isa.family == "x86":
+            if self.results == ("values",) and not selector.least:
+                masking = None if selector.mask is None else selector._replace(nodata=(), nodata_is_nan=False)
+                return MinMax(NaNSkippingComparator(stored, compared, self.largest), masking, None)
             comparator = NoNaNComparator(stored, compared, self.largest)
         # Counts are as wide as what decides them: the values, or else only a mask.
         beside = BOOL if self.nodata is None else comparator.compared

@@ -8,7 +8,7 @@ from poolkit._arrays import TensorMeta
 from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling
 from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose, counting
-from poolkit._kernels.selection import Selector
+from poolkit._kernels.selection import Selector, selected
 from poolkit._kernels.tally import Tally, TallySpec
 from poolkit._lang import (
     MASK,
@@ -114,8 +114,7 @@ class MostFrequent(Reducer):
         return _UNROLLED_TAPS
 
     def read(self, element: Element) -> tuple[Value, Condition]:
-        label = convert(element.load(0), self.label)
-        return label, not self.selector or self.selector.keeps(element, label)
+        return selected(self.selector, element, self.label)
 
     def fold(self) -> Fold:
         return self._counting(lambda _: True)

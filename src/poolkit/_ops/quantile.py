@@ -29,6 +29,7 @@ from poolkit._lang import (
     maximum,
     round_to_integer,
     select,
+    small_as_type,
 )
 from poolkit._ops.base import operation
 from poolkit._ops.checks import check_float, check_nodata, check_result_dtype
@@ -72,18 +73,20 @@ class QuantilePool(Reduction):
 
     @property
     def skips_cheaply(self) -> bool:
-        """A network for a known number of elements is several times as fast as one for any number."""
-        return self.pooling.taps > _NETWORK_TAPS
+        """A network for a known number of elements is several times as fast as one for any number. And the
+        slabs of a boundary need the kernel for a known number anyway.
+        """
+        return self.pooling.taps > _NETWORK_TAPS and not self.pooling.boundary
 
     def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> "Quantile":
         stored, result, taps = types[0], types[-1], self.pooling.taps
         key = FLOAT32 if stored.is_half else precision.compared_type(stored, isa)
         selector, is_small = (
             self.selector(windows, stored, key, result),
-            isa.is_gpu or windows.touches_padding,
+            isa.is_gpu or windows.skips_padding,
         )
         has_network = taps <= (_SMALL_NETWORK_TAPS if is_small else _NETWORK_TAPS)
-        is_full, position = has_network and not (selector or windows.touches_padding), self.q * (taps - 1)
+        is_full, position = has_network and not (selector or windows.skips_padding), self.q * (taps - 1)
         return Quantile(
             key=key,
             counter=precision.counter_type(taps + 1, key),
@@ -169,10 +172,10 @@ class Quantile(RankReducer):
         if self.q is None:
             rank, fraction = last >> 1, last & 1
         else:
-            position = convert(last, FLOAT64) * self.q.get()
+            position = small_as_type(last, FLOAT64) * self.q.get()
             nearest = round_to_integer(position)
-            floor = nearest - convert(convert(nearest, FLOAT64) > position, INT64)
-            rank, fraction = convert(floor, self.counter), position - convert(floor, FLOAT64)
+            floor = nearest - convert(small_as_type(nearest, FLOAT64) > position, INT64)
+            rank, fraction = convert(floor, self.counter), position - small_as_type(floor, FLOAT64)
         if self.known:
             lower, is_past = self.known
             return lower + (

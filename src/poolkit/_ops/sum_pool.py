@@ -7,7 +7,7 @@ from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
 from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling, Shape, extents_of, product, rounds_up
-from poolkit._kernels.division import SMALL_DIVISOR, divide_to_even
+from poolkit._kernels.division import FLOAT64_BITS, SMALL_DIVISOR, divide_to_even
 from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose
 from poolkit._kernels.selection import Selector
 from poolkit._kernels.windows import WindowBounds
@@ -27,6 +27,7 @@ from poolkit._lang import (
     constant,
     convert,
     maximum,
+    small_as_type,
 )
 from poolkit._ops.base import Operation, operation
 from poolkit._ops.checks import check_nodata, check_result_dtype
@@ -75,7 +76,7 @@ class SumPool(Reduction):
 
     def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> Reducer:
         source, result, divisor, taps = types[0], types[-1], self.divisor, self.pooling.taps
-        if isinstance(divisor, str) and not self.selector(windows, source) and not windows.touches_padding:
+        if isinstance(divisor, str) and not self.selector(windows, source) and not windows.skips_padding:
             divisor = taps
         if source.is_float:
             accumulator, bits = (
@@ -189,7 +190,7 @@ class SumPoolBackward(Backward):
         gradient, result = plan.arrays()
         windows = windows_by_axis(self.pooling, result.shape)
         divisor = self.pooling.taps if isinstance(self.divisor, str) else self.divisor
-        counted = self.divisor if isinstance(self.divisor, str) and windows.touches_padding else None
+        counted = self.divisor if isinstance(self.divisor, str) and windows.skips_padding else None
         chain = max(pooled.most_covering for pooled in windows.values())
         accumulator = precision.float_accumulator(gradient.type, result.type, chain)
         reducer = MeansGradient(accumulator, result.type, _magnitude(divisor), divisor < 0, counted=counted)
@@ -294,8 +295,9 @@ class Sum(Reducer):
         result = self.result
         if result.is_float:
             if not total.type.is_float:
-                total = convert(total, FLOAT32 if result == FLOAT32 and self.sum_bits <= 24 else FLOAT64)
-            real = as_type(divisor, total.type)
+                real_type = FLOAT32 if result == FLOAT32 and self.sum_bits <= 24 else FLOAT64
+                total = (small_as_type if self.sum_bits <= FLOAT64_BITS else convert)(total, real_type)
+            real = (small_as_type if self.small_divisor else as_type)(divisor, total.type)
             # Lanes often share a reciprocal, and rounding to 16 bits dwarfs its error.
             return convert(total * (1 / real) if result.is_half else total / real, result)
         quotient = divide_to_even(total, divisor, self.sum_bits, small_divisor=self.small_divisor)

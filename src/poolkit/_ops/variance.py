@@ -19,11 +19,13 @@ from poolkit._lang import (
     Parameter,
     Type,
     Value,
-    as_type,
+    bitcast,
     constant,
     convert,
-    maximum,
+    multiply_add,
     select,
+    signed,
+    small_as_type,
     square_root,
 )
 from poolkit._ops.base import operation
@@ -34,10 +36,11 @@ from poolkit._ops.jacobian import Algebra, Series, Term, count_taps, power_or_ze
 from poolkit._ops.min_max_pool import MinMaxPool
 from poolkit._ops.sum_pool import SumPool, count_in_window
 from poolkit._ops.windowed import EVERYTHING, Nodata, Reduction, Selection
-from poolkit._plan.loop_nest import Windows
+from poolkit._plan.loop_nest import SHORT_CHAIN, Windows
 
 # The squares about one pivot add up to at most `count + 1` times those about the mean, and their rounding
-# errors grow alike. With this many elements to a pivot, float32 stays within 3e-4 whatever the data.
+# errors grow alike, and with the terms that are added in a row. With this many of each, float32 stays within
+# 3e-4 whatever the data.
 _FLOAT32_TERMS = 128
 
 
@@ -73,13 +76,15 @@ class VarPool(Reduction):
             sums = INT32 if largest**2 * windows.terms < 2**31 else INT64
             return PowerSums(result, self.root, ddof, self.selector(windows, source, INT32, result), sums)
         # A lone window may be merged with the next axis's, and then shares its pivot.
-        by_axis = all(axis.windows > 1 and axis.terms <= _FLOAT32_TERMS for axis in windows.values())
+        by_axis = all(axis.windows > 1 and axis.terms <= SHORT_CHAIN for axis in windows.values())
         is_short = windows.terms <= _FLOAT32_TERMS
         is_narrow = result != FLOAT64 and (source == FLOAT32 or source.bits <= 16) and (is_short or by_axis)
         real = FLOAT32 if is_narrow else FLOAT64
         pivot = source if source.bits == 64 else real
         selector = self.selector(windows, source, pivot, result)
-        return Deviations(result, self.root, ddof, selector, pivot, real, is_narrow and not is_short)
+        longest = max(axis.terms for axis in windows.values())
+        recentres = is_narrow and longest * windows.terms > _FLOAT32_TERMS**2
+        return Deviations(result, self.root, ddof, selector, pivot, real, recentres)
 
     def residuals(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
         return inputs
@@ -196,7 +201,7 @@ class PowerSums(Variance):
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
         counted = state[2] if self.selector else count_in_window(output, "real")
-        total, squares, count = (as_type(each, FLOAT64) for each in (*state[:2], counted))
+        total, squares, count = (small_as_type(each, FLOAT64) for each in (*state[:2], counted))
         return self.quotient(count * squares - total * total, count, count)
 
 
@@ -209,14 +214,15 @@ class Deviations(Variance):
 
     pivot: Type  # 64-bit integers stay so, since no float holds them
     real: Type
-    recentres: bool  # on the mean, after each axis
+    recentres: bool  # on the mean, whenever a state is normalised
 
     @property
     def state(self) -> tuple[Type, ...]:
         return (self.pivot, self.real, self.real, self.real)
 
     def fold(self) -> Fold:
-        # Adding -0 changes no number, so LLVM drops the additions of a lone element's sums.
+        # Adding -0 changes no number, so LLVM drops the additions of a lone element's sums. And x86 can
+        # select by the sign of an empty count, with no comparison.
         zero = constant(self.real, -0.0)
         identity = (constant(self.pivot, 0), zero, zero, zero)
 
@@ -226,26 +232,26 @@ class Deviations(Variance):
             return choose(self.selector.keeps(element, value), state, identity) if self.selector else state
 
         def merge(earlier: State, later: State) -> State:
-            pivot = select(earlier[3] > 0, earlier[0], later[0])
-            moved = self._about(pivot, later)
-            return (pivot, *(earlier[field] + moved[field] for field in (1, 2, 3)))
+            is_empty = bitcast(earlier[3], signed(self.real.bits)) < 0
+            return self._joined((select(is_empty, later[0], earlier[0]), *earlier[1:]), later)
 
         def recentre(state: State) -> State:
-            return self._about(state[0] + state[1] / maximum(state[3], 1), state)
+            mean = state[0] + state[1] / select(state[3] > 1, state[3], 1)
+            return self._joined((mean, zero, zero, zero), state)
 
         fold = Fold(identity, lift, merge, sequential=True)
         return fold._replace(normalize=recentre) if self.recentres else fold
 
-    def _about(self, pivot: Value, state: State) -> State:
-        """The same elements, as deviations from another pivot."""
-        own, total, squares, count = state
+    def _joined(self, kept: State, added: State) -> State:
+        """The elements of both, as deviations from the first's pivot."""
+        pivot, (own, total, squares, count) = kept[0], added
         if pivot.type.is_float:
             shift = own - pivot
         else:
             distance = convert(convert(select(own > pivot, own - pivot, pivot - own), UINT64), self.real)
             shift = select(own > pivot, distance, -distance)
-        moved = total + count * shift
-        return pivot, moved, squares + shift * (total + moved), count
+        moved = multiply_add(count, shift, total)
+        return pivot, kept[1] + moved, multiply_add(shift, total + moved, kept[2] + squares), kept[3] + count
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
         pivot, total, squares, count = state

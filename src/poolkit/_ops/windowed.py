@@ -118,7 +118,7 @@ class Reduction(WindowOperation):
 
     def selector(self, windows: Windows, stored: Type, *others: Type) -> Selector | None:
         """None if all elements count, and no window has too few. It holds nodata in all of these types."""
-        may_lack = self.selection.min_count and (windows.touches_padding or self.fewest > windows.terms)
+        may_lack = self.selection.min_count and (windows.skips_padding or self.fewest > windows.terms)
         if self.nodata is None and self.selection.mask is None and not may_lack:
             return None
         return Selector.of(

@@ -1,7 +1,7 @@
 """A plan while it is being made."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -95,6 +95,15 @@ class PlanBuilder:
         before = self._scratch_in_use
         yield
         self._scratch_in_use = before
+
+    def keeps(self, schedule: Callable[[], None], suits: Callable[[Kernel], bool]) -> bool:
+        """Whether all the kernels that `schedule` adds suit. If not, they are dropped with their scratch."""
+        steps, scratch, in_use = len(self._steps), list(self._scratch), self._scratch_in_use
+        schedule()
+        if all(suits(step.kernel) for step in self._steps[steps:]):
+            return True
+        self._steps[steps:], self._scratch, self._scratch_in_use = [], scratch, in_use
+        return False
 
     def launch(
         self, kernel: Kernel, grid: Grid, arrays: Sequence[View], *, lanes: int, relative_cost: float = 1

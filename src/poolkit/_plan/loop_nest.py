@@ -23,16 +23,21 @@ class AxisWindows(NamedTuple):
     tap_stride: int  # what a step adds to a tap's number
     index_stride: int  # and to an index
     byte_stride: int = 0  # and to the address of an array that is read at taps
+    boundary: str = "skip"  # or one of `NEARBY`, if no window has more than half of its span in the padding
 
     @property
     def touches_padding(self) -> bool:
         return bool(self.window.bins) or self.window.touches_padding(self.extent, self.windows)
 
     @property
+    def skips_padding(self) -> bool:
+        return self.boundary == "skip" and self.touches_padding
+
+    @property
     def may_be_empty(self) -> bool:
         """Whether some window may have no tap inside the axis."""
         window = self.window
-        if window.bins or not self.touches_padding:
+        if window.bins or not self.skips_padding:
             return False
         last_start = (self.windows - 1) * window.stride - window.before
         return window.dilation > 1 or window.before >= window.size or last_start >= self.extent
@@ -107,8 +112,8 @@ class Windows(dict[int, AxisWindows]):
         return math.prod(axis.overlap for axis in self.values())
 
     @property
-    def touches_padding(self) -> bool:
-        return any(axis.touches_padding for axis in self.values())
+    def skips_padding(self) -> bool:
+        return any(axis.skips_padding for axis in self.values())
 
 
 def windows_by_axis(pooling: Pooling, shape: Shape, pooled: Shape | None = None) -> Windows:
@@ -258,6 +263,7 @@ def merge_global(nest: LoopNest, outer: Dimension, inner: Dimension) -> Dimensio
     if (
         window.dilation > 1
         or window.bins
+        or above.boundary != "skip"
         or (above.tap_stride, above.index_stride) != (below.tap_stride * row, below.index_stride * row)
     ):
         return None

@@ -124,7 +124,8 @@ def make_stencil(
             index_stride=Parameter(pooled.index_stride, position),
             byte_stride=Parameter(pooled.byte_stride),
             rank=pooled.rank,
-            touches_padding=pooled.touches_padding,
+            boundary=pooled.boundary,
+            skips_padding=pooled.skips_padding,
             may_be_empty=pooled.may_be_empty,
             reciprocals=reciprocals,
         )

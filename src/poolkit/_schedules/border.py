@@ -1,15 +1,17 @@
-"""Reduces the windows that meet padding apart from the rest, so that no other schedule knows of boundaries.
+"""Gives any schedule any boundary, by reducing the windows that meet padding apart from the rest.
 
 result[interior] = reduce(source)
 for box in the slabs around the interior:        # cut up until each is small
     result[box] = reduce(pad(source)[the box's windows])    # through scratch
+
+A CPU's most common schedules spare it that, where the padding holds what lies within the same window.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from poolkit._boundary import Boundary, index_in_source, mode_of
+from poolkit._boundary import NEARBY, Boundary, index_in_source, mode_of
 from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling, Window, ceil_divide
 from poolkit._kernels.pointwise import Pointwise
@@ -50,6 +52,8 @@ class Reduce(NamedTuple):
 
 def schedule(plan: PlanBuilder, whole: Reduce) -> None:
     pooling, source, result = whole.pooling, whole.sources[0], whole.results[0]
+    if _reads_in_place(plan, whole):
+        return
     least, shares = _GPU_BOX if plan.isa.is_gpu else _CPU_BOX
     everything = tuple(map(range, result.shape))
     interior = _interior(whole, everything) if pooling.boundary or source.size > least else everything
@@ -70,6 +74,26 @@ def schedule(plan: PlanBuilder, whole: Reduce) -> None:
         for box in _halved(whole, slab, room):
             with plan.reusing_scratch():
                 _reduce_box(plan, whole, box)
+
+
+def _reads_in_place(plan: PlanBuilder, whole: Reduce) -> bool:
+    """Plans the whole with its boundaries, if the schedules that suit its windows can read those."""
+    if not whole.pooling.boundary or whole.indices is not None or plan.isa.is_gpu:
+        return False
+    windows = windows_by_axis(whole.pooling, whole.sources[0].shape, whole.results[0].shape)
+    for axis, boundary in whole.pooling.filled.items():
+        along, window = windows[axis], windows[axis].window
+        after = (along.windows - 1) * window.stride + window.lead + 1 - along.extent
+        is_near = 2 * max(window.before, after) < window.span + (boundary != "reflect")
+        if boundary not in NEARBY or not is_near or after > window.after or window.span > along.extent:
+            return False
+        windows[axis] = along._replace(boundary=str(boundary)) if along.touches_padding else along
+    if not whole.skips_cheaply and windows.skips_padding:
+        return False
+    return plan.keeps(
+        lambda: whole.run(whole.sources, whole.results, windows),
+        lambda kernel: getattr(kernel, "reads_boundaries", False),
+    )
 
 
 def _can_cut(whole: Reduce, axis: int) -> bool:

@@ -116,6 +116,7 @@ def _group(nest: LoopNest, number: int) -> int:
         nest.transposed
         or window.dilation > 1
         or window.bins
+        or pooled.boundary != "skip"
         or pooled.overlap < _GROUPED_OVERLAP
         or not is_row
     ):

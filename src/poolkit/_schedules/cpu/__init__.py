@@ -9,6 +9,7 @@ from poolkit._plan.loop_nest import LoopNest, with_channels
 from poolkit._schedules.cpu import (
     across_channels,
     across_covered,
+    across_lines,
     across_planes,
     across_taps,
     along_row,
@@ -20,6 +21,7 @@ from poolkit._schedules.cpu import (
 
 _FOR_FEW_CHANNELS: tuple[Callable[[PlanBuilder, LoopNest, int], bool], ...] = (
     running_sums.schedule,
+    across_lines.schedule,
     scan_along_row.schedule,
     long_scan.schedule,
     along_row.schedule,

@@ -56,6 +56,7 @@ def one_by_one(plan: PlanBuilder, nest: LoopNest) -> None:
 @frozen
 class AcrossChannels(CpuSchedule):
     vector_axis: ClassVar[int] = -1
+    reads_boundaries: ClassVar[bool] = True
 
     def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
         for channel in self.steps(start, stop, self.channels):

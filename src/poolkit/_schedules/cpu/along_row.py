@@ -11,7 +11,9 @@ for group in the row's last vectors:     # likewise
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import ClassVar
 
+from poolkit._boundary import nearby_source
 from poolkit._frozen import frozen
 from poolkit._geometry import ceil_divide
 from poolkit._kernels.prefetch import prefetch_tile
@@ -19,7 +21,8 @@ from poolkit._kernels.reducer import Fold, State
 from poolkit._kernels.reductions import Offset, Tap, Visit, repeats_edge
 from poolkit._kernels.row_view import chunk_start, power_of_two_within
 from poolkit._kernels.rows import RowLanes
-from poolkit._kernels.stencil import Axis, Stencil
+from poolkit._kernels.stencil import Stencil
+from poolkit._kernels.tiles import groups_of
 from poolkit._lang import (
     CACHE_LINE,
     MASK,
@@ -29,6 +32,7 @@ from poolkit._lang import (
     Value,
     constant,
     gather_lanes,
+    isa,
     maximum,
     minimum,
     splat,
@@ -40,10 +44,13 @@ from poolkit._plan.loop_nest import LoopNest, merge_rows, with_channels
 from poolkit._schedules.cpu import operands
 from poolkit._schedules.cpu.base import CpuSchedule, launch
 from poolkit._schedules.cpu.block_scan import block_scan_lanes, scanning_stencil
-from poolkit._schedules.cpu.code_size import MOST_CODE, shorter_stencils
+from poolkit._schedules.cpu.code_size import MOST_CODE, shorter_stencils, tile_code_size
 
 # Each vector near an end of a row is a copy of the kernel's code, and costs its time to compile.
 _EDGE_VECTORS = 4
+
+# In a row this many times as long as its ends, they can do without tiles, to leave more code for the rest.
+_LONG_ROW_ENDS = 3
 
 # The most vectors that one row of a window may shuffle together, before they no longer fit in registers.
 _ROW_VECTORS = 32
@@ -71,7 +78,7 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
     nest = with_channels(merge_rows(nest))
     if scan_pixels := block_scan_lanes(nest, lanes, -2) // channels:
         stencil = scanning_stencil(plan.isa, nest, scan_pixels * channels, along_row=True)
-        kernel = _kernel(nest, stencil, _row_pixels(nest, scan_pixels))
+        kernel = _kernel(plan.isa, nest, stencil, _row_pixels(nest, scan_pixels))
     else:
         rolled = stencils.rolled_axes(nest, row=False, vectors=vectors)
         kernel = _short_kernel(plan.isa, nest, rolled, _row_pixels(nest, filling))
@@ -84,7 +91,7 @@ def _short_kernel(isa: Isa, nest: LoopNest, rolled: set[int], pixels: int) -> "A
     """The quickest kernel whose code is short enough. Pixels that fill several vectors may be halved."""
     kernel = None
     for stencil in shorter_stencils(isa, nest, rolled, -2, along_row=True):
-        kernel = _kernel(nest, stencil, pixels)
+        kernel = _kernel(isa, nest, stencil, pixels)
         if not kernel or kernel.code_size(isa) <= MOST_CODE:
             return kernel
     widest = max(field.size for field in nest.reducer.state)
@@ -92,7 +99,7 @@ def _short_kernel(isa: Isa, nest: LoopNest, rolled: set[int], pixels: int) -> "A
         if kernel.pixels == 1 or kernel.pixels * kernel.channels * widest <= isa.vector_bytes:
             # What is left to a reducer that cannot be split is a lane at a time.
             return None if nest.reducer.splittable else kernel
-        kernel = _kernel(nest, kernel.stencil, kernel.pixels // 2)
+        kernel = _kernel(isa, nest, kernel.stencil, kernel.pixels // 2)
     return kernel
 
 
@@ -101,8 +108,13 @@ def _for_memory(plan: PlanBuilder, nest: LoopNest, kernel: "AlongRow") -> "Along
     axes = zip(nest.dimensions[:-2], kernel.stencil.axes, strict=False)
     pitches = [each.strides[nest.sources] for each, axis in axes if axis.tile * axis.result_step > 1]
     aliases = any(pitch % _ALIASING_PITCH == 0 for pitch in pitches)
-    can_widen = pitches and len(nest.reducer.state) == 1 and 2 * kernel.stored_bytes == CACHE_LINE
-    wide = _kernel(nest, kernel.stencil, 2 * kernel.pixels) if can_widen and not kernel.groups else None
+    has_registers = len(nest.reducer.state) <= 2 and nest.reducer.splittable
+    can_widen = pitches and has_registers and 2 * kernel.stored_bytes == CACHE_LINE
+    wide = (
+        _kernel(plan.isa, nest, kernel.stencil, 2 * kernel.pixels)
+        if can_widen and not kernel.groups
+        else None
+    )
     wide = wide if wide and wide.code_size(plan.isa) <= MOST_CODE else None
     kernel = wide if wide and aliases else kernel
     # Nontemporal stores depend on the result's address, so they choose only among kernels that round alike.
@@ -122,15 +134,17 @@ def _row_pixels(nest: LoopNest, most: int) -> int:
     return pixels // 2 if share <= _WORTHWHILE_SHARE else pixels
 
 
-def _kernel(nest: LoopNest, stencil: Stencil, pixels: int) -> "AlongRow | None":
+def _kernel(isa: Isa, nest: LoopNest, stencil: Stencil, pixels: int) -> "AlongRow | None":
     """The kernel for vectors of this many pixels, or None if too much of the row meets padding."""
     groups = stencils.groups(nest, nest.dimensions[-2])
-    left, right = _margins(nest, stencil.axes[-2], groups)
+    left, right = stencil.axes[-2].margins(complete=nest.reducer.has_scale)
     head, tail = (ceil_divide(margin, pixels) * pixels for margin in (left, right))
     short = groups < max(head + right, left + tail, left + right + pixels)
     if (ceil_divide(groups, pixels) if short else (head + tail) // pixels) > _EDGE_VECTORS:
         return None
-    return AlongRow(stencil, pixels, nest.dimensions[-1].results, (left, right), groups if short else None)
+    kernel = AlongRow(stencil, pixels, nest.dimensions[-1].results, (left, right), groups if short else None)
+    is_long = groups >= _LONG_ROW_ENDS * (head + tail) > 0 and any(axis.tile > 1 for axis in stencil.axes)
+    return replace(kernel, tiles_ends=False) if is_long and kernel.code_size(isa) > MOST_CODE else kernel
 
 
 def _nontemporal_kernels(plan: PlanBuilder, nest: LoopNest, kernel: "AlongRow") -> Iterator["AlongRow"]:
@@ -139,27 +153,17 @@ def _nontemporal_kernels(plan: PlanBuilder, nest: LoopNest, kernel: "AlongRow") 
     for pixels in filter(None, (kernel.pixels // share for share in shares)):
         elements = pixels * kernel.channels * kernel.stencil.axes[-2].result_step
         stencil = operands.with_nontemporal_stores(plan, nest, kernel.stencil, elements, along_row=True)
-        if stencil and (nontemporal := _kernel(nest, stencil, pixels)):
+        if stencil and (nontemporal := _kernel(plan.isa, nest, stencil, pixels)):
             yield nontemporal
-
-
-def _margins(nest: LoopNest, axis: Axis, groups: int) -> tuple[int, int]:
-    """How many groups at each end of the row meet padding."""
-    step, footprint, pooled = axis.source_step, axis.footprint, nest.dimensions[-2].reduced
-    left, right = ceil_divide(-footprint.start, step), ceil_divide(footprint.stop - axis.input_tail, step) - 1
-    if pooled and nest.reducer.has_scale:
-        # The windows that are read must be complete too.
-        window = pooled.window
-        last_complete = (pooled.extent - 1 - window.lead) // window.stride
-        left += ceil_divide(window.before, window.stride)
-        right = max(right, groups + footprint.stop - 2 - last_complete)
-    return max(left, 0), max(right, axis.output_tail > 0)
 
 
 @frozen
 class AlongRow(CpuSchedule):
+    reads_boundaries: ClassVar[bool] = True
+
     margins: tuple[int, int]  # the groups at each end that meet padding
     groups: int | None  # of a row so short that one vector could touch both margins, which is written out
+    tiles_ends: bool = True
 
     @property
     def stored_bytes(self) -> int:
@@ -174,13 +178,20 @@ class AlongRow(CpuSchedule):
 
     def code_size(self, isa: Isa) -> int:
         lengths = self.margins if self.groups is None else [self.groups]
-        copies = sum(ceil_divide(length, self.pixels) for length in lengths) + (self.groups is None)
-        return copies * super().code_size(isa)
+        ends = self.stencil if self.tiles_ends else self.stencil.untiled()
+        copies = sum(ceil_divide(length, self.pixels) for length in lengths)
+        middle = super().code_size(isa) if self.groups is None else 0
+        return middle + copies * tile_code_size(isa, ends, self.pixels, self.channels)
 
     def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
         def trace(group: Value, left: int | None, right: int | None) -> None:
             prefetch_tile(self.stencil, tiles, group * self.channels, self.pixels * self.channels)
-            self.trace_vector(tiles, PeeledRow(self.stencil, group, self.pixels, self.channels, left, right))
+            is_tiled = self.tiles_ends or (left is None and right is None)
+            own = self if is_tiled else replace(self, stencil=self.stencil.untiled())
+            for place in [tiles] if is_tiled else groups_of(self.stencil, tiles):
+                own.trace_vector(
+                    place, PeeledRow(own.stencil, group, self.pixels, self.channels, left, right)
+                )
 
         def at(flag: Value) -> Condition:
             return not self.segment or flag
@@ -219,10 +230,15 @@ class PeeledRow(RowLanes):
         if right is not None:
             high = min(high, right * row.source_step + row.input_tail)
             self.results = min(self.results, right * row.result_step - row.output_tail)
-        self.readable = range(low, high)
+        self.readable, self.boundary = range(low, high), row.spec.boundary if row.spec else "skip"
+        size = stencil.operands[0].type.size
+        is_plain = channels == 1 and stencil.operands[0].dense and stencil.reducer.state[0].size == size
+        if isa().vector_bytes == 32 and is_plain and row.source_step in (2, 4):
+            # AVX2 is slow to cross the halves of a register, so only the results do.
+            self.order.sort(key=lambda pixel: (pixel * size // 32, pixel * row.source_step * size // 16 % 2))
 
     def valid(self, offset: int, fold: Fold) -> Condition:
-        valid = [pixel in self.readable for pixel in self.sources(offset)]
+        valid = [pixel in self.readable or self.boundary != "skip" for pixel in self.sources(offset)]
         if all(valid) or not any(valid):
             return valid[0]
         return repeats_edge(self.row, fold) or constant(
@@ -270,8 +286,11 @@ class PeeledRow(RowLanes):
         return pick if self.folds_row_last(fold) else visit
 
     def _nearest(self, offset: int) -> list[int]:
+        low, last = self.readable.start, len(self.readable) - 1
+        mode = "edge" if self.boundary == "skip" else self.boundary
+        # The spare lanes of a short row can lie any distance outside.
         return [
-            max(min(pixel, self.readable.stop - 1), self.readable.start) for pixel in self.sources(offset)
+            low + max(nearby_source(each - low, last, mode, max, min), 0) for each in self.sources(offset)
         ]
 
     def load(self, operand: int, pointer: Pointer, offset: Offset) -> Value:

@@ -15,22 +15,29 @@ from poolkit._frozen import frozen
 from poolkit._geometry import ceil_divide
 from poolkit._kernels.grid import Grid
 from poolkit._kernels.lanes import LaneLayout
-from poolkit._kernels.no_nan import AssumeNoNaN, NaNDetector
+from poolkit._kernels.prefetch import divide_ahead
 from poolkit._kernels.stencil import Stencil
-from poolkit._kernels.tiles import groups_of, trace_tile
-from poolkit._lang import Integer, Isa, Parameter, Value, borrowed_stack, constant, loop, minimum, when
+from poolkit._kernels.tiles import trace_tile
+from poolkit._lang import (
+    Integer,
+    Isa,
+    Parameter,
+    Value,
+    borrowed_stack,
+    constant,
+    loop,
+    minimum,
+)
 from poolkit._plan import stencils
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest
 from poolkit._schedules.cpu.block_scan import scan_block
-from poolkit._schedules.cpu.code_size import MOST_CODE, tile_code_size
+from poolkit._schedules.cpu.code_size import tile_code_size
+from poolkit._schedules.cpu.speculation import Speculation, choose
 
 # A unit of work should be long enough to stream memory, and short enough to share out.
 _SEGMENT_BYTES = 64 << 10
 _ENOUGH_UNITS, _MOST_SEGMENTS = 64, 256
-
-# Above this overlap, the cheaper merges save more than watching for a NaN costs.
-_SPECULATIVE_OVERLAP = 4
 
 
 @frozen
@@ -38,35 +45,34 @@ class CpuSchedule(ABC):
     """Vectors of `pixels` by `channels` lanes. `launch` sets the fields after those."""
 
     vector_axis: ClassVar[int] = -2
+    reads_boundaries: ClassVar[bool] = False  # or can only skip padding
 
     stencil: Stencil
     pixels: int
     channels: int
     grid: Grid = field(default=Grid.of(()), kw_only=True)
     segment: Parameter | None = field(default=None, kw_only=True)
-    assumes_no_nan: bool = field(default=False, kw_only=True)
+    speculation: Speculation | None = field(default=None, kw_only=True)
 
     def trace(self, begin: Value, end: Value) -> None:
         leading = len(self.stencil.axes) + self.vector_axis
+        divide_ahead(self.stencil)
         for tiles in self.grid.iterate(begin, end, self.stencil.position):
             start, stop = constant(self.stencil.position, 0), self.extent()
             if self.segment:
                 length = self.segment.get()
                 start = tiles[-1] * length
                 stop = minimum(start + length, stop)
-            (self._sweep_speculatively if self.assumes_no_nan else self.sweep)(tiles[:leading], start, stop)
+            self._trace_unit(tiles[:leading], start, stop)
 
-    def _sweep_speculatively(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
-        """Sweeps as if there were no NaN. If there was one, again, without tiles to keep the code short."""
-        stencil = self.stencil
-        detector = NaNDetector(stencil.reducer.state[0], self.pixels * self.channels)
-        speculative = stencil._replace(reducer=AssumeNoNaN(stencil.reducer, detector))
-        with borrowed_stack():
-            replace(self, stencil=speculative).sweep(tiles, start, stop)
-        careful = stencil._replace(axes=tuple(axis._replace(tile=1) for axis in stencil.axes))
-        for _ in when(detector.suspects_nan()):
-            for groups in groups_of(stencil, tiles):
-                replace(self, stencil=careful).sweep(groups, start, stop)
+    def _trace_unit(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
+        def sweep(stencil: Stencil, place: Sequence[Value]) -> None:
+            replace(self, stencil=stencil).sweep(place, start, stop)
+
+        if self.speculation:
+            self.speculation.trace(self.stencil, tiles, self.pixels * self.channels, sweep)
+        else:
+            self.sweep(tiles, start, stop)
 
     @abstractmethod
     def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
@@ -99,20 +105,10 @@ def launch(plan: PlanBuilder, nest: LoopNest, kernel: CpuSchedule, step: int | N
         length = ceil_divide(extent, min(segments, _MOST_SEGMENTS) * step) * step
         kernel = replace(kernel, segment=Parameter(length, stencil.position))
         extents.append(ceil_divide(extent, length))
-    # The sweep that follows a NaN has one result to a tile. With masks, a merge takes less code.
-    tile = math.prod(axis.tile for axis in stencil.axes)
-    most = MOST_CODE * 3 // 2 if plan.isa.masks_arithmetic else MOST_CODE
-    speculates = _speculation_pays(plan.isa, nest) and kernel.code_size(plan.isa) * (tile + 1) // tile <= most
-    kernel = replace(kernel, grid=Grid.of(extents), assumes_no_nan=speculates)
+    speculation = choose(
+        plan.isa, nest, stencil, vector_axis, lambda each: replace(kernel, stencil=each).code_size(plan.isa)
+    )
+    kernel = replace(kernel, grid=Grid.of(extents), speculation=speculation)
     lanes = kernel.pixels * kernel.channels
     plan.launch(kernel, kernel.grid, nest.arrays, lanes=lanes, relative_cost=nest.relative_cost)
     return True
-
-
-def _speculation_pays(isa: Isa, nest: LoopNest) -> bool:
-    """Only x86 is slow to keep a NaN. Without masks, choosing a tap costs so much that it hardly matters."""
-    if isa.family != "x86" or not nest.reducer.has_nnan_merge:
-        return False
-    if len(nest.reducer.state) == 1:
-        return nest.overlap > _SPECULATIVE_OVERLAP
-    return nest.overlap > 1 and isa.masks_arithmetic

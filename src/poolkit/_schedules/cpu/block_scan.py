@@ -62,7 +62,7 @@ def block_scan_lanes(nest: LoopNest, lanes: int, axes: int) -> int:
     shared = min(pooled.overlap, ceil_divide(pooled.windows, _phases(pooled)), whole_block(nest, pooled))
     if not can_scan(nest, pooled) or shared < _LEAST_OVERLAP:
         return 0
-    return power_of_two_within(max(lanes * _VECTORS // len(nest.reducer.state), 1))
+    return power_of_two_within(lanes * max(_VECTORS // len(nest.reducer.state), 2))
 
 
 def whole_block(nest: LoopNest, pooled: AxisWindows) -> int:
@@ -141,7 +141,7 @@ class Block:
         step = result if step is None else step
         position = self._first + result * self._scan.phases.get()
         source = step if self._is_spread else self._origin + step * self._spec.dilation.get()
-        tap = Tap(source, step, True, lambda: self._spec.bounds(source))
+        tap = Tap(self._spec.source_at(source), step, True, lambda: self._spec.bounds(source))
         own = OutputCoord(SingleTap(self._axis, tap, position), position)
         return [*self._others[: self._number], own, *self._others[self._number :]]
 
@@ -156,7 +156,7 @@ class Block:
             return minimum(start, stop), stop
         size, dilation = self._spec.size.get(), self._spec.dilation.get()
         start = as_value(result * self._scan.advance.get(), self._first.type)
-        if not (self._spec.touches_padding or self._axis.transposed):
+        if not (self._spec.skips_padding or self._axis.transposed):
             return start, start + size
         low, high = (
             (maximum(limit - self._origin, 0) + (dilation - 1)) // dilation
@@ -183,7 +183,8 @@ class Block:
         def extend_end(result: Value) -> None:
             start, reached = self.steps(result)[0], low.get()
             for count in loop(0, reached - start):
-                end.set(fold.merge(lift(self.coords(zero, reached - 1 - count)), end.get()))
+                states = [lift(self.coords(zero, reached - 1 - count)), end.get()]
+                end.set(fold.merge(*states[:: -1 if fold.sequential else 1]))
             low.set(start)
 
         def run(first: Value, count: Value) -> Iterator[tuple[Value, State]]:

@@ -50,7 +50,7 @@ def tile_code_size(isa: Isa, stencil: Stencil, pixels: int, channels: int) -> in
             return 0
         return _ODD_SHUFFLE // min(element.size, 4) if (channels * step).bit_count() > 1 else step
 
-    folds = 1 if reducer.splittable else math.prod(axis.window.size for axis in axes)
+    folds = reducer.merges_per_tap(math.prod(axis.window.size for axis in axes))
     merges = folds * math.prod(axis.tile * axis.window.size for axis in axes)
     row = stencil.axes[-2]
     if reducer.separable:

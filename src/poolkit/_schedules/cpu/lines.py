@@ -94,7 +94,8 @@ class LineSchedule(CpuSchedule):
         return OutputVector(self.stencil, coords, layout, SingleTap(row, tap, along, inside))
 
     def lift(self, coords: Sequence[OutputCoord], source: Value, *, inside: bool) -> State:
-        return self.output(coords, source, self.lifted, inside=inside).fold(self.stencil.reducer.fold())
+        fold = self.stencil.reducer.fold()._replace(normalize=None)  # The row has not been folded yet.
+        return self.output(coords, source, self.lifted, inside=inside).fold(fold)
 
     def real_sources(self, start: Value, length: Value) -> tuple[Value, Value]:
         spread, extent = self.spread, self.stencil.axes[-2].sources.get()
@@ -150,6 +151,16 @@ class LineSchedule(CpuSchedule):
         self.clear(line, base, 0, low, lanes)
         self.clear(line, base, high, length, lanes)
 
+    def copy_boundary(self, line: Buffer, base: Value, start: Value, length: Value) -> None:
+        """Gives the padding of a lifted line the states that the row's boundary, if any, puts there."""
+        spec, channels = self.stencil.axes[-2].spec, self.channels
+        assert spec
+        low, high = self.real_sources(start, length)
+        for begin, end in ((start, low), (high, start + length)) if spec.boundary != "skip" else ():
+            for position in loop(begin, end):
+                state = line.get((spec.source_at(position) - start) * channels, channels, past=base)
+                line.put(base + (position - start) * channels, channels, state)
+
     def finish(
         self, coords: Sequence[OutputCoord], first: Value, pixels: int, read: Callable[[Integer, int], State]
     ) -> None:
@@ -174,7 +185,7 @@ class LineSchedule(CpuSchedule):
         """Branches on whether these windows all lie inside the row, which spares working out their bounds."""
         spec = self.stencil.axes[-2].spec
         assert spec
-        if not (matters and spec.touches_padding):
+        if not (matters and spec.skips_padding):
             yield False
             return
         start = spec.bounds(first, inside=True).start

@@ -69,6 +69,10 @@ def operand_of(isa: Isa, nest: LoopNest, number: int, *, along_row: bool, ahead:
         strided = stencils.strided_operand(nest, number, along_row=along_row)
         spacing = _spacing(nest, number, along_row=along_row)
         return strided._replace(chunk=chunk, spacing=spacing) if spacing and strided.chunk else strided
+    *_, row, channels = nest.dimensions
+    interleaves = along_row and nest.transposed and row.reduced and row.reduced.window.stride > 1
+    if interleaves and number >= nest.sources and channels.results == 1 and isa.vector_bytes == 32:
+        chunk //= 2  # AVX2 interleaves within the halves of a register, and is slow to join them.
     operand = Operand(element, True, chunk)
     if ahead:
         return operand._replace(prefetch=Parameter(ahead))
@@ -88,6 +92,12 @@ def _prefetch_distance(nest: LoopNest, number: int, rolled: set[int], *, along_r
 def _tiles(nest: LoopNest, rolled: set[int], *, along_row: bool, dense: bool) -> dict[int, int]:
     """How many results a tile has along each axis where neighbouring windows can share loads and merges."""
     one_vector = dense and (nest.dimensions[-1].results == 1 or not along_row)
+    if (
+        not nest.reducer.separable
+        and nest.transposed
+        and any(each.window.dilation > 1 for each in nest.reduced)
+    ):
+        return {}  # It would share only some loads, which no register could keep for so long.
     tiles = stencils.shared_rows(nest, rolled, TILE_DEPTH if one_vector else 2)
     above, row = len(nest.dimensions) - 3, nest.dimensions[-2].reduced
     if not one_vector or rolled or not nest.reducer.splittable:

@@ -96,6 +96,7 @@ class RunningSums(ScanAlongRow):
                         terms = self.lift(block.coords(result, step), source, inside=inside)
                         sums.set(tuple(map(change, sums.get(), terms)))
                 lines.put(new + element, lanes, sums.get())
+            self.copy_boundary(lines, new, start, length)
             if self.doubling:
                 self.double(lines, new, parts, length * self.channels)
             self.finish_line(block.coords(result), first, results, (lines, new), (parts, 0))

@@ -1,7 +1,7 @@
 """Wide windows along the row, from a few parts each. Parts grow by doubling: a round joins pairs of them.
 
 for run in row, as much as the buffers hold:
-    lines = lift(source[run and its halo])    # or a block scan of the window's other axis, a line per result
+    lines = fold(source[run and its halo], along the other axes)    # by a tile, or by a block scan
     for taps in lines, a few at a time:
         parts = taps
         for bit in a part's size, after the highest:
@@ -9,9 +9,11 @@ for run in row, as much as the buffers hold:
         result[run] = finish(merge(parts[i], parts[i + width], ..., the taps left over))
 """
 
+import itertools
+import math
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from poolkit._frozen import frozen
 from poolkit._geometry import ceil_divide
@@ -20,7 +22,7 @@ from poolkit._kernels.reducer import State
 from poolkit._kernels.reductions import merge_all
 from poolkit._kernels.row_view import power_of_two_within
 from poolkit._kernels.stencil import Stencil
-from poolkit._kernels.tiles import OutputCoord, first_coords
+from poolkit._kernels.tiles import OutputCoord, first_coords, first_group, output_coords
 from poolkit._lang import Integer, Parameter, Value, as_value, loop, maximum, minimum, unless, when
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import AxisWindows, LoopNest
@@ -43,10 +45,11 @@ _ROUND_VECTORS, _RUN_SPANS, _LEAST_SPANS = 128, 8, 5
 _VECTORS = 2
 
 # Each block reads a whole window's rows again, so it should have at least this share of the most results.
+# Each further field of the state makes a second pass dearer, and so a smaller share worth while.
 _LEAST_BLOCK_SHARE = 2
 
-# Scanning two axes at once is quicker than folding every tap, if that loads each source this often.
-_LEAST_LOADS, _SHORT_ROW = 25, 64
+# Scanning several axes at once is quicker than folding every tap, if that loads each source this often.
+_MASKED_LOADS, _LEAST_LOADS, _PLAIN_LOADS, _SHORT_ROW = 9, 25, 28, 64
 
 # Where two axes are scanned, the lines get all but one of this many shares of the stack's buffers.
 _SHARES = 4
@@ -54,8 +57,9 @@ _SHARES = 4
 # A window of up to the first size is merged from its taps. From the second, all sizes share four kernels.
 _FEW_TAPS, _MANY_TAPS = 7, 32
 
-# Up to this many taps along the other axis, loading them all is quicker than a scan's trips through a buffer.
-_UNROLLED_TAPS = 5
+# Up to this many taps along another axis, and this many in all of those, loading them is quicker than a
+# scan's trips through a buffer.
+_UNROLLED_TAPS, _UNROLLED_ROWS = 5, 9
 
 # Past this size, the rounds take longer than a scan in registers.
 _MOST_TAPS = 512
@@ -82,31 +86,45 @@ class _Doubling(NamedTuple):
 
 def overlaps_enough(nest: LoopNest, *, unrolls: bool = True) -> bool:
     """Whether a line is quicker than a scan in registers, and than a kernel that `unrolls` or loops taps."""
-    *_, row, channels = nest.dimensions
-    pooled = row.reduced
+    pooled = nest.dimensions[-2].reduced
     if not pooled or pooled.overlap == 1 or not all(can_scan(nest, each) for each in nest.reduced):
         return False
     if pooled.window.size > _MOST_TAPS and pooled.window.dilation == 1:
         return False
     if not unrolls:
         return pooled.window.stride <= SHUFFLED_STRIDE and pooled.overlap > 1
-    # Tiles share most where a vector holds one channel as it is stored, and lose least on short rows.
-    is_plain = channels.results == 1 and nest.arrays[0].type.size == nest.reducer.state[0].size
-    least = _LEAST_LOADS + (is_plain or row.results < _SHORT_ROW)
     loads = nest.overlap * operands.loads_per_vector(nest, along_row=True)
-    return bool(scanned_row(nest)) or (len(nest.reduced) > 1 and pooled.overlap > 2 and loads >= least)
+    return bool(scanned_row(nest)) or (
+        len(nest.reduced) > 1 and pooled.overlap > 2 and loads >= _least_loads(nest)
+    )
+
+
+def _least_loads(nest: LoopNest) -> int:
+    """A trip through a buffer pays the sooner, the dearer lifts and merges are and the longer the row."""
+    (*_, row, channels), reducer = nest.dimensions, nest.reducer
+    is_plain = channels.results == 1 and [nest.arrays[0].type.size] == [field.size for field in reducer.state]
+    if (is_plain and not reducer.has_nnan_merge) or row.results < _SHORT_ROW:
+        return _PLAIN_LOADS
+    return _MASKED_LOADS if nest.sources > 1 and reducer.state[0].size > 1 else _LEAST_LOADS
 
 
 def _sizes(nest: LoopNest, lanes: int, *, unrolls: bool = True) -> Sizes | None:
     state = nest.reducer.state
-    # Folding the other axis first loses the order of ties, and several fields leave room for too few lines.
-    if len(nest.reduced) > 1 + (len(state) == 1) or not overlaps_enough(nest, unrolls=unrolls):
+    others = nest.reduced[:-1]
+    # Folding the other axes first loses the order of ties.
+    if (others and not nest.reducer.commutes) or not overlaps_enough(nest, unrolls=unrolls):
         return None
     # Where windows are spread out, a pass along the row has fewer rows to go through if it comes first.
-    if len(nest.reduced) > 1 and nest.transposed and nest.reduced[0].window.stride > 1:
+    if nest.transposed and any(each.window.stride > 1 for each in others):
         return None
     if not _scans_other_axis(nest):
-        return divide_buffers(nest, lanes, capacity(state, 2))
+        above = nest.dimensions[-3]
+        shares_rows = above.reduced and above.reduced.window.stride == above.reduced.window.dilation == 1
+        return divide_buffers(
+            nest, lanes, capacity(state, 2), min(operands.TILE_DEPTH, above.results) if shares_rows else 1
+        )
+    if len(others) > 1:
+        return None
     rows = next(dimension.results for dimension in nest.dimensions if dimension.reduced)
     block = min(whole_block(nest, nest.reduced[0]), rows)
     return divide_buffers(nest, lanes, capacity(state, _SHARES), block, _SHARES - 1, several_vectors=True)
@@ -122,12 +140,11 @@ def divide_buffers(
     window = pooled.window
     spread, skip = (window.stride, 1) if nest.transposed else (1, window.stride)
     filling = operands.filling_pixels(lanes, channels)
-    is_one_vector = filling * channels <= lanes and len(nest.reducer.state) == 1
+    is_one_vector = filling * channels <= lanes
     in_hand = _VECTORS if is_one_vector and skip == 1 and row.results >= 4 * _VECTORS * filling else 1
     pixels = power_of_two_within(min(filling * in_hand, row.results))
-    vectors = (
-        2 * _VECTORS // len(nest.reducer.state) if several_vectors and filling * channels <= lanes else 1
-    )
+    has_room = several_vectors and filling * channels <= lanes
+    vectors = max(2 * _VECTORS // len(nest.reducer.state), _VECTORS) if has_room else 1
     lifted = lifted_pixels(spread, min(filling * max(vectors // spread, 1), _real_sources(nest, pooled)))
     slack = max((lifted * spread + pixels * min(skip, 4)) * channels, 2 * _VECTORS * lanes)
 
@@ -145,15 +162,17 @@ def divide_buffers(
         run = ceil_divide(row.results, ceil_divide(row.results, most) * pixels) * pixels
         length = run * skip + margin
     lines = min(block, room // (length * channels))
-    if lines * _LEAST_BLOCK_SHARE < block:
+    if lines * _LEAST_BLOCK_SHARE ** len(nest.reducer.state) < block:
         return None
     return Sizes(pixels, lifted, run, slack, length * channels, lines)
 
 
 def _scans_other_axis(nest: LoopNest) -> bool:
-    """Or else its few taps, if it has any, are written out."""
-    size = nest.reduced[0].window.size
-    return len(nest.reduced) > 1 and size > min(_UNROLLED_TAPS, nest.reducer.unrolled_taps)
+    """Or else the few taps of the other axes, if there are any, are written out."""
+    sizes = [each.window.size for each in nest.reduced[:-1]]
+    return max(sizes, default=1) > _UNROLLED_TAPS or math.prod(sizes) > min(
+        _UNROLLED_ROWS, nest.reducer.unrolled_taps
+    )
 
 
 def _real_sources(nest: LoopNest, pooled: AxisWindows) -> int:
@@ -165,16 +184,18 @@ def _real_sources(nest: LoopNest, pooled: AxisWindows) -> int:
     return max(min(pooled.windows, (pooled.extent - 1 + window.before) // window.stride + 1) - first, 0)
 
 
-def _parts(size: int) -> int:
-    """How many parts make a window with the fewest loads and stores."""
+def _parts(size: int, fields: int) -> int:
+    """How many parts make a window with the fewest loads and stores or, for several fields, merges."""
 
     def accesses(parts: int) -> int:
         width = size // parts
-        return parts + size % parts + 4 * width.bit_length() + width.bit_count()
+        return parts + size % parts + (4 if fields == 1 else 2) * width.bit_length() + width.bit_count()
 
-    if size <= _FEW_TAPS:
+    if size <= (_FEW_TAPS if fields <= 2 else _UNROLLED_TAPS):
         return size
-    return 4 if size >= _MANY_TAPS else min(range(3, min(size // 2, _FEW_TAPS) + 1), key=accesses)
+    if size >= _MANY_TAPS and fields <= 2:
+        return 4
+    return min(range(3, min(size // 2, _FEW_TAPS) + 1), key=accesses)
 
 
 def takes(nest: LoopNest, lanes: int) -> bool:
@@ -191,6 +212,8 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int, *, unrolls: bool = T
         stencil = scanning(nest, stencil, folded[0], sizes.lines)
     else:
         stencil = operands.make_stencil(plan.isa, nest, {folded[-1]}, along_row=True)
+        *leading, above, row, channels = stencil.axes
+        stencil = stencil._replace(axes=(*leading, above._replace(tile=sizes.lines), row, channels))
     return launch_lines(ScanAlongRow, plan, nest, stencil, sizes, lanes)
 
 
@@ -201,7 +224,7 @@ def launch_lines(
     stencil = with_short_stride(stencil, pooled)
     room = capacity(nest.reducer.state, _SHARES) - 2 * sizes.slack
     together = max(min(_ROUND_VECTORS * lanes, room) // sizes.pitch, 1)
-    parts = _parts(pooled.window.size)
+    parts = _parts(pooled.window.size, len(nest.reducer.state))
     width, left_over = divmod(pooled.window.size, parts)
     run, slack, pitch, lines, taps, rounds = (
         Parameter(number, stencil.position)
@@ -216,6 +239,8 @@ def launch_lines(
 @frozen
 class ScanAlongRow(LineSchedule):
     """The row has at least `pixels` results."""
+
+    reads_boundaries: ClassVar[bool] = True
 
     lanes: int  # within the buffers
     run: Parameter
@@ -245,17 +270,23 @@ class ScanAlongRow(LineSchedule):
         share = capacity(state, _SHARES if block else 2)
         lines = Buffer(state, share * (_SHARES - 1 if block else 1))
         parts = Buffer(state, share)
-        count = block.results if block else as_value(1, first.type)
+        count = block.results if block else as_value(stencil.axes[-3].tile, first.type)
+        has_other_axis = any(axis.spec for axis in stencil.axes[:-2])
+        normalize = stencil.reducer.fold().normalized if has_other_axis else tuple
 
         for line in loop(0, count):
             self.clear_padding(lines, slack + line * pitch, start, length, self.lanes)
         for source, element, inside in self.source_vectors(start, length):
             lift, slot = partial(self.lift, source=source, inside=inside), partial(self._slot, element)
             if not block:
-                self.put_sources(lines, slack + element, lift(first_coords(stencil, tiles)))
+                tile = itertools.product(*[output_coords(stencil, *each) for each in enumerate(tiles)])
+                for number, coords in enumerate(tile):
+                    self.put_sources(lines, slot(number), normalize(lift(coords)))
                 continue
             for line, lifted in block.states(lift, self.lifted * channels, lines, slot):
-                self.put_sources(lines, slot(line), lifted)
+                self.put_sources(lines, slot(line), normalize(lifted))
+        for line in loop(0, count):
+            self.copy_boundary(lines, slack + line * pitch, start, length)
 
         most = self.doubling.together.get() if self.doubling else count
         for line in loop(0, count, most):
@@ -263,8 +294,8 @@ class ScanAlongRow(LineSchedule):
             if self.doubling:
                 self.double(lines, base, parts, (together - 1) * pitch + length * channels)
             for each in loop(0, together):
-                coords = block.coords(line + each) if block else first_coords(stencil, tiles)
-                self.finish_line(coords, first, results, (lines, base + each * pitch), (parts, each * pitch))
+                own = block.coords(line + each) if block else self._coords(tiles, line + each)
+                self.finish_line(own, first, results, (lines, base + each * pitch), (parts, each * pitch))
 
     def finish_line(
         self, coords: Sequence[OutputCoord], first: Value, results: Value, taps: _Line, parts: _Line
@@ -274,7 +305,13 @@ class ScanAlongRow(LineSchedule):
             place = offset * self.skip() * self.channels
             self.finish(coords, first + offset, self.pixels, partial(self._join, taps, parts, place))
 
-    def _slot(self, element: Value, line: Value) -> Value:
+    def _coords(self, tiles: Sequence[Value], line: Value) -> list[OutputCoord]:
+        *outer, rows = tiles
+        return first_coords(
+            self.stencil.untiled(), [*outer, first_group(self.stencil, len(outer), rows) + line]
+        )
+
+    def _slot(self, element: Value, line: Integer) -> Value:
         return self.slack.get() + line * self.pitch.get() + element
 
     def _later(self, buffer: Buffer, element: Value, tap: Integer, lanes: int) -> State:

@@ -1,0 +1,73 @@
+"""Wide windows along the row, if merges are dear: each lane scans a line of its own, with three per result.
+
+for rows in range(0, all rows, lanes):    # or for stretches of one long row, whose two ends are done apart
+    result[rows] = the block scan along the row, of elements that are gathered from these rows
+"""
+
+from poolkit._geometry import ceil_divide
+from poolkit._plan.builder import PlanBuilder
+from poolkit._plan.loop_nest import AxisWindows, Dimension, LoopNest
+from poolkit._schedules.cpu import across_channels
+from poolkit._schedules.cpu.block_scan import block_scan_lanes
+from poolkit._schedules.cpu.operands import STRIDED_LANES
+
+# A narrower window gains too little to repay two more launches, or the second, scattering states to scratch.
+_LEAST_OVERLAP, _LEAST_SCATTERING_OVERLAP = 16, 64
+
+# Each stretch begins by reading a whole window, so it should be this many long.
+_LEAST_SPANS = 2
+
+
+def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
+    *leading, rows, row, channels = nest.dimensions
+    pooled = row.reduced
+    if not pooled or len(nest.reduced) > 1 or channels.results > 1 or nest.transposed or nest.gives_indices:
+        return False
+    turned = nest._replace(dimensions=(*leading, channels, row, rows))
+    if not (
+        _pays(nest, pooled, lanes) and row.original in (None, pooled) and block_scan_lanes(turned, lanes, -1)
+    ):
+        return False
+    if rows.is_batch and rows.results >= STRIDED_LANES:
+        return across_channels.schedule(plan, turned, lanes)
+
+    window = pooled.window
+    first = min(ceil_divide(window.before, window.stride), row.results)
+    stop = min((pooled.extent - 1 - window.lead) // window.stride + 1, row.results)
+    length = (stop - first) // STRIDED_LANES
+    if length * window.stride < _LEAST_SPANS * window.span or pooled.may_be_empty:
+        return False
+    for results in filter(None, (range(first), range(first + length * STRIDED_LANES, row.results))):
+        across_channels.schedule(plan, _stretch(nest, results), lanes)
+    stretch = _stretch(nest, range(first, first + length))
+    steps = [window.stride] * nest.sources + [1] * (len(nest.arrays) - nest.sources)
+    strides = tuple(length * step * stride for step, stride in zip(steps, row.strides, strict=True))
+    dimensions = (*stretch.dimensions[:-1], Dimension(STRIDED_LANES, STRIDED_LANES, strides))
+    return across_channels.schedule(plan, stretch._replace(dimensions=dimensions), lanes)
+
+
+def _pays(nest: LoopNest, pooled: AxisWindows, lanes: int) -> bool:
+    """Gathering costs by the lane, and doubling by the field and by the window's logarithm."""
+    fields, results = len(nest.reducer.state), len(nest.arrays) - nest.sources
+    if fields == 1 or nest.sources > 2 or (results > 1 and lanes > fields):
+        return False
+    least = _LEAST_SCATTERING_OVERLAP if results > 1 else _LEAST_OVERLAP
+    return pooled.overlap >= max(least, 2 * (lanes // fields) ** 3)
+
+
+def _stretch(nest: LoopNest, results: range) -> LoopNest:
+    """The nest of these results of each row."""
+    *leading, row, channels = nest.dimensions
+    pooled = row.reduced
+    assert pooled
+    start, last = (each * pooled.window.stride - pooled.window.before for each in (results[0], results[-1]))
+    sources, window = pooled.window.between(start, last + pooled.window.span, pooled.extent)
+    own = pooled._replace(window=window, extent=len(sources), windows=len(results))
+    own = own if own.touches_padding else own._replace(boundary="skip")
+    firsts = [sources.start] * nest.sources + [results.start] * (len(nest.arrays) - nest.sources)
+    arrays = tuple(
+        array._replace(offset=array.offset + first * stride, alignment=1)
+        for array, first, stride in zip(nest.arrays, firsts, row.strides, strict=True)
+    )
+    part = Dimension(len(sources), len(results), row.strides, own, row.original and own)
+    return nest._replace(arrays=arrays, dimensions=(*leading, part, channels))
