@@ -5,7 +5,7 @@ PYTHON ?= python3
 WORKERS ?= 2
 ARGS ?=
 
-.PHONY: demo demo-filters test test-slow lint bench model-gpu check-gpu test-gpu bench-gpu sanitize-gpu clean
+.PHONY: demo demo-filters test pytest test-slow lint bench model-gpu check-gpu test-gpu bench-gpu sanitize-gpu clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -19,7 +19,11 @@ lint: .venv-test/installed
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
 
-test: lint
+# mypy takes a minute of one core, so it runs beside the tests.
+test: .venv-test/installed
+	$(MAKE) -j2 lint pytest
+
+pytest: .venv-test/installed
 	.venv-test/bin/python -m pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 # Needs 16 GiB of memory, python3.11, python3.13, and Debian's qemu-user and binutils-aarch64-linux-gnu.

@@ -4,14 +4,20 @@ import re
 import sys
 from pathlib import Path
 
+from .machine import describe_processor
 from .process import ROOT
 
 README, PERFORMANCE = ROOT / "README.md", ROOT / "docs" / "performance.md"
+SCIENCE, ENABLE = ROOT / "docs" / "science.md", ROOT / "docs" / "enable.md"
 REPORTS = ROOT / "docs" / "benchmarks"
 
 
-def has_block(page: Path, name: str) -> bool:
-    return f"<!-- {name} -->" in page.read_text()
+def publish(page: Path | None, name: str, section: str, command: str, warning: str) -> None:
+    """Prints a section with where it came from, and puts it on the page, if that has a block for it."""
+    text = f"{section}\n\nMeasured by `python -m benchmarks.{command}` on {describe_processor()}.{warning}"
+    print(f"\n{text}", flush=True)
+    if page and f"<!-- {name} -->" in page.read_text():
+        write_block(page, name, f"#{text}")
 
 
 def write_block(page: Path, name: str, text: str) -> None:

@@ -174,7 +174,7 @@ def call_reference(function, *arguments, **options):
 @distinct_schedules
 @each_order
 @pytest.mark.parametrize("name", LAYERS)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_max_and_its_gradients(backend, name, channels_last):
     compare_max(backend.call, LAYERS[name], channels_last)
 
@@ -182,7 +182,7 @@ def test_max_and_its_gradients(backend, name, channels_last):
 @distinct_schedules
 @each_order
 @pytest.mark.parametrize("name", LAYERS)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_mean_and_its_gradient(backend, name, channels_last):
     compare_mean(backend.call, LAYERS[name], channels_last, count_include_pad=channels_last)
 

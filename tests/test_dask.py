@@ -49,7 +49,7 @@ def assert_matches_reference(function, x, chunks, **options):
         ("depth_to_space", "uint8", {"block": (1, 2), "order": "CRD"}),
     ],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_result_does_not_depend_on_the_chunking(function, dtype, options, chunking):
     assert_matches_reference(function, IMAGE.astype(dtype), CHUNKINGS[chunking], layout="CHW", **options)
 

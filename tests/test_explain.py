@@ -23,7 +23,7 @@ def test_every_library_gets_the_same_plan_without_compiling(monkeypatch, convert
 
 
 def test_passes_and_their_scratch():
-    heading, *steps = pk.explain(pk.var_pool, IMAGE, 31, 1, "same").splitlines()
+    heading, *steps = pk.explain(pk.var_pool, IMAGE, 201, 1, "same").splitlines()
     assert f"2 launches, {4 * IMAGE.nbytes:,} bytes of scratch" in heading
     assert ["of Deviations:" in step for step in steps] == [True, True]
 

@@ -197,7 +197,7 @@ def test_the_worker_needs_no_outside_symbol(processor):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("processor", PROCESSORS)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_kernels_need_no_outside_symbol(processor, family):
     assert_self_contained(processor, family, share_of_pairs(family, list(PROCESSORS).index(processor)))
 
@@ -253,7 +253,7 @@ def assemble(call, architecture, directory):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_ptxas_assembles_each_family(architecture, family, tmp_path):
     pairs = share_of_pairs(family, ARCHITECTURES.index(architecture))[:2]
     assert list(assemble(lambda: call_family(family, pairs), architecture, tmp_path))
@@ -277,7 +277,7 @@ def benchmark_cases():
 
 
 @pytest.mark.parametrize(("row", "layout", "dtype", "architecture"), list(benchmark_cases()))
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_the_benchmark_s_kernels_fit_their_registers(row, layout, dtype, architecture, tmp_path):
     channels, *extents = row.shape
     empty = functools.partial(torch.empty, row.batch, dtype=getattr(torch, dtype))

@@ -118,7 +118,7 @@ DIFFERENTIABLE = {
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_both_modes_to_second_order(x64, name):
     x, direction, step = distinct((2, 5), np.float64), distinct((2, 5), np.float64, seed=1), 1e-5
 

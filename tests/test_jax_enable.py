@@ -77,6 +77,7 @@ def assert_unchanged(call, expected_outcomes):
 
 
 @pytest.mark.parametrize("name", REDUCERS)
+@pytest.mark.sampled(2)
 def test_values_and_derivatives_with_ties_nan_and_infinities(name):
     holed, walled = X.copy(), X.copy()
     holed[np.random.default_rng(1).random(X.shape) < 0.05] = np.nan
@@ -97,6 +98,7 @@ def test_values_and_derivatives_with_ties_nan_and_infinities(name):
         pytest.param((1, 1, 1, 5), (1, 1, 1, 1), "SAME", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.sampled(2)
 def test_gradients_have_jaxs_winners_among_nan_and_padding(sizes, strides, padding):
     x = np.where(np.random.default_rng(1).random(X.shape) < 0.05, np.nan, X)
     x[:, :12, :20] = -np.inf

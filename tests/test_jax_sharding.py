@@ -70,7 +70,7 @@ def test_an_explicitly_sharded_pooled_axis_is_refused():
     ],
     ids=["move", "norm", "nodata", "selected", "vmap_unpool"],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_other_gradients_stay_sharded(axis_type, function):
     sharding = NamedSharding(mesh_of(axis_type), Spec("devices"))
     gradient = jax.jit(jax.grad(lambda x: (function(x) ** 2).sum()))

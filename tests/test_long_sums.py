@@ -21,7 +21,7 @@ TENTH = float(np.float32(0.1))
     ("shape", "window", "layout"),
     [((301, 310), 151, "HW"), ((2, 99, 99), 61, "CHW"), ((99, 99, 19), 61, "HWC"), ((9001,), 4001, "L")],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_one_peak_wins_thousands_of_windows(backend, shape, window, layout):
     centre = tuple(slice(None) if letter == "C" else n // 2 for letter, n in zip(layout, shape, strict=True))
     x, dy = np.zeros(shape, np.float32), np.full(shape, 0.1, np.float32)

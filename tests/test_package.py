@@ -176,6 +176,7 @@ print(pk.max_pool(np.arange(16).reshape(4, 4), 2).tolist())
         pytest.param("3.13", "git", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_pools_when_installed_with_no_extras(version, source, repository, wheel, tmp_path):
     python = install(version, tmp_path, wheel if source == "wheel" else f"git+{repository.as_uri()}")
     assert python("-c", FIRST_USE) == "[[5, 7], [13, 15]]\n"

@@ -54,7 +54,7 @@ def assert_levels_are_direct_pools(x, levels, windows, reduce, **options):
         ((21, 27), "float16", np.nan),
     ],
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_means_do_not_drift(library, shape, dtype, nodata):
     x = noise(shape, dtype) if nodata is None else with_holes(noise(shape, dtype), nodata)
     source = LIBRARIES[library](x)

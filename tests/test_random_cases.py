@@ -37,12 +37,14 @@ def windowed_tests():
 
 @distinct_schedules
 @pytest.mark.parametrize(("family", "regime"), list(windowed_tests()))
+@pytest.mark.sampled(1.5)
 def test_windowed(for_cases, family, regime):
     for_cases(lambda generator: WINDOWED[family](generator, regime), REGIMES[regime], check)
 
 
 @distinct_schedules
 @pytest.mark.parametrize("function", UNWINDOWED)
+@pytest.mark.sampled(2)
 def test_adaptive_or_indexed(for_cases, function):
     for_cases(lambda generator: UNWINDOWED[function](generator, function), 6, check)
 
@@ -56,7 +58,7 @@ def test_block_move(for_cases, function, block):
 
 @repeated_schedules
 @pytest.mark.parametrize("family", [*WINDOWED, *UNWINDOWED, *BLOCK_MOVES])
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_another_width_or_library(for_cases, family):
     def draw(generator):
         if family in WINDOWED:

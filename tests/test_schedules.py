@@ -68,7 +68,7 @@ def options_of(name):
 @distinct_schedules
 @pytest.mark.parametrize("name", GEOMETRIES)
 @pytest.mark.usefixtures("uncached")
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(3)
 def test_extremes(backend, name):
     shape, options = options_of(name)
     check(backend, Case("max_pool", [Input(shape, "float32", "masked")], {**options, "return_indices": True}))
@@ -78,7 +78,7 @@ def test_extremes(backend, name):
 @distinct_schedules
 @pytest.mark.parametrize("name", GEOMETRIES)
 @pytest.mark.usefixtures("uncached")
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(3)
 def test_means(backend, name):
     shape, options = options_of(name)
     check(backend, Case("avg_pool", [Input(shape, "uint8")], {**options, "nodata": 7}))
@@ -130,7 +130,7 @@ SCANS = [
         for each in computed.split()
     ],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(3)
 def test_scans(monkeypatch, backend, schedules, shape, geometry, computed):
     monkeypatch.setattr(long_scan, "_RUN_BYTES", 1 << 10)
     monkeypatch.setattr(scan_along_row, "_ROUND_VECTORS", 1)
@@ -284,7 +284,7 @@ def test_every_half_is_ordered_against_its_neighbours(backend, function, dtype):
 @pytest.mark.backends("native", "baseline", "vector256", "vector512")
 @pytest.mark.parametrize("shape", [(22, 45, 1), (11, 14, 20)])
 @pytest.mark.parametrize("window", [3, 5, 13])
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(5)
 def test_a_lone_nan_is_noticed_wherever_it_lies(backend, shape, window):
     """Overlapping windows are first merged as if there were none. Each image has it in another place."""
     count = math.prod(shape[:2])
@@ -306,7 +306,7 @@ def test_a_lone_nan_is_noticed_wherever_it_lies(backend, shape, window):
     ("window", "stride", "padding", "dilation"),
     [(7, 1, 3, 1), (13, 2, (0, 5), 1), (6, 1, (11, 2), 2), (19, 3, (25, 30), 1)],
 )
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(3)
 def test_gradients_scattered_in_bands(monkeypatch, backend, depth, window, stride, padding, dilation):
     monkeypatch.setattr(in_bands, "_BAND_BYTES", 1)
     monkeypatch.setattr(in_bands, "_BAND_WINDOWS", 1)
@@ -336,7 +336,7 @@ def test_gradients_scattered_in_bands(monkeypatch, backend, depth, window, strid
     ],
 )
 @pytest.mark.parametrize("order", ["C", "reversed"])
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(5)
 def test_gradients_spread_over_flat_arrays(backend, shape, dtype, kind, options, order):
     memory = Memory(tuple(range(len(shape)))[:: 1 if order == "C" else -1])
     inputs = [Input(shape, dtype, kind, memory), Input(shape, dtype, memory=memory)]

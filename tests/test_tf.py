@@ -105,7 +105,7 @@ def test_tensorflow_is_not_imported():
 
 @each_order
 @pytest.mark.parametrize("name", LAYERS)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_max_and_its_gradients(name, channels_last):
     shape, attributes, infix = layer(name, channels_last)
     x = distinct(shape) - 1000

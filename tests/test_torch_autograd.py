@@ -79,7 +79,7 @@ every_function = pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUN
 
 
 @every_function
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 def test_both_modes_match_finite_differences_to_second_order(function, device):
     x = distinct().to(device).requires_grad_()
     assert gradcheck(function, x, check_forward_ad=True, fast_mode=True)

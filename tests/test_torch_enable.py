@@ -93,7 +93,7 @@ def test_every_function_is_served_once(rank, mode, any_size, device):
 
 @pytest.mark.parametrize("limit", [3, pytest.param(None, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", WITH_OPINFO)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_opinfo(name, limit, any_size):
     seen = set()
     for info in opinfo(name):

@@ -62,7 +62,7 @@ def assert_same(name, x, *arguments, with_gradient=True, **keywords):
 
 @pytest.mark.parametrize("limit", [SAMPLES_PER_FUNCTION, pytest.param(None, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", WITH_OPINFO)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_opinfo_samples(name, limit, device):
     for info in opinfo(name):
         samples = list(info.sample_inputs(device, torch.float32, requires_grad=True))

@@ -179,6 +179,7 @@ def test_fx_traces_accelerated_models_and_drop_ins():
     assert "poolkit" not in drop_in.code and torch.equal(drop_in(x), functional.avg_pool2d(x, 2))
 
 
+@pytest.mark.slow
 def test_resnet50_gives_the_same_logits_on_a_photograph():
     import skimage.data  # A machine that runs only the GPU's tests need not have it.
 

@@ -6,7 +6,8 @@ import cv2
 
 import poolkit as pk
 
-from ..machine import OtherLoad, describe_processor, load_warning
+from .. import manual
+from ..machine import OtherLoad, load_warning
 from . import drop_ins, keywords, medians
 
 TABLES = {
@@ -21,13 +22,14 @@ TABLES = {
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.filters", description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
-    names = parser.parse_args().tables
+    parser.add_argument("--write", action="store_true", help="put the tables in the manual")
+    options = parser.parse_args()
     pk.set_num_threads(1)
     cv2.setNumThreads(1)
-    load = OtherLoad()
-    for name in names:
-        print(TABLES[name](), end="\n\n", flush=True)
-    print(f"One thread of {describe_processor()}.{load_warning(load.cores())}")
+    for name in options.tables:
+        load, page = OtherLoad(), manual.SCIENCE if options.write else None
+        text = TABLES[name]()
+        manual.publish(page, name, text, f"filters --tables {name}", load_warning(load.cores()))
 
 
 if __name__ == "__main__":

@@ -53,7 +53,9 @@ def beside_scipy() -> str:
         + [_filter(noise(dtype, shape), name, size=size, **options) for name, options in FILTERS.values()]
         for dtype, shape, size in IMAGES
     ]
-    return section("ndimage", "SciPy's time over poolkit's, on noise.", ["Input", "Size", *FILTERS], rows)
+    return section(
+        "Beside SciPy", f"SciPy {scipy.__version__}'s time over poolkit's.", ["Input", "Size", *FILTERS], rows
+    )
 
 
 def _filter(x: np.ndarray, name: str, **options: int) -> str:
@@ -76,8 +78,8 @@ def beside_xarray() -> str:
         with xr.set_options(use_bottleneck=True), warnings.catch_warnings(action="ignore"):
             ratios = [_statistic(array, method, options, name) for name in STATISTICS]
         rows.append([describe(dtype, shape), call, *ratios])
-    introduction = "The time of xarray with bottleneck over poolkit's, on noise of which 5% is NaN."
-    return section("xarray", introduction, ["Input", "Call", *STATISTICS], rows)
+    introduction = f"The time of xarray {xr.__version__} with bottleneck over poolkit's, where 5% is NaN."
+    return section("Beside xarray", introduction, ["Input", "Call", *STATISTICS], rows)
 
 
 def _statistic(array: xr.DataArray, method: str, options: dict[str, int], name: str) -> str:

@@ -18,6 +18,11 @@ CASES = [
     ("float32", (512, 512), 15, 1, (0, 1)),
     ("float32", CUBE, 7, 1, (0,)),
 ]
+WIDE_CASES = [
+    *[("float32", (1000, 1000), window, 1, (0, 1)) for window in (7, 31, 101, 301)],
+    ("float32", (1_000_000,), 1001, 1, (0,)),
+    ("uint16", (1000, 1000), 31, 1, (0, 1)),
+]
 FUNCTIONS = ["max_pool", "avg_pool", "var_pool", "median_pool"]
 BOUNDARIES = ["reflect", "symmetric", "edge", "wrap", 0]
 
@@ -35,15 +40,15 @@ def beside_plain_calls() -> str:
             row.append(f"{times(masked / plain)}, {times(max(edged) / plain)}")
         rows.append(row)
     introduction = (
-        "Time over that of the same padded call without the keyword: with a `where` of the input's shape, "
-        "and with the slowest `boundary`."
+        "Time over that of the same padded call without the keyword: with a random `where` of the input's "
+        "shape, and with the slowest `boundary`."
     )
     return section("Masks and edges", introduction, ["Input", "Window", "Stride", *FUNCTIONS], rows)
 
 
 def variance_beside_mean() -> str:
     rows = []
-    for case in CASES:
+    for case in CASES + WIDE_CASES:
         # An integer mean would write fewer bytes than the variance.
         calls = [functools.partial(_call(name, *case), dtype="float32") for name in ("avg_pool", "var_pool")]
         mean, variance = seconds_of(*_compiled(*calls))

@@ -23,7 +23,9 @@ CASES = [
 def beside_peers() -> str:
     ndimage.maximum_filter(np.ones(8), 3)  # Starts LLVM, which is no part of a median's cost.
     header = ["Input", "Size", "poolkit, ms", "SciPy / poolkit", "OpenCV / poolkit", "First call, s"]
-    introduction = '`median_filter(x, size, mode="nearest")` and `cv2.medianBlur`, on noise.'
+    introduction = (
+        f'`median_filter(x, size, mode="nearest")`, beside `medianBlur` of OpenCV {cv2.__version__}.'
+    )
     return section("Medians", introduction, header, [_row(*case) for case in CASES])
 
 

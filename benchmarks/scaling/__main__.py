@@ -5,7 +5,7 @@ import importlib
 
 from .. import manual
 from ..cases import load_rows
-from ..machine import OtherLoad, describe_processor, load_warning
+from ..machine import OtherLoad, load_warning
 
 # Each names a module of this package, whose `report` takes the rows and returns a section.
 SECTIONS = (
@@ -33,11 +33,8 @@ def main() -> None:
         module, other_load = importlib.import_module(f"{__package__}.{name}"), OtherLoad()
         text = module.report(rows)
         warning = "" if name == "peak_memory" else load_warning(other_load.cores())
-        command = f"python -m benchmarks.scaling --section {name}"
-        text += f"\n\nMeasured by `{command}` on {describe_processor()}.{warning}"
-        print(f"\n{text}", flush=True)
-        if options.write and manual.has_block(manual.PERFORMANCE, name):
-            manual.write_block(manual.PERFORMANCE, name, f"#{text}")
+        page = manual.PERFORMANCE if options.write else None
+        manual.publish(page, name, text, f"scaling --section {name}", warning)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Whole workloads, each written as its users write it, with and without `poolkit.enable()`.
 
-A framework has one module here, named `on_` and the framework. It imports the framework, and
-lists its `WORKLOADS` by name.
+A framework has one module here, named `on_` and the framework. It imports the framework, has a
+`HEADING`, and lists its `WORKLOADS` by name.
 """
 
 from collections.abc import Callable, Sequence

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..machine import OtherLoad, describe_processor, load_warning
+from .. import manual
+from ..machine import OtherLoad, load_warning
 from ..markdown import milliseconds, section
 from . import worker
 
@@ -42,20 +43,25 @@ def main() -> None:
     parser.add_argument("--framework", nargs="+", choices=FRAMEWORKS, default=FRAMEWORKS)
     parser.add_argument("--workload", nargs="+", help="names from the frameworks' modules; by default all")
     parser.add_argument("--rounds", type=int, default=7, help="turns of each version")
+    parser.add_argument("--write", action="store_true", help="put the tables in the manual")
     options = parser.parse_args()
+    if options.write and options.workload:
+        parser.error("--write needs all of a framework's workloads")
 
     header = ["Workload", "Without, ms", "With, ms", "Speed", "Outcomes"]
     for framework in options.framework:
         load = OtherLoad()
         with new_process() as without, new_process() as enabled:
-            titles, _ = (version.submit(worker.titles, framework) for version in (without, enabled))
+            listed, _ = (version.submit(worker.contents, framework) for version in (without, enabled))
+            heading, titles = listed.result()
             rows = [
                 [title, *measure(without, enabled, framework, name, options.rounds)]
-                for name, title in titles.result().items()
+                for name, title in titles.items()
                 if options.workload is None or name in options.workload
             ]
-        introduction = f"Medians on {describe_processor()}.{load_warning(load.cores())}"
-        print(section(framework, introduction, header, rows), end="\n\n", flush=True)
+        text = section(heading, f"Medians of {options.rounds} turns.", header, rows)
+        page, command = manual.ENABLE if options.write else None, f"workloads --framework {framework}"
+        manual.publish(page, framework, text, command, load_warning(load.cores()))
 
 
 if __name__ == "__main__":

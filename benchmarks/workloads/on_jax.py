@@ -57,6 +57,7 @@ def train_classifier() -> Step:
     return jitted(jax.value_and_grad(classifier_loss), kernels, random(128, 28, 28, 1))
 
 
+HEADING = f"JAX {jax.__version__}"
 WORKLOADS = {
     "stem": Workload(
         "A ResNet stem's pool of 8x112x112x64",

@@ -1,4 +1,4 @@
-"""PyTorch code that is bound by pooling, and two networks that are not."""
+"""PyTorch code that is bound by pooling."""
 
 import functools
 from collections.abc import Callable
@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..models import MODELS, make_step
 from . import Step, Workload
 
 
@@ -75,13 +74,6 @@ def train(loss: Callable[[Tensor, Tensor], Tensor], shape: tuple[int, ...], comp
     return step
 
 
-def run_network(name: str, trains: bool, compiles: bool) -> Step:
-    torch.manual_seed(0)
-    build, shape = MODELS[name]
-    step = make_step(build(), torch.randn(shape), trains=trains, compiles=compiles)
-    return lambda: [step()]
-
-
 _BUILDERS = {
     "peaks": ("Peaks of 8x17x128x128 heat maps by an 11x11 max pool", find_peaks),
     "skeleton": (
@@ -96,16 +88,18 @@ _BUILDERS = {
         "SSIM loss of 4x3x256x256 by 7x7 means, with backward",
         functools.partial(train, similarity_loss, (4, 3, 256, 256)),
     ),
-    "resnet50": ("ResNet-50, inference", functools.partial(run_network, "resnet50", False)),
-    "resnet50_training": ("ResNet-50, training", functools.partial(run_network, "resnet50", True)),
-    "unet3d": ("3-D U-Net, inference", functools.partial(run_network, "unet3d", False)),
-    "unet3d_training": ("3-D U-Net, training", functools.partial(run_network, "unet3d", True)),
 }
 
-WORKLOADS = {
-    name + "_compiled" * compiles: Workload(
-        title + ", compiled" * compiles, functools.partial(build, compiles)
-    )
-    for name, (title, build) in _BUILDERS.items()
-    for compiles in (False, True)
-}
+
+def eager_and_compiled(builders: dict[str, tuple[str, Callable[[bool], Step]]]) -> dict[str, Workload]:
+    return {
+        name + "_compiled" * compiles: Workload(
+            "The same, compiled" if compiles else title, functools.partial(build, compiles)
+        )
+        for name, (title, build) in builders.items()
+        for compiles in (False, True)
+    }
+
+
+HEADING = f"PyTorch {torch.__version__}"
+WORKLOADS = eager_and_compiled(_BUILDERS)

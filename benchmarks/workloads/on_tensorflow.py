@@ -55,6 +55,7 @@ def train_classifier() -> Step:
     return lambda: [model.train_on_batch(images, labels)]
 
 
+HEADING = f"TensorFlow {tf.__version__}"
 WORKLOADS = {
     "stem": Workload(
         "A ResNet stem's pool of 8x112x112x64", functools.partial(forward, stem, 8, 112, 112, 64)

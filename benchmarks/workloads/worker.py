@@ -1,6 +1,7 @@
 """One version of the workloads. It has a process to itself, since switching on affects all of one."""
 
 import importlib
+from types import ModuleType
 
 import numpy as np
 
@@ -12,14 +13,16 @@ from . import Step
 _step: Step
 
 
-def titles(framework: str) -> dict[str, str]:
-    return {name: workload.title for name, workload in _workloads(framework).items()}
+def contents(framework: str) -> tuple[str, dict[str, str]]:
+    """The table's heading, and each workload's title."""
+    module = _module(framework)
+    return module.HEADING, {name: workload.title for name, workload in module.WORKLOADS.items()}
 
 
 def start(framework: str, name: str, enabled: bool) -> tuple[list[np.ndarray], list[str]]:
     """The results of a first step, and the outcomes of its pooling calls."""
     global _step
-    workload = _workloads(framework)[name]
+    workload = _module(framework).WORKLOADS[name]
     if enabled:
         poolkit.enable()
     _step = workload.build()
@@ -35,5 +38,5 @@ def take_turn(budget: float) -> list[float]:
     return times
 
 
-def _workloads(framework: str) -> dict:
-    return importlib.import_module(f".on_{framework}", __package__).WORKLOADS
+def _module(framework: str) -> ModuleType:
+    return importlib.import_module(f".on_{framework}", __package__)
