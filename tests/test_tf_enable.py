@@ -359,7 +359,7 @@ next(batches)
 """
 
 SECOND_PROCESS = """
-import sys, pytest, tensorflow as tf
+import functools, sys, pytest, tensorflow as tf
 
 x = tf.ones((2, 64, 64, 32))
 loaded = tf.saved_model.load(sys.argv[1])
@@ -370,8 +370,30 @@ with pytest.warns(RuntimeWarning, match="TF_ENABLE_ONEDNN_OPTS=0"):
     pk.enable()
 loaded.pool(x), tf.nn.max_pool2d(x, 2, 2, "VALID"), tf.nn.space_to_depth(x, 2)
 assert pk.usage() == {
-    ("tensorflow", "MaxPool", "rewritten for oneDNN"): 2, ("tensorflow", "SpaceToDepth", "served"): 1
+    ("tensorflow", "MaxPool", "a small tensor for oneDNN"): 2, ("tensorflow", "SpaceToDepth", "served"): 1
 }, pk.usage()
+pk.disable()
+
+from test_tf_enable import assert_unchanged, distinct, served
+
+def first_order(pool, x):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = pool(x)
+    return y, tape.gradient(y, x, y // 1024 % 7)
+
+for layout, shape, rank in (
+    ("NHWC", (2, 257, 256, 3), ""), ("NCHW", (2, 17, 257, 256), ""), ("NDHWC", (2, 41, 40, 42, 3), "3D")
+):
+    x, maximum, mean = distinct(shape), "MaxPool" + rank, "AvgPool" + rank
+    largest = lambda x: tf.nn.max_pool(x, 3, 2, "SAME", layout)
+    average = lambda x: tf.nn.avg_pool(x, 2, 2, "SAME", layout)
+    for wrap in (lambda f: f, lambda f: tf.function(f, autograph=False)):
+        for call, ops in ((largest, [maximum]), (lambda x: first_order(average, x), [mean, mean + "Grad"])):
+            assert_unchanged(functools.partial(wrap(call), x), served(*ops))
+    kept = {(op, "rewritten for oneDNN") for op in (maximum, maximum + "Grad")}
+    step = tf.function(lambda x: first_order(largest, x), autograph=False)
+    assert_unchanged(lambda: step(x), kept)
 """
 
 
@@ -379,7 +401,8 @@ assert pk.usage() == {
 def test_first_use_saving_exit_and_onednn(tmp_path):
     """In two processes for all of them, since importing TensorFlow takes many seconds."""
     for program, onednn in ((FIRST_PROCESS, "0"), (SECOND_PROCESS, "1")):
-        environment = {"TF_ENABLE_ONEDNN_OPTS": onednn, "PYTHONPATH": str(Path(pk.__file__).parents[1])}
+        path = os.pathsep.join(map(str, (Path(pk.__file__).parents[1], Path(__file__).parent)))
+        environment = {"TF_ENABLE_ONEDNN_OPTS": onednn, "PYTHONPATH": path}
         command = [sys.executable, "-c", program, tmp_path]
         finished = subprocess.run(command, env=os.environ | environment, capture_output=True, timeout=300)
         assert finished.returncode == 0, finished.stderr.decode()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 from . import Step, Workload
 
@@ -55,7 +56,7 @@ def train_classifier() -> Step:
     return lambda: [model.train_on_batch(images, labels)]
 
 
-HEADING = f"TensorFlow {tf.__version__}"
+HEADING = f"TensorFlow {tf.__version__}, {'with' if IsMklEnabled() else 'without'} oneDNN"
 WORKLOADS = {
     "stem": Workload(
         "A ResNet stem's pool of 8x112x112x64", functools.partial(forward, stem, 8, 112, 112, 64)

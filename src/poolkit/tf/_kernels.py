@@ -25,7 +25,9 @@ _LACKING = {"DepthToSpace": "NCHW", "SpaceToDepth": "NCHW", "MaxPoolGradGradWith
 _xla_constructors: set[int] = set()
 
 # Each distinct node, with the reason if none of its calls is served. A kernel holds its number.
-_nodes: list[tuple[Node, str | None]] = [(Node("unknown", "", True), "interrupted while it was set up")]
+_nodes: list[tuple[Node, str | None]] = [
+    (Node("unknown", "", True, False), "interrupted while it was set up")
+]
 
 
 def switch_on() -> None:
@@ -70,9 +72,10 @@ def _definition(op: str, data_format: str | None) -> KernelDef:
 def _prepare(address: int, construction: int) -> int:
     kernel, definition = Kernel.from_address(address), node_of(construction)
     op, dtype = definition.op.removeprefix(_ONEDNN_PREFIX), tf.as_dtype(definition.attr["T"].type).name
-    node = Node(op, dtype, bool(kernel.constructor), **_attributes(definition))
+    node = Node(op, dtype, bool(kernel.constructor), op != definition.op, **_attributes(definition))
     reason = None
-    if op != definition.op:
+    # oneDNN's max pool hands its winners to its gradient, in a format of its own. So both stay with it.
+    if node.is_onednn and op.startswith("Max") and (node.workspace_enabled or op.endswith("Grad")):
         reason = _ONEDNN
     elif kernel.constructor in _xla_constructors:
         reason = _XLA
@@ -80,7 +83,7 @@ def _prepare(address: int, construction: int) -> int:
         reason = f"dtype {dtype}"
     elif node.data_format == "NCHW_VECT_C":
         reason = "packed channels"
-    elif node.data_format in CHANNELS_FIRST:
+    elif node.data_format in CHANNELS_FIRST and not node.is_onednn:
         node = node._replace(has_stock_kernel=False)
     kernel.number = _number(node, reason)
     # A stock constructor may refuse the node, which is right only while poolkit is off.

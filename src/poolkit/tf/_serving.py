@@ -30,6 +30,9 @@ _REAL_DTYPES = (*FLOAT_BITS, *INTEGER_RANGES)
 # With fewer reads than this, a stock kernel is done before a call through Python would be.
 _FEWEST_READS = 1 << 16
 
+# oneDNN keeps pace with memory for up to this overlap, but only if the channels fill its vectors.
+_FEWEST_FOR_ONEDNN, _ONEDNN_OVERLAP, _ONEDNN_LANES = 1 << 21, 8, 16
+
 
 class Declined(Exception):
     """The reason why TensorFlow's own kernel is to run."""
@@ -41,6 +44,7 @@ class Node(NamedTuple):
     op: str
     dtype: str
     has_stock_kernel: bool
+    is_onednn: bool
     data_format: str = "NHWC"
     ksize: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()
@@ -48,6 +52,7 @@ class Node(NamedTuple):
     explicit_paddings: tuple[int, ...] | None = None
     include_batch_in_index: bool = False
     block_size: int = 0
+    workspace_enabled: bool = False
 
 
 def serve(node: Node, inputs: Sequence[Array], allocate: Allocate) -> None:
@@ -61,6 +66,8 @@ def serve(node: Node, inputs: Sequence[Array], allocate: Allocate) -> None:
 def _max(node: Node, allocate: Allocate, x: Array) -> None:
     windows, shape = _windows(node, x.shape, x)
     max_pool(x, **windows, nodata=_skipped(node), out=allocate(shape))
+    if node.is_onednn:
+        allocate((0,))  # the workspace, which nothing reads
 
 
 def _max_grad(node: Node, allocate: Allocate, x: Array, y: Array, dy: Array) -> None:
@@ -137,6 +144,11 @@ def _check_size(node: Node, shape: Shape, compared: Array | None = None) -> None
     """Pass on a small call, unless a fault of the stock kernel would make its result depend on its size."""
     size = math.prod(shape)
     overlap = math.prod(node.ksize) / max(math.prod(node.strides), 1)
+    if node.is_onednn:
+        channels = max(shape[node.data_format.index("C")], 1)
+        if size * max(overlap / _ONEDNN_OVERLAP, 1) * max(_ONEDNN_LANES / channels, 1) < _FEWEST_FOR_ONEDNN:
+            raise Declined("a small tensor for oneDNN")
+        return
     if not node.has_stock_kernel or size * max(overlap, 1) >= _FEWEST_READS:
         return
     has_faults = "3D" in node.op or (node.op.startswith("Avg") and FLOAT_BITS[node.dtype] < 32)

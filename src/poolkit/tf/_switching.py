@@ -24,8 +24,8 @@ def enable() -> AbstractContextManager[object]:
 
         if IsMklEnabled():
             warnings.warn(
-                "TensorFlow hands most of its MaxPool and AvgPool ops to oneDNN, so poolkit does not run "
-                "them; set TF_ENABLE_ONEDNN_OPTS=0 before importing it to use poolkit",
+                "oneDNN is on, so it keeps small pools, and max pools that a graph differentiates; it is "
+                "as a rule the faster there, but TF_ENABLE_ONEDNN_OPTS=0 gives those to poolkit too",
                 RuntimeWarning,
                 stacklevel=2,
             )
