@@ -9,7 +9,6 @@ import torch
 import poolkit as pk
 import simulated_gpu
 from poolkit._runtime.cpu import CpuTarget
-from targets import HOST_TARGETS
 
 IMAGE = np.ones((96, 128), np.float32)
 
@@ -24,9 +23,9 @@ def test_every_library_gets_the_same_plan_without_compiling(monkeypatch, convert
 
 
 def test_passes_and_their_scratch():
-    with HOST_TARGETS["vector256"]():
-        heading, *steps = pk.explain(pk.var_pool, IMAGE, 201, 1, "same").splitlines()
-    assert f"2 launches, {4 * IMAGE.nbytes:,} bytes of scratch" in heading
+    x = np.ones((600, 640), np.float32)
+    heading, *steps = pk.explain(pk.var_pool, x, 401, 1, "same").splitlines()
+    assert f"2 launches, {8 * x.nbytes:,} bytes of scratch" in heading
     assert ["of Deviations:" in step for step in steps] == [True, True]
 
 
