@@ -33,7 +33,7 @@ def prefetch_tile(stencil: Stencil, tiles: Sequence[Value], first: Value, count:
         *outer, rows = (fresh_offsets(axis, source=source) for axis in stencil.axes[: len(tiles)])
         adjacent = operand.prefetch == "adjacent rows" and rows[-1] - rows[0] < len(rows)
         together = len(rows) if adjacent else 1
-        size = steps[len(tiles)] * operand.type.size * together
+        elements = steps[len(tiles)] * together
         streams = list(itertools.product(*outer, rows[::together]))
         distance = LONE_PREFETCH_BYTES if len(streams) == 1 else PREFETCH_BYTES
         for offsets in streams:
@@ -41,7 +41,7 @@ def prefetch_tile(stencil: Stencil, tiles: Sequence[Value], first: Value, count:
                 first_group(stencil, axis, tile) * steps[axis] + offset
                 for axis, (tile, offset) in enumerate(zip(tiles, offsets, strict=True))
             ]
-            here = stencil.pointer(number, place).advance(first, size)
+            here = stencil.pointer(number, place).advance(first, elements * operand.type.size)
             axis = len(tiles) - 1 - adjacent
             if axis >= 0 and (skipped := stencil.axes[axis].tile * steps[axis] - 1):
                 # After its row, a stream goes on past the rows of the others.
@@ -49,7 +49,7 @@ def prefetch_tile(stencil: Stencil, tiles: Sequence[Value], first: Value, count:
                 here = here.advance(
                     _rows_ended(here.number() - start.number(), distance, stride) * skipped, stride
                 )
-            here.advance(distance).prefetch(size * count)
+            here.advance(distance).prefetch(stencil.prefetched_bytes(number, elements * count))
 
 
 def divide_ahead(stencil: Stencil) -> None:

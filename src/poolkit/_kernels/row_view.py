@@ -80,7 +80,7 @@ class RowView(NamedTuple):
         operand = self.stencil.operands[self.operand]
         if isinstance(operand.prefetch, Parameter):
             ahead = self.moved(pixel).pointer.advance(operand.prefetch.get())
-            ahead.prefetch(elements * operand.type.size)
+            ahead.prefetch(self.stencil.prefetched_bytes(self.operand, elements))
 
     def write_vector(self, vector: Value) -> None:
         self.write([(vector, lane) for lane in range(vector.lanes)])

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from poolkit._geometry import Window, ceil_divide
 from poolkit._kernels.reducer import Reducer
 from poolkit._kernels.windows import WindowSpec
-from poolkit._lang import Constant, Integer, Parameter, Pointer, Type, Value, array
+from poolkit._lang import CACHE_LINE, Constant, Integer, Parameter, Pointer, Type, Value, array
 
 
 class Scan(NamedTuple):
@@ -103,6 +103,11 @@ class Stencil(NamedTuple):
 
     def untiled(self) -> "Stencil":
         return self._replace(axes=tuple(axis._replace(tile=1) for axis in self.axes))
+
+    def prefetched_bytes(self, operand: int, elements: int) -> int:
+        """A mask moves too few bytes at a step to be prefetched for its own sake, but it stalls the data."""
+        own, first = (self.operands[each].type.size * elements for each in (operand, 0))
+        return max(own, min(first, CACHE_LINE)) if operand < self.sources else own
 
     def stride(self, operand: int, axis: int) -> Value:
         return self.axes[axis].strides[operand].get()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import NamedTuple
 
 from poolkit._lang.arithmetic import select
@@ -85,7 +86,8 @@ class Pointer(NamedTuple):
         """
         current().declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
         for offset in range(0, size if size >= CACHE_LINE // 2 else 0, CACHE_LINE):
-            current().statement(f"call void @llvm.prefetch.p0({self.advance(offset)}, i32 0, i32 2, i32 1)")
+            call = f"call void @llvm.prefetch.p0({self.advance(offset)}, i32 0, i32 2, i32 1)"
+            current().cse(call, partial(current().statement, call))
 
     def exchange(self, value: Value) -> Value:
         """Atomically store an integer, and return what was there."""

@@ -27,6 +27,9 @@ TILE_DEPTH = 4
 # Rows this long are streams of their own to the hardware's prefetcher.
 _STREAM_BYTES = 16 << 10
 
+# What is prefetched from further ahead could leave the second-level cache before its turn.
+_MOST_AHEAD = 128 << 10
+
 
 def filling_pixels(lanes: int, channels: int) -> int:
     """As few pixels as fill whole vectors, unless that takes more than three vectors."""
@@ -123,6 +126,16 @@ def make_stencil(
     return stencils.make_stencil(
         nest, rolled, {axis: min(tile, depth) for axis, tile in tiles.items()}, operands
     )
+
+
+def prefetching_next_tile(nest: LoopNest, stencil: Stencil) -> Stencil:
+    """For a tile of rows that are read by turns. A shorter way ahead lies in a row that it reads already."""
+    operands, rows = list(stencil.operands), stencil.axes[-3].tile
+    for number, operand in enumerate(operands[: nest.sources]):
+        if isinstance(operand.prefetch, Parameter) and rows > 1:
+            ahead = min(rows * nest.dimensions[-3].strides[number], _MOST_AHEAD)
+            operands[number] = operand._replace(prefetch=Parameter(max(ahead, LONE_PREFETCH_BYTES)))
+    return stencil._replace(operands=tuple(operands))
 
 
 def with_nontemporal_stores(

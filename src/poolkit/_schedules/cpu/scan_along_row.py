@@ -214,6 +214,7 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int, *, unrolls: bool = T
         stencil = operands.make_stencil(plan.isa, nest, {folded[-1]}, along_row=True)
         *leading, above, row, channels = stencil.axes
         stencil = stencil._replace(axes=(*leading, above._replace(tile=sizes.lines), row, channels))
+        stencil = operands.prefetching_next_tile(nest, stencil)
     return launch_lines(ScanAlongRow, plan, nest, stencil, sizes, lanes)
 
 
@@ -222,6 +223,8 @@ def launch_lines(
 ) -> bool:
     pooled = nest.reduced[-1]
     stencil = with_short_stride(stencil, pooled)
+    elements = sizes.pixels * nest.dimensions[-1].results
+    stencil = operands.with_nontemporal_stores(plan, nest, stencil, elements, along_row=True) or stencil
     room = capacity(nest.reducer.state, _SHARES) - 2 * sizes.slack
     together = max(min(_ROUND_VECTORS * lanes, room) // sizes.pitch, 1)
     parts = _parts(pooled.window.size, len(nest.reducer.state))
