@@ -1,4 +1,4 @@
-"""The memory of large NumPy results, which starts at a huge page and can be lent again.
+"""The memory of large NumPy results, which fills huge pages and can be lent again.
 
 NumPy's own starts 16 bytes into a page, which rules out streaming stores and costs hundreds of small pages'
 faults at its ends. A view of a larger array could not be resized, so these arrays have a memory handler
@@ -25,6 +25,9 @@ _SET_HANDLER, _DEFAULT_HANDLER = 304, 306
 # The words before an array's memory: how many refer to it, its size, and the default handler's pointer.
 _USERS, _SIZE, _START = -8, -16, -24
 
+# Large inputs start near the start of a page. A result half a page off does not compete for their cache sets.
+_LEAD = 2048
+
 _MODULE = """
 @offer = internal global ptr null
 @handler = constant {{ [127 x i8], i8, ptr, ptr, ptr, ptr, ptr, [12 x i8] }} {{
@@ -37,8 +40,9 @@ define internal ptr @aligned(ptr %start, i64 %size) {{
 fail:
     ret ptr null
 mark:
-    %beyond = getelementptr i8, ptr %start, i64 {slack}
-    %memory = call ptr @llvm.ptrmask.p0.i64(ptr %beyond, i64 -{page})
+    %beyond = getelementptr i8, ptr %start, i64 {reach}
+    %huge_page = call ptr @llvm.ptrmask.p0.i64(ptr %beyond, i64 -{page})
+    %memory = getelementptr i8, ptr %huge_page, i64 -{lead}
     %users.at = getelementptr i8, ptr %memory, i64 {users}
     %size.at = getelementptr i8, ptr %memory, i64 {size}
     %start.at = getelementptr i8, ptr %memory, i64 {start}
@@ -148,6 +152,8 @@ def _native() -> _Native:
         name="poolkit" + r"\00" * 120,
         page=HUGE_PAGE,
         slack=HUGE_PAGE - _START,
+        reach=HUGE_PAGE - _START + _LEAD,
+        lead=_LEAD,
         users=_USERS,
         size=_SIZE,
         start=_START,

@@ -122,7 +122,7 @@ def _for_memory(plan: PlanBuilder, nest: LoopNest, kernel: "AlongRow") -> "Along
     for each in (each for width in widths for each in _nontemporal_kernels(plan, nest, width)):
         if not aliases or each.stored_bytes >= CACHE_LINE:
             return replace(each, stencil=each.stencil._replace(stores_last=aliases))
-    return kernel
+    return replace(kernel, stencil=kernel.stencil._replace(stores_last=aliases))
 
 
 def _row_pixels(nest: LoopNest, most: int) -> int:
