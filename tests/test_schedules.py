@@ -418,6 +418,8 @@ def test_positions_of_64_bits(backend):
         ("max_pool_grad", (10500, 20, 20), {"window": 5, "stride": 1, "padding": 2, "layout": "CHW"}),
         ("max_pool", (260, 260, 64), {"window": 3, "stride": 1, "padding": 1, "layout": "HWC"}),
         ("avg_pool", (17, 256, 1024), {"window": 3, "stride": 1, "padding": 1, "layout": "CHW"}),
+        ("max_pool", (3, 700, 2048), {"window": 5, "stride": 1, "padding": 2, "layout": "CHW"}),
+        ("avg_pool", (700, 2048, 3), {"window": 15, "stride": 1, "padding": 7, "layout": "HWC"}),
         ("max_pool", (40, 512, 512), {"window": 2, "layout": "CHW"}),
         ("avg_pool", (515, 515, 32), {"window": 3, "stride": 2, "layout": "HWC"}),
         ("depth_to_space", (12, 600, 608), {"block": 2, "layout": "CHW"}),

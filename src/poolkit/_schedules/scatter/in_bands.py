@@ -58,6 +58,9 @@ _BAND_BYTES, _BAND_WINDOWS = 256 << 10, 4
 # Small terms are counted in this many tallies. More take longer to clear; fewer raise more false alarms.
 _TALLIES, _TALLY = 256, unsigned(8)
 
+# What is left of a run after its whole vectors goes in vectors of this many lanes, and then one by one.
+_SHORT_VECTOR = 4
+
 SUMS = RESULT + 1
 
 Consecutive = Literal["positions", "planes"] | None
@@ -84,7 +87,8 @@ def schedule(
     arrays = tuple(Planes.of(view, axes, planes) for view in views)
     *outer, last = extents_of(result.shape, planes) or [1]
     across = [bool(planes) and view.strides[planes[-1]] == view.type.size for view in views]
-    along = [[stride.argument for _, stride in each.flat.dims] == [each.type.size] for each in arrays]
+    strides = [[stride.argument for _, stride in each.flat.dims] for each in arrays]
+    along = [own == [each.type.size] for own, each in zip(strides, arrays, strict=True)]
     consecutive: Consecutive = "planes" if across[RESULT] else "positions" if along[RESULT] else None
     count, bands = _bands(values, result, axes, window, size * (last if across[RESULT] else 1))
     width = bundle_width(last, size, math.prod(outer) * count) if across[RESULT] else 1
@@ -100,6 +104,7 @@ def schedule(
         planes=Parameter(last),
         consecutive=consecutive,
         dense=all(across if across[RESULT] else along),
+        is_one_run=width in (1, last) and strides[RESULT] == [width * size],
         banded=count > 1,
         in_order=window is None,
         optimistic=window is None and result.type == FLOAT32,
@@ -150,6 +155,7 @@ class ScatterInBands(ScatterKernel):
     planes: Parameter  # along the last axis
     consecutive: Consecutive  # in the result; only planes come in bundles
     dense: bool  # the same is consecutive in the values and the indices
+    is_one_run: bool  # a unit's elements of the result have no gaps
     banded: bool  # so that many sources miss
     in_order: bool  # or else from a few places by turns, since additions to one element wait for each other
     optimistic: bool  # sums could be long but seldom are, so a unit widens them only once it finds one
@@ -214,12 +220,12 @@ class ScatterInBands(ScatterKernel):
     def _vectors(self, unit: _Unit, *arrays: _Destination) -> Iterator[Any]:
         """The unit's elements, in vectors where they adjoin: the address in each array, and the lanes."""
         plane, lanes = [*unit.outer, unit.planes.start], max(isa().vector_bytes // arrays[0].type.size, 1)
-        is_one_run = self.consecutive == "positions"
-        count = (unit.owned if is_one_run else unit.planes).length
-        whole = count - count % lanes
-        for position in [unit.owned.start] if is_one_run else loop(*unit.owned):
+        count = unit.planes.length * (unit.owned.length if self.is_one_run else 1)
+        steps = sorted({lanes, min(lanes, _SHORT_VECTOR), 1}, reverse=True)
+        ends = [count - count % step for step in steps]
+        for position in [unit.owned.start] if self.is_one_run else loop(*unit.owned):
             starts = [(each.at(plane, position), each.type.size) for each in arrays]
-            for first, stop, step in ((0, whole, lanes), (whole, count, 1)):
+            for first, stop, step in zip([0, *ends], ends, steps, strict=False):
                 for place in loop(first, stop, step):
                     yield *[start.advance(place, size) for start, size in starts], step
 
