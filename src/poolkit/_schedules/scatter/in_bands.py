@@ -222,10 +222,10 @@ class ScatterInBands(ScatterKernel):
         plane, lanes = [*unit.outer, unit.planes.start], max(isa().vector_bytes // arrays[0].type.size, 1)
         count = unit.planes.length * (unit.owned.length if self.is_one_run else 1)
         steps = sorted({lanes, min(lanes, _SHORT_VECTOR), 1}, reverse=True)
-        ends = [count - count % step for step in steps]
+        ends = [constant(count.type, 0), *(count - count % step for step in steps)]
         for position in [unit.owned.start] if self.is_one_run else loop(*unit.owned):
             starts = [(each.at(plane, position), each.type.size) for each in arrays]
-            for first, stop, step in zip([0, *ends], ends, steps, strict=False):
+            for first, stop, step in zip(ends, ends[1:], steps, strict=False):
                 for place in loop(first, stop, step):
                     yield *[start.advance(place, size) for start, size in starts], step
 
