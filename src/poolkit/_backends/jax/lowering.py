@@ -31,6 +31,8 @@ def _lower(platform: str | None, context: Any, *operands: Any, operation: Operat
     module = context.module_context
     if module.lowering_parameters.for_export:
         function: Any = equivalent
+        # That has 64-bit extents. JAX's cache would give them to the caller's code too, or the reverse.
+        context = context.replace(module_context=module.replace(lowering_cache={}))
     elif platform:
         function = functools.partial(_partitioned, platform)
     else:
