@@ -135,6 +135,9 @@ def test_what_is_saved_is_the_same_as_without(form):
 
 @pytest.mark.parametrize("compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
 def test_a_function_that_is_compiled_ahead_of_time_holds_pytorchs_operators(compiler, tmp_path):
+    if compiler == "aot_eager" and torch.__version__ < "2.12":
+        pytest.skip("this PyTorch fails to compile ahead of time with that backend, even without poolkit")
+
     def function(x):
         return torch.max_pool2d(x, 11, 1, 5)
 
