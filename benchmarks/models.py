@@ -16,7 +16,9 @@ from torch import Tensor, nn
 
 import poolkit.torch
 
-from .machine import describe_processor
+from . import manual
+from .machine import OtherLoad, load_warning
+from .markdown import section
 from .timing import elapsed
 
 RESNET = "microsoft/resnet-50"
@@ -97,7 +99,7 @@ def peak_bytes(step: Callable[[], Tensor], device: str) -> int:
     return max(itertools.accumulate(event.nbytes() for event in events))
 
 
-def measure(name: str, mode: str, execution: str, options: argparse.Namespace) -> str:
+def measure(name: str, mode: str, execution: str, options: argparse.Namespace) -> list[str]:
     torch.manual_seed(0)
     torch.compiler.reset()
     build, shape = MODELS[name]
@@ -112,11 +114,7 @@ def measure(name: str, mode: str, execution: str, options: argparse.Namespace) -
     rounds = [[elapsed(step) for step in steps] for _ in range(options.rounds + 1)][1:]
     before, after = (statistics.median(times) * 1e3 for times in zip(*rounds, strict=True))
     peaks = [f"{peak_bytes(step, options.device) / 2**20:.0f}" for step in steps]
-    return _row(name, mode, execution, f"{before:.0f}", f"{after:.0f}", f"{before / after:.2f}x", *peaks)
-
-
-def _row(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
+    return [name, mode, execution, f"{before:.0f}", f"{after:.0f}", f"{before / after:.2f}", *peaks]
 
 
 def main() -> None:
@@ -126,14 +124,20 @@ def main() -> None:
         parser.add_argument(f"--{option}", nargs="+", choices=values, default=values)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=9, help="timed steps of each version")
-    options = parser.parse_args()
+    parser.add_argument("--write", action="store_true", help="put the table in the manual")
+    options, load = parser.parse_args(), OtherLoad()
 
-    hardware = torch.cuda.get_device_name() if options.device == "cuda" else describe_processor()
-    print(f"PyTorch {torch.__version__} on {hardware}\n")
-    titles = ("Model", "Step", "Execution", "Before, ms", "After, ms", "Speed", "Before, MiB", "After, MiB")
-    print(_row(*titles), _row(*["---"] * len(titles)), sep="\n")
-    for case in itertools.product(options.model, options.mode, options.execution):
-        print(measure(*case, options), flush=True)
+    header = ["Model", "Step", "Execution", "Before, ms", "After, ms", "Speed", "Before, MiB", "After, MiB"]
+    cases = itertools.product(options.model, options.mode, options.execution)
+    rows = [measure(*case, options) for case in cases]
+    device = torch.cuda.get_device_name() if options.device == "cuda" else "the CPU"
+    introduction = (
+        f"PyTorch {torch.__version__} on {device}. Medians of {options.rounds} steps, taken by turns."
+    )
+    text = section("Time and memory", introduction, header, rows)
+    manual.publish(
+        manual.PYTORCH if options.write else None, "models", text, "models", load_warning(load.cores())
+    )
 
 
 if __name__ == "__main__":

@@ -15,8 +15,9 @@ from skimage.measure import block_reduce
 
 import poolkit as pk
 
+from . import manual
 from .driver import ROUNDS
-from .machine import describe_processor, usable_cores
+from .machine import OtherLoad, load_warning, usable_cores
 from .markdown import factor, milliseconds, section
 from .timing import median_seconds
 
@@ -42,12 +43,18 @@ CASES = [
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.pyramids", description=__doc__)
     parser.add_argument("--threads", type=int, default=usable_cores(), help="for poolkit and OpenCV")
-    threads = parser.parse_args().threads
-    pk.set_num_threads(threads)
-    cv2.setNumThreads(threads)
+    parser.add_argument("--write", action="store_true", help="put the table in the manual")
+    options, load = parser.parse_args(), OtherLoad()
+    pk.set_num_threads(options.threads)
+    cv2.setNumThreads(options.threads)
     header = ["Case", "Levels", "poolkit", *PEERS, "Fastest peer / poolkit", "scikit-image / poolkit"]
-    introduction = f"Median milliseconds on {describe_processor()}; threads: {threads}."
-    print(section("Pyramids", introduction, header, [_row(case) for case in CASES]))
+    introduction = (
+        f"Median milliseconds, over rounds in which the libraries take turns. poolkit and OpenCV have "
+        f"{options.threads} threads, and the others one."
+    )
+    text = section("Speed", introduction, header, [_row(case) for case in CASES])
+    page = manual.DASK if options.write else None
+    manual.publish(page, "pyramids", text, "pyramids", load_warning(load.cores()))
 
 
 def _row(case: Case) -> list[str]:
