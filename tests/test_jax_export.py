@@ -83,7 +83,10 @@ ANY_SHAPE = {
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=[pytest.mark.slow] * (name not in ("max", "selected"))) for name in ANY_SHAPE],
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name not in ("max", "same", "selected")))
+        for name in ANY_SHAPE
+    ],
 )
 def test_symbolic_shapes_with_gradients(name):
     function = ANY_SHAPE[name]

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from poolkit._lang.arithmetic import select
-from poolkit._lang.builder import current, isa, padded
+from poolkit._lang.builder import cse, current, isa, padded
 from poolkit._lang.conversions import convert
 from poolkit._lang.nvptx import inline
 from poolkit._lang.parameters import Parameter
@@ -87,7 +87,7 @@ class Pointer(NamedTuple):
         current().declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
         for offset in range(0, size if size >= CACHE_LINE // 2 else 0, CACHE_LINE):
             call = f"call void @llvm.prefetch.p0({self.advance(offset)}, i32 0, i32 2, i32 1)"
-            current().cse(call, partial(current().statement, call))
+            cse(call, partial(current().statement, call))
 
     def exchange(self, value: Value) -> Value:
         """Atomically store an integer, and return what was there."""

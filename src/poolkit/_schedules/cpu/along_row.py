@@ -119,9 +119,8 @@ def _for_memory(plan: PlanBuilder, nest: LoopNest, kernel: "AlongRow") -> "Along
     kernel = wide if wide and aliases else kernel
     # Nontemporal stores depend on the result's address, so they choose only among kernels that round alike.
     widths = [wide, kernel] if wide and kernel.stencil.axes[-2].source_step == 1 else [kernel]
-    for each in (each for width in widths for each in _nontemporal_kernels(plan, nest, width)):
-        if not aliases or each.stored_bytes >= CACHE_LINE:
-            return replace(each, stencil=each.stencil._replace(stores_last=aliases))
+    nontemporal = (each for width in widths for each in _nontemporal_kernels(plan, nest, width))
+    kernel = next((each for each in nontemporal if not aliases or each.stored_bytes >= CACHE_LINE), kernel)
     return replace(kernel, stencil=kernel.stencil._replace(stores_last=aliases))
 
 

@@ -13,7 +13,7 @@ Sums that are wider than the result are made in scratch, and rounded band by ban
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from poolkit._frozen import frozen
 from poolkit._geometry import Window, ceil_divide, extents_of
@@ -63,8 +63,6 @@ _SHORT_VECTOR = 4
 
 SUMS = RESULT + 1
 
-Consecutive = Literal["positions", "planes"] | None
-
 
 class _Bands(NamedTuple):
     """Band `b` owns `positions` from `b * positions`, and tries `tried` from `b * sources - before`."""
@@ -89,7 +87,6 @@ def schedule(
     across = [bool(planes) and view.strides[planes[-1]] == view.type.size for view in views]
     strides = [[stride.argument for _, stride in each.flat.dims] for each in arrays]
     along = [own == [each.type.size] for own, each in zip(strides, arrays, strict=True)]
-    consecutive: Consecutive = "planes" if across[RESULT] else "positions" if along[RESULT] else None
     count, bands = _bands(values, result, axes, window, size * (last if across[RESULT] else 1))
     width = bundle_width(last, size, math.prod(outer) * count) if across[RESULT] else 1
     grid = Grid.of([*outer, count, ceil_divide(last, width)])
@@ -102,7 +99,7 @@ def schedule(
         bands=_Bands(*map(Parameter, bands)),
         bundle=Parameter(width),
         planes=Parameter(last),
-        consecutive=consecutive,
+        bundled=across[RESULT],
         dense=all(across if across[RESULT] else along),
         is_one_run=width in (1, last) and strides[RESULT] == [width * size],
         banded=count > 1,
@@ -153,8 +150,8 @@ class ScatterInBands(ScatterKernel):
     bands: _Bands
     bundle: Parameter
     planes: Parameter  # along the last axis
-    consecutive: Consecutive  # in the result; only planes come in bundles
-    dense: bool  # the same is consecutive in the values and the indices
+    bundled: bool  # the result's planes adjoin, and so come in bundles
+    dense: bool  # in every array the planes adjoin if `bundled`, and else the positions do
     is_one_run: bool  # a unit's elements of the result have no gaps
     banded: bool  # so that many sources miss
     in_order: bool  # or else from a few places by turns, since additions to one element wait for each other
@@ -179,7 +176,7 @@ class ScatterInBands(ScatterKernel):
         if not self.dense:
             return super().at(operand, plane, position)
         size = self.arrays[operand].type.size
-        if self.consecutive == "planes":
+        if self.bundled:
             return super().at(operand, plane[:-1], position).advance(plane[-1], size)
         return super().at(operand, plane, constant(INT64, 0)).advance(position, size)
 
@@ -197,7 +194,7 @@ class ScatterInBands(ScatterKernel):
 
     def _scratch(self, unit: _Unit, begin: Value) -> _Destination:
         """A run of units shares the scratch of its first, which so stays in the cache."""
-        wide, width = self.accumulator, self.bundle.get() if self.consecutive == "planes" else 1
+        wide, width = self.accumulator, self.bundle.get() if self.bundled else 1
         assert wide
 
         def at(plane: Sequence[Value], position: Value) -> Pointer:
@@ -209,7 +206,7 @@ class ScatterInBands(ScatterKernel):
     def _fill(self, unit: _Unit, into: _Destination, losses: "_Losses | None" = None) -> None:
         for place, lanes in self._vectors(unit, into):
             place.store(splat(constant(into.type, 0), lanes))
-        if self.consecutive == "planes":
+        if self.bundled:
             for source in loop(*unit.tried):
                 for last in _in_fours(*unit.planes, apart=False):
                     self._send([*unit.outer, last], source, unit.owned, into, losses)
