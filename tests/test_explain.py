@@ -24,9 +24,15 @@ def test_every_library_gets_the_same_plan_without_compiling(monkeypatch, convert
 
 def test_passes_and_their_scratch():
     x = np.ones((600, 640), np.float32)
-    heading, *steps = pk.explain(pk.var_pool, x, 401, 1, "same").splitlines()
-    assert f"2 launches, {8 * x.nbytes:,} bytes of scratch" in heading
-    assert ["of Deviations:" in step for step in steps] == [True, True]
+    heading, *steps = pk.explain(pk.avg_pool, x, 401, 1, "same").splitlines()
+    assert f"2 launches, {2 * x.nbytes:,} bytes of scratch" in heading
+    assert ["of Sum:" in step for step in steps] == [True, True]
+
+
+def test_bulky_states_wait_in_less_scratch_than_the_array_takes():
+    x = np.empty((4000, 4000), np.float32)
+    heading = pk.explain(pk.var_pool, x, 101, 1, "same").splitlines()[0]
+    assert 0 < int(heading.split()[-4].replace(",", "")) < x.nbytes / 4
 
 
 def test_a_gpu_array_gets_a_gpu_plan():

@@ -18,6 +18,7 @@ from poolkit._ops.indexed import GatherLast
 from poolkit._plan import builder
 from poolkit._runtime import Override, overriding
 from poolkit._runtime.cpu import host_module
+from poolkit._schedules import cpu, passes
 from poolkit._schedules.cpu import channels_in_buffer, long_scan, scan_along_row
 from poolkit._schedules.scatter import in_bands
 from targets import with_vectors_of
@@ -84,6 +85,24 @@ def test_means(backend, name):
     check(backend, Case("avg_pool", [Input(shape, "uint8")], {**options, "nodata": 7}))
     gradient = Input(output_shape(shape, **options), "float32")
     check(backend, Case("avg_pool_grad", [gradient], {**options, "size": shape}))
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((2, 40, 70), {"window": (9, 13), "stride": (2, 1), "padding": ((8, 3), (4, 4)), "nodata": 7}),
+        ((2, 41, 70), {"window": (7, 15), "stride": 1, "padding": (3, 7), "boundary": "reflect"}),
+        ((1, 50, 40), {"window": (7, 9), "stride": 1, "padding": (0, 4), "dilation": (2, 1)}),
+    ],
+)
+@pytest.mark.backends("native")
+@pytest.mark.sampled(1)
+def test_passes_in_bands(backend, monkeypatch, shape, options):
+    monkeypatch.setattr(passes, "_BAND_BYTES", 1)
+    monkeypatch.setattr(cpu, "scans_whole", lambda *_: False)
+    case = Case("var_pool", [Input(shape, "float32")], {**options, "layout": "CHW"})
+    assert len(explained(backend, case).splitlines()) > 6
+    check(backend, case)
 
 
 def explained(backend, case):

@@ -35,6 +35,18 @@ def test_an_outlier_among_equals_is_no_lasting_pivot(shape, stride):
     np.testing.assert_allclose(pk.var_pool(x, 256, stride, axes=0), expected, rtol=1e-4)
 
 
+@pytest.mark.backends("native", "baseline", "simulated_gpu", "torch_cuda")
+@pytest.mark.parametrize("level", [12345.678, -(2.0**100), 1e-30])
+def test_a_long_window_resolves_one_last_place(backend, level):
+    x = np.full(9000, level, np.float32)
+    x[4000::700], x[-1] = np.nextafter(x[0], np.float32(0)), 0
+    deviations = x.astype(np.float64) - x[0]
+    expected = sliding_window_view(deviations, 3000)[::50].var(-1)
+    result = backend.call("var_pool", x, 3000, 50, dtype="float64")
+    np.testing.assert_allclose(result, expected, rtol=1e-11)
+    assert not expected[0]
+
+
 def test_integers_that_no_float_holds():
     assert pk.var_pool(np.array([0, 2, 1, 7]) + 2**62, 2).tolist() == [1, 9]
     assert pk.std_pool(np.array([0, 2**64 - 1], np.uint64), 2) == 2.0**63

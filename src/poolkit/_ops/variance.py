@@ -1,6 +1,7 @@
 """The variance of each window, or its root, from deviations that never cancel."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 
 from poolkit._arrays import Array, TensorMeta
@@ -19,6 +20,7 @@ from poolkit._lang import (
     Parameter,
     Type,
     Value,
+    as_type,
     bitcast,
     constant,
     convert,
@@ -42,6 +44,9 @@ from poolkit._plan.loop_nest import SHORT_CHAIN, Windows
 # errors grow alike, and with the terms that are added in a row. With this many of each, float32 stays within
 # 3e-4 whatever the data.
 _FLOAT32_TERMS = 128
+
+# So many numbers of 24 bits, within a few powers of two of each other, add up exactly in float64.
+_SPLIT_TERMS = 2**24
 
 
 @operation("variance")
@@ -79,6 +84,13 @@ class VarPool(Reduction):
         by_axis = all(axis.windows > 1 and axis.terms <= SHORT_CHAIN for axis in windows.values())
         is_short = windows.terms <= _FLOAT32_TERMS
         is_narrow = result != FLOAT64 and (source == FLOAT32 or source.bits <= 16) and (is_short or by_axis)
+        if (
+            source.is_float
+            and source != FLOAT64
+            and not (is_narrow or is_short)
+            and windows.terms <= _SPLIT_TERMS
+        ):
+            return SplitSums(result, self.root, ddof, self.selector(windows, source, FLOAT64, result))
         real = FLOAT32 if is_narrow else FLOAT64
         pivot = source if source.bits == 64 else real
         selector = self.selector(windows, source, pivot, result)
@@ -168,14 +180,23 @@ class Variance(Reducer):
 
 
 @frozen
-class PowerSums(Variance):
-    """For small integers, whose sums, and the products of those in float64, are exact."""
+class Moments(Variance):
+    """Plain sums of each element's powers, and their count unless the window's bounds tell it."""
 
-    squares: Type
+    @property
+    @abstractmethod
+    def sums(self) -> tuple[Type, ...]: ...
+
+    @abstractmethod
+    def powers(self, value: Value) -> State: ...
+
+    @abstractmethod
+    def from_sums(self, count: Value, *sums: Value) -> Sequence[Value]:
+        """The result, from numbers in float64."""
 
     @property
     def state(self) -> tuple[Type, ...]:
-        return (INT32, self.squares, INT32)[: 3 if self.selector else 2]
+        return (*self.sums, self.sums[0]) if self.selector else self.sums
 
     @property
     def needs_bounds(self) -> bool:
@@ -183,26 +204,68 @@ class PowerSums(Variance):
 
     @property
     def adds_integers(self) -> bool:
-        return True
+        return not self.sums[0].is_float
 
     def fold(self) -> Fold:
         identity = tuple(constant(element, 0) for element in self.state)
 
         def lift(element: Element) -> State:
-            value = convert(element.load(0), INT32)
-            state = (value, convert(value, self.squares) * convert(value, self.squares))
-            return (
-                choose(self.selector.keeps(element, value), (*state, constant(INT32, 1)), identity)
-                if self.selector
-                else state
-            )
+            value = convert(element.load(0), self.sums[0])
+            if not self.selector:
+                return self.powers(value)
+            kept = self.selector.keeps(element, value)
+            return (*self.powers(select(kept, value, 0)), as_type(kept, value.type))
 
         return Fold(identity, lift, add)
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
-        counted = state[2] if self.selector else count_in_window(output, "real")
-        total, squares, count = (small_as_type(each, FLOAT64) for each in (*state[:2], counted))
+        count = state[-1] if self.selector else count_in_window(output, "real")
+        return self.from_sums(*(small_as_type(each, FLOAT64) for each in (count, *state[: len(self.sums)])))
+
+
+@frozen
+class PowerSums(Moments):
+    """For small integers, whose sums, and the products of those in float64, are exact."""
+
+    squares: Type
+
+    @property
+    def sums(self) -> tuple[Type, ...]:
+        return (INT32, self.squares)
+
+    def powers(self, value: Value) -> State:
+        return value, convert(value, self.squares) * convert(value, self.squares)
+
+    def from_sums(self, count: Value, *sums: Value) -> Sequence[Value]:
+        total, squares = sums
         return self.quotient(count * squares - total * total, count, count)
+
+
+@frozen
+class SplitSums(Moments):
+    """For floats of at most 24 bits, whose squares are added up in two halves.
+
+    Squares cancel only where the elements are of one magnitude, and there all three sums are exact.
+    """
+
+    @property
+    def sums(self) -> tuple[Type, ...]:
+        return (FLOAT64,) * 3
+
+    def powers(self, value: Value) -> State:
+        square = value * value
+        high = bitcast(bitcast(square, INT64) & -(2 ** (53 - 24)), FLOAT64)
+        return value, high, square - high
+
+    def from_sums(self, count: Value, *sums: Value) -> Sequence[Value]:
+        """Moves the sums to a pivot of 24 bits beside the mean, which rounds nothing either."""
+        share = 1 / count
+        pivot = convert(convert(sums[0] * share, FLOAT32), FLOAT64)
+        total, high, low = (
+            each - count * power for each, power in zip(sums, self.powers(pivot), strict=True)
+        )
+        spread = high - 2 * pivot * total + low - total * total * share
+        return self.quotient(select(spread < 0, 0, spread), count)
 
 
 @frozen

@@ -190,6 +190,24 @@ class LoopNest(NamedTuple):
     def extent(self, dimension: Dimension, array: int) -> int:
         return dimension.sources if array < self.sources else dimension.results
 
+    def part(self, number: int, results: range) -> "LoopNest":
+        """The forward nest of these results along one dimension, none of whose windows is empty."""
+        dimensions, sources = list(self.dimensions), results
+        _, _, strides, pooled, original = dimensions[number]
+        if pooled:
+            window = pooled.window
+            start, last = (each * window.stride - window.before for each in (results[0], results[-1]))
+            sources, window = window.between(start, last + window.span, pooled.extent)
+            pooled = pooled._replace(window=window, extent=len(sources), windows=len(results))
+            pooled = pooled if pooled.touches_padding else pooled._replace(boundary="skip")
+        dimensions[number] = Dimension(len(sources), len(results), strides, pooled, original and pooled)
+        firsts = [sources.start] * self.sources + [results.start] * (len(self.arrays) - self.sources)
+        arrays = tuple(
+            array._replace(offset=array.offset + first * stride, alignment=1)
+            for array, first, stride in zip(self.arrays, firsts, strides, strict=True)
+        )
+        return self._replace(arrays=arrays, dimensions=tuple(dimensions))
+
     def follows(self, outer: Dimension, inner: Dimension) -> bool:
         """Whether the two axes could be one in every array."""
         return all(

@@ -1,12 +1,14 @@
 """Plans a loop nest: whole, or in passes over one axis each where that saves work or makes more threads.
 
-for axis in pooled axes, from the last:
-    states = fold(states, along axis)    # in scratch arrays; the last pass finishes them
+for band in the first pooled axis:           # one, unless states are bulky
+    for axis in pooled axes, from the last:    # or else from the first
+        states = fold(states, along axis)        # in scratch arrays; the last pass finishes them
 """
 
 import math
 from collections.abc import Iterator, Sequence
 
+from poolkit._geometry import ceil_divide
 from poolkit._kernels.pointwise import Fill, Pointwise
 from poolkit._kernels.reducer import PartialReduction
 from poolkit._plan.builder import PlanBuilder, View
@@ -25,6 +27,12 @@ _FEW_RESULTS, _MANY_TAPS = 1 << 8, 1 << 16
 # Folding groups of taps first repays its scratch from these sizes on, and for a long window always.
 _FEW_CHANNELS, _GROUPED_OVERLAP, _LEAST_GROUP, _LONG_WINDOW = 4, 4, 3, 64
 
+# States of this many fields are dearer to scan than elements are, and their scratch outweighs the arrays.
+_BULKY_FIELDS = 3
+
+# A band's scratch should stay cached, and yet be worth its launches and its planning.
+_BAND_BYTES, _MOST_BANDS = 1 << 21, 32
+
 
 def run(plan: PlanBuilder, nest: LoopNest) -> None:
     from poolkit._schedules import cpu
@@ -39,8 +47,16 @@ def run(plan: PlanBuilder, nest: LoopNest) -> None:
     is_scanned = not plan.isa.is_gpu and len(nest.reduced) > 1 and cpu.scans_whole(plan.isa, nest)
     is_whole = is_scanned or not nest.reducer.separable
     passes = [] if is_whole else _within_bounds(nest, list(choose(nest)))
-    for each in _nests(plan, nest, passes) if len(passes) > 1 else [nest]:
-        schedule(plan, each)
+    if len(passes) <= 1:
+        schedule(plan, nest)
+    elif bands := not plan.isa.is_gpu and passes == nest.passes and _bands(nest):
+        for band in bands:
+            with plan.reusing_scratch():
+                for each in _nests(plan, band, _within_bounds(band, sorted(band.passes))):
+                    schedule(plan, each)
+    else:
+        for each in _nests(plan, nest, passes):
+            schedule(plan, each)
 
 
 def run_pointwise(
@@ -122,6 +138,19 @@ def _group(nest: LoopNest, number: int) -> int:
     ):
         return 0
     return group if group >= (2 if window.size > _LONG_WINDOW else _LEAST_GROUP) else 0
+
+
+def _bands(nest: LoopNest) -> list[LoopNest]:
+    """If states are bulky: parts along the outermost pooled axis, of as many results as one scan makes."""
+    (number, pooled), state = min(nest.passes), nest.reducer.state
+    is_regular = not (nest.transposed or pooled.window.bins or pooled.may_be_empty)
+    if len(state) < _BULKY_FIELDS or not (nest.reducer.commutes and is_regular):
+        return []
+    scratch = nest.result_count * sum(field.size for field in state)
+    least = ceil_divide(pooled.windows, min(ceil_divide(scratch, _BAND_BYTES), _MOST_BANDS))
+    block = pooled.window.span // pooled.window.stride + 1
+    length, results = max(least // block, 1) * block, range(pooled.windows)
+    return [nest.part(number, results[first : first + length]) for first in results[::length]]
 
 
 def _within_bounds(nest: LoopNest, passes: list[Pass]) -> list[Pass]:

@@ -38,8 +38,8 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
     if length * window.stride < _LEAST_SPANS * window.span or pooled.may_be_empty:
         return False
     for results in filter(None, (range(first), range(first + length * STRIDED_LANES, row.results))):
-        across_channels.schedule(plan, _stretch(nest, results), lanes)
-    stretch = _stretch(nest, range(first, first + length))
+        across_channels.schedule(plan, nest.part(-2, results), lanes)
+    stretch = nest.part(-2, range(first, first + length))
     steps = [window.stride] * nest.sources + [1] * (len(nest.arrays) - nest.sources)
     strides = tuple(length * step * stride for step, stride in zip(steps, row.strides, strict=True))
     dimensions = (*stretch.dimensions[:-1], Dimension(STRIDED_LANES, STRIDED_LANES, strides))
@@ -53,21 +53,3 @@ def _pays(nest: LoopNest, pooled: AxisWindows, lanes: int) -> bool:
         return False
     least = _LEAST_SCATTERING_OVERLAP if results > 1 else _LEAST_OVERLAP
     return pooled.overlap >= max(least, 2 * (lanes // fields) ** 3)
-
-
-def _stretch(nest: LoopNest, results: range) -> LoopNest:
-    """The nest of these results of each row."""
-    *leading, row, channels = nest.dimensions
-    pooled = row.reduced
-    assert pooled
-    start, last = (each * pooled.window.stride - pooled.window.before for each in (results[0], results[-1]))
-    sources, window = pooled.window.between(start, last + pooled.window.span, pooled.extent)
-    own = pooled._replace(window=window, extent=len(sources), windows=len(results))
-    own = own if own.touches_padding else own._replace(boundary="skip")
-    firsts = [sources.start] * nest.sources + [results.start] * (len(nest.arrays) - nest.sources)
-    arrays = tuple(
-        array._replace(offset=array.offset + first * stride, alignment=1)
-        for array, first, stride in zip(nest.arrays, firsts, row.strides, strict=True)
-    )
-    part = Dimension(len(sources), len(results), row.strides, own, row.original and own)
-    return nest._replace(arrays=arrays, dimensions=(*leading, part, channels))
