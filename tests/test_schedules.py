@@ -107,13 +107,31 @@ def test_passes_in_bands(backend, monkeypatch, shape, options):
 
 def explained(backend, case):
     with backend.target():
-        return poolkit.explain(getattr(poolkit, case.function), *case.arrays(), **case.options)
+        return poolkit.explain(case.call, *case.arrays())
 
 
 def check_on(schedules, backend, case):
     """Also checks that the case launches these schedules, and no other."""
     assert re.findall(r"^  (\w+)", explained(backend, case), re.MULTILINE) == schedules.split()
     check(backend, case)
+
+
+def computing(computed, shape, geometry):
+    options = dict(zip(("window", "stride", "padding", "dilation"), geometry, strict=True), layout="HWC")
+    function, x, more = {
+        "max": ("max_pool", Input(shape, "float32", "not_finite"), {}),
+        "indices": ("min_pool", Input(shape, "float32", "ties"), {"return_indices": True}),
+        "mean": ("avg_pool", Input(shape, "uint8"), {}),
+        "nodata": ("avg_pool", Input(shape, "float64"), {"nodata": math.nan}),
+        "variance": ("var_pool", Input(shape, "uint8"), {"dtype": "float32"}),
+        "spread": ("std_pool", Input(shape, "float32"), {}),
+        "masked_max": ("max_pool", Input(shape, "float32"), {"min_count": None}),
+        "masked_mean": ("avg_pool", Input(shape, "float32"), {"min_count": None}),
+        "masked_bytes": ("avg_pool", Input(shape, "uint8"), {"min_count": None}),
+        "gradient": ("avg_pool_grad", Input(output_shape(shape, **options), "float32"), {"size": shape}),
+    }[computed]
+    masks = [Input(shape, "bool")] if computed.startswith("masked") else []
+    return Case(function, [x, *masks], options | more)
 
 
 # The schedules; height, width and channels; window, stride, padding and dilation; and what is computed.
@@ -153,17 +171,40 @@ SCANS = [
 def test_scans(monkeypatch, backend, schedules, shape, geometry, computed):
     monkeypatch.setattr(long_scan, "_RUN_BYTES", 1 << 10)
     monkeypatch.setattr(scan_along_row, "_ROUND_VECTORS", 1)
-    options = dict(zip(("window", "stride", "padding", "dilation"), geometry, strict=True), layout="HWC")
-    function, x, more = {
-        "max": ("max_pool", Input(shape, "float32", "not_finite"), {}),
-        "indices": ("min_pool", Input(shape, "float32", "ties"), {"return_indices": True}),
-        "mean": ("avg_pool", Input(shape, "uint8"), {}),
-        "nodata": ("avg_pool", Input(shape, "float64"), {"nodata": math.nan}),
-        "variance": ("var_pool", Input(shape, "uint8"), {"dtype": "float32"}),
-        "spread": ("std_pool", Input(shape, "float32"), {}),
-        "gradient": ("avg_pool_grad", Input(output_shape(shape, **options), "float32"), {"size": shape}),
-    }[computed]
-    check_on(schedules, backend, Case(function, [x], options | more))
+    check_on(schedules, backend, computing(computed, shape, geometry))
+
+
+# Height, width and channels; window, stride, padding and dilation; and what is computed.
+CARRIES = [
+    ((9, 150, 1), 3, 1, 1, 1, "max nodata spread"),
+    ((40, 131, 1), (7, 13), 1, ((3, 3), (9, 2)), 1, "spread max"),
+    ((5, 140, 1), (2, 17), 1, ((0, 1), (0, 16)), 1, "masked_mean max"),
+    ((6, 160, 1), (3, 4), 1, ((4, 0), (20, 19)), (2, 5), "masked_max masked_mean"),
+    ((8, 301, 1), (3, 7), 2, ((1, 1), (0, 8)), 1, "masked_max spread"),
+    ((5, 147, 3), (3, 6), 1, ((1, 1), (2, 3)), 1, "max masked_mean"),
+    ((1, 40001, 1), (1, 11), 1, ((0, 0), (10, 0)), 1, "masked_mean spread"),
+    ((7, 540, 1), 5, 1, 2, 1, "mean masked_bytes"),
+]
+
+
+@pytest.mark.backends("vector512")
+@pytest.mark.parametrize(
+    ("shape", "geometry", "computed"),
+    [(shape, rest, each) for shape, *rest, computed in CARRIES for each in computed.split()],
+)
+@pytest.mark.sampled(2)
+def test_parts_are_carried_along_a_row(backend, shape, geometry, computed):
+    check_on("CarryAlongRow", backend, computing(computed, shape, geometry))
+
+
+@pytest.mark.backends("vector512")
+@pytest.mark.parametrize("function", ["avg_pool", "var_pool"])
+@pytest.mark.sampled(1)
+def test_a_carried_window_rounds_alike_wherever_it_lies(backend, function):
+    """Threads share the vectors and tiles that are shifted inward, so timing would else decide the bits."""
+    x = np.random.default_rng(0).normal(size=(62, 171)).astype(np.float32)
+    whole, moved = (backend.call(function, each, 7, 1, 3, axes=(0, 1))[3:-3, 3:-3] for each in (x, x[3:, 5:]))
+    np.testing.assert_array_equal(moved, whole[3:, 5:])
 
 
 @pytest.mark.backends("vector256")

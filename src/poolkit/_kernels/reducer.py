@@ -136,6 +136,11 @@ class Reducer(ABC):
         return False
 
     @property
+    def is_sequential(self) -> bool:
+        """Whether the fold is, so that a loop over taps gives the same bits as code for each."""
+        return False
+
+    @property
     def adds_integers(self) -> bool:
         """Whether that is all that a merge does, so that subtracting undoes it."""
         return False

@@ -49,6 +49,9 @@ class RowLanes(LaneLayout):
     def along(self, first: Value) -> Value:
         return first + constant(first.type, [pixel for pixel in self.order for _ in range(self.channels)])
 
+    def bounds(self) -> WindowBounds:
+        return original_bounds(self.row, self.along(self.group), inside=self.inside)
+
     def interleaved(self, vectors: Sequence[Value]) -> list[Lane]:
         """The lanes of each phase's results, in the order of memory."""
         full = [splat(vector, self.lanes) for vector in vectors]
@@ -82,6 +85,4 @@ class _AlongRow(NamedTuple):
         return Tap(offset, tap, layout.valid(offset, fold), window)
 
     def bounds(self) -> WindowBounds:
-        return original_bounds(
-            self.layout.row, self.layout.along(self.layout.group), inside=self.layout.inside
-        )
+        return self.layout.bounds()

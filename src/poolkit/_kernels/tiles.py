@@ -53,6 +53,11 @@ def output_coords(stencil: Stencil, number: int, tile: Value) -> Iterator[Output
         yield OutputCoord(UnrolledTaps(axis, group, offset, axis.sources.get()), position, exists)
 
 
+def tile_coords(stencil: Stencil, tiles: Sequence[Value]) -> Iterator[Sequence[OutputCoord]]:
+    """Those of every result of a tile."""
+    return itertools.product(*[output_coords(stencil, *each) for each in enumerate(tiles)])
+
+
 def first_coords(stencil: Stencil, tiles: Sequence[Value]) -> list[OutputCoord]:
     """The only result of a tile that has one along each leading axis."""
     return [next(output_coords(stencil, number, tile)) for number, tile in enumerate(tiles)]
@@ -60,9 +65,8 @@ def first_coords(stencil: Stencil, tiles: Sequence[Value]) -> list[OutputCoord]:
 
 def trace_tile(stencil: Stencil, tiles: Sequence[Value], layout: LaneLayout) -> None:
     """Folds, finishes and stores every result of a tile."""
-    leading = [list(output_coords(stencil, number, tile)) for number, tile in enumerate(tiles)]
     waiting = []
-    for coords in itertools.product(*leading):
+    for coords in tile_coords(stencil, tiles):
         outputs = [OutputVector(stencil, coords, layout, reduction) for reduction in layout.reductions()]
         results = [stencil.reducer.finish(output.fold(stencil.reducer.fold()), output) for output in outputs]
         if stencil.stores_last:

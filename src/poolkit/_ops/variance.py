@@ -28,6 +28,7 @@ from poolkit._lang import (
     select,
     signed,
     small_as_type,
+    splat,
     square_root,
 )
 from poolkit._ops.base import operation
@@ -283,6 +284,10 @@ class Deviations(Variance):
     def state(self) -> tuple[Type, ...]:
         return (self.pivot, self.real, self.real, self.real)
 
+    @property
+    def is_sequential(self) -> bool:
+        return True
+
     def fold(self) -> Fold:
         # Adding -0 changes no number, so LLVM drops the additions of a lone element's sums. And x86 can
         # select by the sign of an empty count, with no comparison.
@@ -291,7 +296,8 @@ class Deviations(Variance):
 
         def lift(element: Element) -> State:
             value = convert(element.load(0), self.pivot)
-            state = (value, zero, zero, constant(self.real, 1))
+            # LLVM folds a vector of known counts into the merges, but not a scalar that selects vectors.
+            state = (value, zero, zero, splat(constant(self.real, 1), value.lanes))
             return choose(self.selector.keeps(element, value), state, identity) if self.selector else state
 
         def merge(earlier: State, later: State) -> State:

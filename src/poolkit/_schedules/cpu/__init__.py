@@ -13,6 +13,7 @@ from poolkit._schedules.cpu import (
     across_planes,
     across_taps,
     along_row,
+    carry_along_row,
     channels_in_buffer,
     long_scan,
     running_sums,
@@ -20,6 +21,7 @@ from poolkit._schedules.cpu import (
 )
 
 _FOR_FEW_CHANNELS: tuple[Callable[[PlanBuilder, LoopNest, int], bool], ...] = (
+    carry_along_row.schedule,
     running_sums.schedule,
     across_lines.schedule,
     scan_along_row.schedule,
@@ -45,8 +47,9 @@ def scans_whole(isa: Isa, nest: LoopNest) -> bool:
     """Whether one kernel would share the work of overlapping windows along all their axes."""
     nest = with_channels(nest)
     lanes = _lanes(isa, nest)
-    return _has_few_channels(nest, lanes) and any(
-        each.takes(nest, lanes) for each in (running_sums, scan_along_row)
+    return _has_few_channels(nest, lanes) and (
+        any(each.takes(nest, lanes) for each in (running_sums, scan_along_row))
+        or carry_along_row.takes(isa, nest, lanes)
     )
 
 

@@ -84,7 +84,10 @@ class CpuSchedule(ABC):
             (scan_block if is_scanned else trace_tile)(self.stencil, tiles, layout)
 
     def code_size(self, isa: Isa) -> int:
-        return tile_code_size(isa, self.stencil, self.pixels, self.channels)
+        return self.tile_code_size(isa, self.stencil)
+
+    def tile_code_size(self, isa: Isa, stencil: Stencil) -> int:
+        return tile_code_size(isa, stencil, self.pixels, self.channels)
 
     def extent(self) -> Value:
         return self.stencil.axes[self.vector_axis].groups.get()

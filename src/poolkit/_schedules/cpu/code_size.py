@@ -3,6 +3,7 @@
 The weights were fitted to compile times.
 """
 
+import functools
 import math
 from collections.abc import Iterable, Iterator
 
@@ -41,9 +42,7 @@ def tile_code_size(isa: Isa, stencil: Stencil, pixels: int, channels: int) -> in
     lanes, reducer, sources = pixels * channels, stencil.reducer, stencil.operands[: stencil.sources]
     axes = [axis for axis in stencil.axes if axis.spec and not axis.rolled]
     results, read = math.prod(map(_results, axes)), [*map(_sources, axes)]
-
-    def registers(types: Iterable[Type]) -> int:
-        return sum(ceil_divide(lanes * each.size, isa.vector_bytes) for each in types)
+    registers = functools.partial(_registers, isa, lanes)
 
     def shuffle(step: int, element: Type) -> int:
         if step == 1 or pixels == 1:
@@ -81,6 +80,23 @@ def tile_code_size(isa: Isa, stencil: Stencil, pixels: int, channels: int) -> in
     if sources[0].type.is_half and reducer.needs_bounds and len(reducer.state) > 1:
         weight += (row.source_step > 1) / 2 + (len(axes) > 2 and row.window.dilation > 1)
     return int(size * weight)
+
+
+def doubling_code_size(isa: Isa, stencil: Stencil, pixels: int, channels: int) -> int:
+    """For a tile of `DoubledRow`s, which also works out most of the vector before."""
+    (*leading, row, _), lanes, state = stencil.axes, pixels * channels, stencil.reducer.state
+    axes, size = [axis for axis in leading if axis.spec and not axis.rolled], row.window.size
+    results, taps = math.prod(map(_results, axes)), math.prod(axis.window.size for axis in axes)
+    sources = stencil.operands[: stencil.sources]
+    loads = math.prod(map(_sources, axes)) * sum(_loads(each, lanes, channels) for each in sources)
+    # Past the second, the fields of a lone element are mostly known.
+    across = _LOAD * loads + _MERGE * results * (taps - 1) * _registers(isa, lanes, state[:2])
+    along = _MERGE * (size.bit_length() + size.bit_count() - 2) + _FINISH
+    return 2 * row.source_step * across + results * along * _registers(isa, lanes, state)
+
+
+def _registers(isa: Isa, lanes: int, types: Iterable[Type]) -> int:
+    return sum(ceil_divide(lanes * each.size, isa.vector_bytes) for each in types)
 
 
 def _merges(axis: Axis) -> int:

@@ -9,7 +9,6 @@ for run in row, as much as the buffers hold:
         result[run] = finish(merge(parts[i], parts[i + width], ..., the taps left over))
 """
 
-import itertools
 import math
 from collections.abc import Sequence
 from functools import partial
@@ -22,7 +21,7 @@ from poolkit._kernels.reducer import State
 from poolkit._kernels.reductions import merge_all
 from poolkit._kernels.row_view import power_of_two_within
 from poolkit._kernels.stencil import Stencil
-from poolkit._kernels.tiles import OutputCoord, first_coords, first_group, output_coords
+from poolkit._kernels.tiles import OutputCoord, first_coords, first_group, tile_coords
 from poolkit._lang import Integer, Parameter, Value, as_value, loop, maximum, minimum, unless, when
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import AxisWindows, LoopNest
@@ -253,6 +252,12 @@ class ScanAlongRow(LineSchedule):
     left_over: int  # taps
     doubling: _Doubling | None  # unless each part is a tap
 
+    @property
+    def _clears_spare_lanes(self) -> bool:
+        """Whether merges may multiply. What was on the stack is often denormal, and so slow on Intel."""
+        state = self.stencil.reducer.state
+        return self.doubling is not None and len(state) > 2 and state[-1].is_float
+
     def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
         run = self.run.get()
         for unshifted in loop(start, stop, run):
@@ -279,11 +284,12 @@ class ScanAlongRow(LineSchedule):
 
         for line in loop(0, count):
             self.clear_padding(lines, slack + line * pitch, start, length, self.lanes)
+            if self._clears_spare_lanes:
+                self.clear(lines, slack + line * pitch, length, (pitch + self.lanes) // channels, self.lanes)
         for source, element, inside in self.source_vectors(start, length):
             lift, slot = partial(self.lift, source=source, inside=inside), partial(self._slot, element)
             if not block:
-                tile = itertools.product(*[output_coords(stencil, *each) for each in enumerate(tiles)])
-                for number, coords in enumerate(tile):
+                for number, coords in enumerate(tile_coords(stencil, tiles)):
                     self.put_sources(lines, slot(number), normalize(lift(coords)))
                 continue
             for line, lifted in block.states(lift, self.lifted * channels, lines, slot):
@@ -348,6 +354,8 @@ class ScanAlongRow(LineSchedule):
                         parts.put(element, lanes, merge_all(fold, states))
 
         size, rounds = self.doubling.width.get(), self.doubling.rounds.get()
+        if self._clears_spare_lanes:
+            parts.put(elements - 2 * spec.dilation.get() * self.channels, 2 * lanes, fold.identity)
         join(lines, base, 1, size >> (rounds - 1))
         for done in loop(1, rounds):
             join(parts, 0, size >> (rounds - done), size >> (rounds - done - 1))

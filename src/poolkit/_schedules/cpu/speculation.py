@@ -88,6 +88,9 @@ def choose(
         candidates.append(
             Speculation(tuple(inside), no_nan, "tiled" if share < _MOSTLY_INSIDE else "untiled")
         )
+    if inside and share >= _MOSTLY_INSIDE and reducer.is_sequential and nest.sources == 1:
+        # Most fields of a lone element's state are known, unless it may be padding.
+        candidates.append(Speculation(tuple(inside), no_nan, "rolled"))
     if no_nan:
         # Data may well have NaNs, but hardly where taps are wanted, which is mostly in training.
         candidates.append(Speculation((), True, "untiled" if reducer.commutes else "rolled"))

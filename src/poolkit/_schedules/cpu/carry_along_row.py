@@ -1,0 +1,108 @@
+"""Lanes along a long row, for overlapping windows up to a vector wide. Their parts pass on in registers.
+
+for group in range(head, groups - tail, lanes):    # the ends have code of their own, as in AlongRow
+    for result in tile:
+        part[1] = fold(the sources that no earlier group has read, along the other axes)
+        for taps in 2, 4, ...:
+            part[taps] = merge(shift(the last group's part[taps / 2], part[taps / 2]), part[taps / 2])
+        result[group : group + lanes] = finish(merge(the parts that make up a window))
+"""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from poolkit._frozen import frozen
+from poolkit._kernels.doubled_row import CarriedRow, DoubledRow
+from poolkit._kernels.peeled_row import PeeledRow
+from poolkit._kernels.stencil import Stencil
+from poolkit._kernels.tiles import tile_coords
+from poolkit._lang import Isa, Value, Variable, loop, minimum, repeat_while
+from poolkit._plan import stencils
+from poolkit._plan.builder import PlanBuilder
+from poolkit._plan.loop_nest import LoopNest
+from poolkit._schedules.cpu import operands
+from poolkit._schedules.cpu.along_row import AlongRow, for_memory, peeled_kernel
+from poolkit._schedules.cpu.base import launch
+from poolkit._schedules.cpu.code_size import MOST_CODE, doubling_code_size
+
+# The ends and the first carry take the work of several vectors, which a shorter row does not repay.
+_LEAST_VECTORS = 8
+
+# Each step of the stride has parts of its own, which past this are too many to keep.
+_MOST_STRIDE = 2
+
+# Every result folds all the taps of the other axes. Past these many a scan is quicker: if each is masked, if
+# integer sums could slide instead, and in any case.
+_MASKED_ROWS, _INTEGER_ROWS, _MOST_ROWS = 7, 9, 17
+
+# Up to this many lone elements, a sequential fold merges them quicker than it would parts.
+_FEW_TAPS = 7
+
+
+def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
+    if not (kernel := _kernel(plan.isa, nest, lanes)):
+        return False
+    kernel = for_memory(plan, nest, kernel)
+    return launch(plan, nest, kernel, kernel.pixels)
+
+
+def takes(isa: Isa, nest: LoopNest, lanes: int) -> bool:
+    return _kernel(isa, nest, lanes) is not None
+
+
+def _kernel(isa: Isa, nest: LoopNest, lanes: int) -> AlongRow | None:
+    pixels = operands.filling_pixels(lanes, nest.dimensions[-1].results)
+    # AVX2 takes two instructions to shift across registers, and has half as many. It gains nothing.
+    if not (isa.vector_bytes == 64 and _can_carry(nest, pixels) and _pays(nest)):
+        return None
+    # Deeper tiles would carry more than the registers hold.
+    for depth in (operands.TILE_DEPTH, 2, 1)[len(nest.reducer.state) > 1 :]:
+        stencil = operands.make_stencil(isa, nest, set(), along_row=True, depth=depth)
+        kernel = peeled_kernel(CarryAlongRow, isa, nest, stencil, pixels)
+        if kernel and kernel.code_size(isa) <= MOST_CODE:
+            return kernel
+    return None
+
+
+def _can_carry(nest: LoopNest, pixels: int) -> bool:
+    row, reducer = nest.dimensions[-2], nest.reducer
+    if nest.transposed or not (row.reduced and reducer.separable and reducer.splittable and reducer.commutes):
+        return False
+    window = row.reduced.window
+    return (
+        all(stencils.can_unroll(nest, each) for each in nest.reduced)
+        and window.stride <= _MOST_STRIDE
+        and 0 < window.span - window.stride <= pixels * window.stride
+        and min(row.results, row.sources) >= _LEAST_VECTORS * pixels
+        and not operands.is_strided(nest, along_row=True)
+    )
+
+
+def _pays(nest: LoopNest) -> bool:
+    reducer, rows = nest.reducer, nest.taps // nest.reduced[-1].window.size
+    if reducer.is_sequential:
+        return rows <= _MOST_ROWS and (nest.taps > _FEW_TAPS or nest.sources > 1)
+    return rows <= (
+        _MASKED_ROWS if nest.sources > 1 else _INTEGER_ROWS if reducer.adds_integers else _MOST_ROWS
+    )
+
+
+@frozen
+class CarryAlongRow(AlongRow):
+    layout: ClassVar[type[PeeledRow]] = DoubledRow
+
+    def tile_code_size(self, isa: Isa, stencil: Stencil) -> int:
+        return doubling_code_size(isa, stencil, self.pixels, self.channels)
+
+    def sweep_middle(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
+        stencil, shape = self.stencil, (self.pixels, self.channels)
+        last, done = self.extent() - (self.margins[1] + self.pixels), Variable(start)
+        # A last vector that is shifted inward takes a second turn, since nothing is carried into it.
+        for _ in repeat_while(lambda: done.get() < stop):
+            first = minimum(done.get(), last)
+            layout = DoubledRow(stencil, first, *shape, None, None)
+            carries = [layout.carry_into(coords) for coords in tile_coords(stencil, tiles)]
+            for group in loop(first, minimum(stop, last + 1), self.pixels):
+                self.prefetch(tiles, group)
+                self.trace_vector(tiles, CarriedRow(stencil, group, *shape, iter(carries)))
+                done.set(group + self.pixels)
