@@ -237,22 +237,42 @@ class SlidingRanks:
         return count.get()
 
     def _slide(self, spans: Sequence[_Span], ranks: Column, empty_window: Callable[[], "_Window"]) -> None:
+        ordered = [spans[number] for number in self.order]
+        for line in _nested([(0, span.results) for span in ordered[1:]]):
+            self._slide_along(spans, line, ranks, empty_window())
+
+    def _slide_along(
+        self, spans: Sequence[_Span], line: Sequence[Value], ranks: Column, window: "_Window"
+    ) -> None:
         along, *across = ordered = [spans[number] for number in self.order]
-        for line in _nested([(0, span.results) for span in across]):
-            window, entered, left = empty_window(), Variable(constant(INT64, 0)), Variable(constant(INT64, 0))
-            section = [span.window(result) for span, result in zip(across, line, strict=True)]
-            for result in loop(0, along.results):
-                start, stop = along.window(result)
-                for edge, limit, sign in ((entered, stop, 1), (left, start, -1)):
-                    for positions in _nested([(edge.get(), limit), *section]):
-                        window.flip(ranks[_slot(ordered, positions)], sign)
-                    edge.set(limit)
-                window.starts = [
-                    (span, span.start(each)) for span, each in zip(ordered, [result, *line], strict=True)
-                ]
-                steps = dict(zip(self.order, [result, *line], strict=True))
-                for operand, value in enumerate(self.reducer.results(*window.counts(), window), self.sources):
-                    self._pointer(operand, spans, steps).store(value)
+        section = [span.window(result) for span, result in zip(across, line, strict=True)]
+        done, entered, left = (Variable(constant(INT64, 0)) for _ in range(3))
+
+        def finish() -> None:
+            place = [done.get(), *line]
+            window.starts = [(span, span.start(each)) for span, each in zip(ordered, place, strict=True)]
+            steps = dict(zip(self.order, place, strict=True))
+            for operand, value in enumerate(self.reducer.results(*window.counts(), window), self.sources):
+                self._pointer(operand, spans, steps).store(value)
+            done.set(done.get() + 1)
+
+        for _ in repeat_while(lambda: done.get() < along.results):
+            start, stop = along.window(done.get())
+            for edge, limit, sign in ((entered, stop, 1), (left, start, -1)):
+                for positions in _nested([(edge.get(), limit), *section]):
+                    window.flip(ranks[_slot(ordered, positions)], sign)
+                edge.set(limit)
+            finish()
+            # Clear of the padding at stride 1, one section enters as one leaves, with no bounds to work out.
+            is_steady = along.axis.stride.get().equals(1) & (stop - start).equals(along.axis.size.get())
+            steady = select(is_steady, minimum(along.length - stop, along.results - done.get()), 0)
+            for step in loop(0, steady):
+                for positions in _nested(section):
+                    for first, sign in ((stop, 1), (start, -1)):
+                        window.flip(ranks[_slot(ordered, [first + step, *positions])], sign)
+                finish()
+            entered.set(stop + steady)
+            left.set(start + steady)
 
 
 class _Window:
