@@ -80,7 +80,9 @@ class VarPool(Reduction):
         ddof = Parameter(self.ddof, FLOAT64)
         if not source.is_float and (largest := max(-source.lowest, source.highest)) * windows.terms < 2**26:
             sums = INT32 if largest**2 * windows.terms < 2**31 else INT64
-            return PowerSums(result, self.root, ddof, self.selector(windows, source, INT32, result), sums)
+            real = FLOAT32 if result == FLOAT32 and largest * windows.terms <= 2**12 else FLOAT64
+            selector = self.selector(windows, source, INT32, result)
+            return PowerSums(result, self.root, ddof, selector, real, sums)
         # A lone window may be merged with the next axis's, and then shares its pivot.
         by_axis = all(axis.windows > 1 and axis.terms <= SHORT_CHAIN for axis in windows.values())
         is_short = windows.terms <= _FLOAT32_TERMS
@@ -91,7 +93,9 @@ class VarPool(Reduction):
             and not (is_narrow or is_short)
             and windows.terms <= _SPLIT_TERMS
         ):
-            return SplitSums(result, self.root, ddof, self.selector(windows, source, FLOAT64, result))
+            return SplitSums(
+                result, self.root, ddof, self.selector(windows, source, FLOAT64, result), FLOAT64
+            )
         real = FLOAT32 if is_narrow else FLOAT64
         pivot = source if source.bits == 64 else real
         selector = self.selector(windows, source, pivot, result)
@@ -184,6 +188,8 @@ class Variance(Reducer):
 class Moments(Variance):
     """Plain sums of each element's powers, and their count unless the window's bounds tell it."""
 
+    real: Type  # in which they are finished
+
     @property
     @abstractmethod
     def sums(self) -> tuple[Type, ...]: ...
@@ -193,7 +199,7 @@ class Moments(Variance):
 
     @abstractmethod
     def from_sums(self, count: Value, *sums: Value) -> Sequence[Value]:
-        """The result, from numbers in float64."""
+        """The result, from `real` numbers."""
 
     @property
     def state(self) -> tuple[Type, ...]:
@@ -221,12 +227,12 @@ class Moments(Variance):
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
         count = state[-1] if self.selector else count_in_window(output, "real")
-        return self.from_sums(*(small_as_type(each, FLOAT64) for each in (count, *state[: len(self.sums)])))
+        return self.from_sums(*(small_as_type(each, self.real) for each in (count, *state[: len(self.sums)])))
 
 
 @frozen
 class PowerSums(Moments):
-    """For small integers, whose sums, and the products of those in float64, are exact."""
+    """For small integers, whose sums, and the products of those as floats, are exact."""
 
     squares: Type
 
