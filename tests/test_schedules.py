@@ -176,7 +176,7 @@ def test_scans(monkeypatch, backend, schedules, shape, geometry, computed):
 
 # Height, width and channels; window, stride, padding and dilation; and what is computed.
 CARRIES = [
-    ((9, 150, 1), 3, 1, 1, 1, "max nodata spread"),
+    ((9, 150, 1), 3, 1, 1, 1, "max nodata"),
     ((40, 131, 1), (7, 13), 1, ((3, 3), (9, 2)), 1, "spread max"),
     ((5, 140, 1), (2, 17), 1, ((0, 1), (0, 16)), 1, "masked_mean max"),
     ((6, 160, 1), (3, 4), 1, ((4, 0), (20, 19)), (2, 5), "masked_max masked_mean"),

@@ -36,7 +36,7 @@ _MOST_STRIDE = 2
 _MASKED_ROWS, _INTEGER_ROWS, _MOST_ROWS = 7, 9, 17
 
 # Up to this many lone elements, a sequential fold merges them quicker than it would parts.
-_FEW_TAPS = 7
+_FEW_TAPS = 9
 
 
 def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
@@ -79,7 +79,10 @@ def _can_carry(nest: LoopNest, pixels: int) -> bool:
 
 
 def _pays(nest: LoopNest) -> bool:
-    reducer, rows = nest.reducer, nest.taps // nest.reduced[-1].window.size
+    reducer, size = nest.reducer, nest.reduced[-1].window.size
+    rows = nest.taps // size
+    if size <= 2:
+        return False
     if reducer.is_sequential:
         return rows <= _MOST_ROWS and (nest.taps > _FEW_TAPS or nest.sources > 1)
     return rows <= (

@@ -22,6 +22,9 @@ _MERGE, _FINISH, _LOAD, _LOOP = 8, 9, 12, 100
 # For each register that is shuffled by an odd distance, if its elements are bytes. Wider ones take less.
 _ODD_SHUFFLE = 80
 
+# Moving narrow lanes or odd numbers of channels along a row takes several instructions.
+_ALONG_ROW = 1.4
+
 
 def shorter_stencils(
     isa: Isa, nest: LoopNest, rolled: set[int], axes: int, *, along_row: bool
@@ -75,8 +78,8 @@ def tile_code_size(isa: Isa, stencil: Stencil, pixels: int, channels: int) -> in
     )
     if pixels == 1 or (sources[0].type.size > 2 and channels.bit_count() == 1):
         return size
-    # Moving narrow lanes along a row takes several instructions, most of all between comparisons of halves.
-    weight = 1.4
+    # Most of all between comparisons of halves.
+    weight = _ALONG_ROW
     if sources[0].type.is_half and reducer.needs_bounds and len(reducer.state) > 1:
         weight += (row.source_step > 1) / 2 + (len(axes) > 2 and row.window.dilation > 1)
     return int(size * weight)
@@ -85,14 +88,15 @@ def tile_code_size(isa: Isa, stencil: Stencil, pixels: int, channels: int) -> in
 def doubling_code_size(isa: Isa, stencil: Stencil, pixels: int, channels: int) -> int:
     """For a tile of `DoubledRow`s, which also works out most of the vector before."""
     (*leading, row, _), lanes, state = stencil.axes, pixels * channels, stencil.reducer.state
-    axes, size = [axis for axis in leading if axis.spec and not axis.rolled], row.window.size
+    axes, width = [axis for axis in leading if axis.spec and not axis.rolled], row.window.size
     results, taps = math.prod(map(_results, axes)), math.prod(axis.window.size for axis in axes)
     sources = stencil.operands[: stencil.sources]
     loads = math.prod(map(_sources, axes)) * sum(_loads(each, lanes, channels) for each in sources)
     # Past the second, the fields of a lone element are mostly known.
     across = _LOAD * loads + _MERGE * results * (taps - 1) * _registers(isa, lanes, state[:2])
-    along = _MERGE * (size.bit_length() + size.bit_count() - 2) + _FINISH
-    return 2 * row.source_step * across + results * along * _registers(isa, lanes, state)
+    along = _MERGE * (width.bit_length() + width.bit_count() - 2) + _FINISH
+    size = 2 * row.source_step * across + results * along * _registers(isa, lanes, state)
+    return size if channels.bit_count() == 1 else int(size * _ALONG_ROW)
 
 
 def _registers(isa: Isa, lanes: int, types: Iterable[Type]) -> int:
