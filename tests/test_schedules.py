@@ -271,6 +271,32 @@ def test_totals_are_divided_to_even_by_reciprocals(backend, dtype, terms, diviso
     np.testing.assert_array_equal(backend.call("avg_pool", x, terms, axes=0, divisor=divisor)[0], expected)
 
 
+@pytest.mark.backends("vector256", "vector512")
+@pytest.mark.parametrize(
+    ("dtype", "terms"),
+    [
+        ("uint8", 15),
+        ("uint8", 16),
+        ("uint8", 31),
+        ("uint8", 32),
+        ("int16", 127),
+        ("uint16", 64),
+        ("int32", 9),
+    ],
+)
+@pytest.mark.sampled(3)
+def test_each_window_is_divided_by_its_own_count(backend, dtype, terms):
+    """Every count, with totals from both ends of its range: all of them for uint8."""
+    lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
+    counts, steps = np.divmod(np.arange(terms * 2**12), 2**12)
+    counts = np.tile(counts + 1, 2)
+    totals = (counts.reshape(2, -1) * [[lowest], [highest]] + steps * [[1], [-1]]).ravel()
+    totals, taps = totals.clip(lowest * counts, highest * counts), np.arange(terms)[:, None]
+    x = ((totals + taps) // counts).astype(dtype)
+    means = backend.call("avg_pool", x, terms, axes=0, where=taps < counts)[0]
+    np.testing.assert_array_equal(means, np.round(totals / counts))
+
+
 @pytest.mark.backends("vector256")
 def test_a_gradient_that_many_share_is_divided_once(backend):
     options = {"size": (21, 14), "window": 7, "layout": "HWC"}

@@ -6,6 +6,7 @@ from poolkit._lang import (
     FLOAT64,
     UINT64,
     Integer,
+    Isa,
     Value,
     Variable,
     absolute,
@@ -14,6 +15,7 @@ from poolkit._lang import (
     constant,
     convert,
     isa,
+    look_up,
     loop,
     minimum,
     multiply_high,
@@ -37,7 +39,14 @@ SMALL_DIVISOR = 2**32
 _UINT16 = unsigned(16)
 
 
-def divide_to_even(total: Value, divisor: Integer, total_bits: int, *, small_divisor: bool) -> Value:
+def tabled_divisors(isa: Isa) -> int:
+    """Divisors below this have their reciprocals in one register, in which each lane can look up its own."""
+    return isa.vector_bytes // _UINT16.size if isa.family == "x86" and isa.vector_bytes >= 32 else 0
+
+
+def divide_to_even(
+    total: Value, divisor: Integer, total_bits: int, *, small_divisor: bool, tabled: bool = False
+) -> Value:
     """The rounded quotient of a positive divisor and a signed total, two bits wider than `total_bits`.
 
     Or else the total is a uint16, with room for half of the divisor.
@@ -46,7 +55,7 @@ def divide_to_even(total: Value, divisor: Integer, total_bits: int, *, small_div
         shift = divisor.bit_length() - 1
         return (total + (divisor // 2 - 1) + ((total >> shift) & 1)) >> shift if shift else total
     is_shared = not isa().is_gpu and (isinstance(divisor, int) or divisor.lanes == 1)
-    if total.type == _UINT16 and is_shared:
+    if total.type == _UINT16 and (is_shared or tabled):
         return _by_reciprocal(total, divisor)
     if total_bits <= FLOAT64_BITS:
         real = FLOAT32 if total_bits <= FLOAT32_BITS else FLOAT64
@@ -73,8 +82,12 @@ def _by_reciprocal(total: Value, divisor: Integer) -> Value:
     raised = total + (narrow >> 1)
     if isinstance(divisor, int) and divisor % 2:
         return raised // divisor
-    # In floats, which never trap, so that LLVM may work it out ahead of a loop.
-    reciprocal = round_to_integer((2**16 - 0.5) / as_type(divisor, FLOAT32) - 0.5)
+    if narrow.lanes > 1:
+        table = [(2**16 - 1) // max(each, 1) for each in range(tabled_divisors(isa()))]
+        reciprocal = look_up(constant(_UINT16, table), narrow)
+    else:
+        # In floats, which never trap, so that LLVM may work it out ahead of a loop.
+        reciprocal = round_to_integer((2**16 - 0.5) / as_type(divisor, FLOAT32) - 0.5)
     short = multiply_high(raised, convert(reciprocal, _UINT16))  # by at most one
     excess = raised - short * narrow
     remainder = minimum(excess, excess - narrow)

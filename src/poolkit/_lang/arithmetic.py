@@ -101,12 +101,12 @@ def _extreme(first: Number, second: Number, *, largest: bool) -> Number:
     return bitcast(bitcast(plain, bits) | cast("sext", unordered, bits), left.type)
 
 
-def multiply_high(vector: Value, scalar: Value) -> Value:
+def multiply_high(vector: Value, other: Value) -> Value:
     """The upper halves of the products of unsigned 16-bit numbers."""
-    factor, wide = splat(scalar, vector.lanes), unsigned(32)
-    if isa().family == "x86" and vector.lanes >= 8:
+    factor, wide = splat(other, vector.lanes), unsigned(32)
+    if isa().family == "x86" and vector.lanes >= 8 and other.lanes == 1:
         # Seeing the lanes equal or unchanged in a loop, LLVM would widen them first, at twice the cost.
-        factor = opaque_splat(scalar, vector.lanes, stays=True)
+        factor = opaque_splat(other, vector.lanes, stays=True)
     return cast("trunc", cast("zext", vector, wide) * cast("zext", factor, wide) >> 16, vector.type)
 
 

@@ -37,6 +37,16 @@ def shuffle(first: Value, picks: Sequence[int | None], second: Value | None = No
     )
 
 
+def look_up(table: Value, places: Value) -> Value:
+    """The table's lane at each place. x86 takes one instruction for a register of them, from AVX2 on."""
+    parts = []
+    for first in range(0, places.lanes, table.lanes):
+        own = shuffle(places, [min(first + lane, places.lanes - 1) for lane in range(table.lanes)])
+        found = [f"extractelement {table}, {shuffle(own, [lane])}" for lane in range(own.lanes)]
+        parts.append(gather_lanes([(instruction(table.type, 1, each), 0) for each in found]))
+    return gather_lanes([(part, lane) for part in parts for lane in range(part.lanes)][: places.lanes])
+
+
 def any_lane(mask: Value) -> Value:
     lanes = padded(mask.lanes)
     if lanes == 1:

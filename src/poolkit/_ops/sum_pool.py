@@ -1,5 +1,6 @@
 """Each window's sum over a divisor, and the transpose of that."""
 
+import functools
 from collections.abc import Sequence
 from typing import ClassVar, Literal
 
@@ -7,7 +8,7 @@ from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
 from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling, Shape, extents_of, product, rounds_up
-from poolkit._kernels.division import FLOAT64_BITS, SMALL_DIVISOR, divide_to_even
+from poolkit._kernels.division import FLOAT64_BITS, SMALL_DIVISOR, divide_to_even, tabled_divisors
 from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose
 from poolkit._kernels.selection import Selector
 from poolkit._kernels.windows import WindowBounds
@@ -90,10 +91,14 @@ class SumPool(Reduction):
         if selector and (isinstance(divisor, str) or (self.fewest and selector.marks(result))):
             beside = BOOL if self.nodata is None and source.is_float else accumulator
             counter = precision.counter_type(taps + 1, beside)
+        spare = precision.counting_bits(source, accumulator, bits, windows.terms) if counter else 0
+        totals = functools.partial(
+            Sum, accumulator, result, selector=selector, counter=counter, sum_bits=bits, count_bits=spare
+        )
         if isinstance(divisor, str):
-            return Sum(accumulator, result, divisor, False, selector, counter, bits, taps < SMALL_DIVISOR)
-        small = abs(divisor) < SMALL_DIVISOR
-        return Sum(accumulator, result, _magnitude(divisor), divisor < 0, selector, counter, bits, small)
+            tabled = accumulator.bits == 16 and taps < tabled_divisors(isa)
+            return totals(divisor, False, small_divisor=taps < SMALL_DIVISOR, tabled=tabled)
+        return totals(_magnitude(divisor), divisor < 0, small_divisor=abs(divisor) < SMALL_DIVISOR)
 
     def linearized(self) -> Operation | None:
         return (
@@ -248,11 +253,15 @@ class Sum(Reducer):
     selector: Selector | None = None
     counter: Type | None = None  # of the elements that count
     sum_bits: int = 0  # for integers: enough for the sum's magnitude
+    count_bits: int = 0  # at the bottom of an integer sum, if those hold the count
     small_divisor: bool = True
+    tabled: bool = False  # whether the divisor is among the `tabled_divisors`
 
     @property
     def state(self) -> tuple[Type, ...]:
-        return (self.accumulator, self.counter) if self.counter else (self.accumulator,)
+        return (
+            (self.accumulator, self.counter) if self.counter and not self.count_bits else (self.accumulator,)
+        )
 
     @property
     def needs_bounds(self) -> bool:
@@ -271,11 +280,14 @@ class Sum(Reducer):
             if not self.selector:
                 return (widened,)
             kept = self.selector.keeps(element, value if self.accumulator.bits > 64 else widened)
-            return choose(kept, (widened, *(constant(counter, 1) for counter in self.state[1:])), identity)
+            term = widened << self.count_bits | 1 if self.count_bits else widened
+            return choose(kept, (term, *(constant(counter, 1) for counter in self.state[1:])), identity)
 
         return Fold(identity, lift, add)
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
+        if self.counter and self.count_bits:
+            state = state[0] >> self.count_bits, convert(state[0] & (2**self.count_bits - 1), self.counter)
         quotient = self._quotient(-state[0] if self.negated else state[0], self._divisor(state, output))
         return [
             self.selector.marked(self.selector.lacks(state[1]), quotient)
@@ -300,7 +312,9 @@ class Sum(Reducer):
             real = (small_as_type if self.small_divisor else as_type)(divisor, total.type)
             # Lanes often share a reciprocal, and rounding to 16 bits dwarfs its error.
             return convert(total * (1 / real) if result.is_half else total / real, result)
-        quotient = divide_to_even(total, divisor, self.sum_bits, small_divisor=self.small_divisor)
+        quotient = divide_to_even(
+            total, divisor, self.sum_bits, small_divisor=self.small_divisor, tabled=self.tabled
+        )
         lowest, highest = max(result.lowest, total.type.lowest), min(result.highest, total.type.highest)
         return convert(clamp(quotient, lowest, highest), result)
 

@@ -50,3 +50,12 @@ def integer_accumulator(source: Type, terms: int, divisor: int = -1) -> tuple[Ty
     needed = (int(max(-source.lowest, source.highest)) * terms).bit_length()
     bits = next(bits for bits in _SUM_BITS if bits >= needed)
     return signed(1 << (bits + 1).bit_length()), bits
+
+
+def counting_bits(source: Type, accumulator: Type, sum_bits: int, terms: int) -> int:
+    """The bits that an `integer_accumulator` has to spare, if they can count its terms; or else 0."""
+    if accumulator.is_float or accumulator.bits > 64:
+        return 0
+    is_signed = accumulator.kind == "int"
+    spare = accumulator.bits - sum_bits - 1 if is_signed else (accumulator.bits - source.bits) // 2
+    return spare if terms < 2**spare else 0
