@@ -126,6 +126,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9, help="timed steps of each version")
     parser.add_argument("--write", action="store_true", help="put the table in the manual")
     options, load = parser.parse_args(), OtherLoad()
+    if options.write and any(set(getattr(options, name)) != set(values) for name, values in choices.items()):
+        parser.error("--write needs every model, mode and execution")
 
     header = ["Model", "Step", "Execution", "Before, ms", "After, ms", "Speed", "Before, MiB", "After, MiB"]
     cases = itertools.product(options.model, options.mode, options.execution)
