@@ -47,6 +47,20 @@ def test_a_long_window_resolves_one_last_place(backend, level):
     assert not expected[0]
 
 
+@pytest.mark.backends("native", "baseline", "simulated_gpu", "torch_cuda")
+@pytest.mark.parametrize(("dtype", "window"), [("uint16", 3000), ("int16", 70_000), ("uint8", 16)])
+@pytest.mark.sampled(2)
+def test_a_window_of_extreme_integers_resolves_one_step(backend, dtype, window):
+    level = max(np.iinfo(dtype).min, np.iinfo(dtype).max, key=abs)
+    x = np.full(4 * window, level, dtype)
+    x[window + 5], x[2 * window :: 2], x[-1] = level - np.sign(level), level - np.sign(level), 0
+    expected = (x.astype(np.float64) - level).reshape(4, -1).var(-1)
+    for result, tolerance in (("float64", 1e-14), ("float32", 1e-7)):
+        np.testing.assert_allclose(
+            backend.call("var_pool", x, window, dtype=result), expected, rtol=tolerance
+        )
+
+
 def test_integers_that_no_float_holds():
     assert pk.var_pool(np.array([0, 2, 1, 7]) + 2**62, 2).tolist() == [1, 9]
     assert pk.std_pool(np.array([0, 2**64 - 1], np.uint64), 2) == 2.0**63

@@ -8,6 +8,7 @@ from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import FLOAT_BITS
 from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling, Window, extents_of
+from poolkit._kernels.division import FLOAT64_BITS
 from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose
 from poolkit._kernels.selection import Selector
 from poolkit._lang import (
@@ -25,6 +26,7 @@ from poolkit._lang import (
     constant,
     convert,
     multiply_add,
+    round_to_integer,
     select,
     signed,
     small_as_type,
@@ -78,11 +80,13 @@ class VarPool(Reduction):
     def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> Reducer:
         source, result = types[0], types[-1]
         ddof = Parameter(self.ddof, FLOAT64)
-        if not source.is_float and (largest := max(-source.lowest, source.highest)) * windows.terms < 2**26:
-            sums = INT32 if largest**2 * windows.terms < 2**31 else INT64
-            real = FLOAT32 if result == FLOAT32 and largest * windows.terms <= 2**12 else FLOAT64
-            selector = self.selector(windows, source, INT32, result)
-            return PowerSums(result, self.root, ddof, selector, real, sums)
+        largest = max(-source.lowest, source.highest)
+        if not source.is_float and largest * (total := largest * windows.terms) < 2**FLOAT64_BITS:
+            # A float holds the product of two sums if each has half its bits.
+            real = FLOAT32 if result == FLOAT32 and total <= 2**12 else FLOAT64
+            sums = tuple(INT32 if most < 2**31 else INT64 for most in (total, largest * total))
+            selector = self.selector(windows, source, sums[0], result)
+            return PowerSums(result, self.root, ddof, selector, sums, real, total >= 2**26)
         # A lone window may be merged with the next axis's, and then shares its pivot.
         by_axis = all(axis.windows > 1 and axis.terms <= SHORT_CHAIN for axis in windows.values())
         is_short = windows.terms <= _FLOAT32_TERMS
@@ -93,9 +97,8 @@ class VarPool(Reduction):
             and not (is_narrow or is_short)
             and windows.terms <= _SPLIT_TERMS
         ):
-            return SplitSums(
-                result, self.root, ddof, self.selector(windows, source, FLOAT64, result), FLOAT64
-            )
+            selector = self.selector(windows, source, FLOAT64, result)
+            return SplitSums(result, self.root, ddof, selector, (FLOAT64,) * 3, FLOAT64)
         real = FLOAT32 if is_narrow else FLOAT64
         pivot = source if source.bits == 64 else real
         selector = self.selector(windows, source, pivot, result)
@@ -179,7 +182,11 @@ class Variance(Reducer):
     def quotient(self, squares: Value, count: Value, scale: Value | int = 1) -> Sequence[Value]:
         """The result, from `scale` times the sum of squares about the mean."""
         freedom = count - convert(self.ddof.get(), count.type)
-        variance = select(freedom > 0, squares / (freedom * scale), math.nan)
+        if self.result.bits < squares.type.bits:
+            # Lanes often share a reciprocal, and rounding to the result dwarfs its error.
+            variance = squares * select(freedom > 0, 1 / (freedom * scale), math.nan)
+        else:
+            variance = select(freedom > 0, squares / (freedom * scale), math.nan)
         result = convert(square_root(variance) if self.root else variance, self.result)
         return [self.selector.marked(self.selector.lacks(count), result) if self.selector else result]
 
@@ -188,11 +195,8 @@ class Variance(Reducer):
 class Moments(Variance):
     """Plain sums of each element's powers, and their count unless the window's bounds tell it."""
 
+    sums: tuple[Type, ...]
     real: Type  # in which they are finished
-
-    @property
-    @abstractmethod
-    def sums(self) -> tuple[Type, ...]: ...
 
     @abstractmethod
     def powers(self, value: Value) -> State: ...
@@ -232,19 +236,19 @@ class Moments(Variance):
 
 @frozen
 class PowerSums(Moments):
-    """For small integers, whose sums, and the products of those as floats, are exact."""
+    """For small integers, whose sums are exact."""
 
-    squares: Type
-
-    @property
-    def sums(self) -> tuple[Type, ...]:
-        return (INT32, self.squares)
+    recentres: bool  # on the integer nearest the mean, since the products of the sums would be rounded
 
     def powers(self, value: Value) -> State:
-        return value, convert(value, self.squares) * convert(value, self.squares)
+        return value, convert(value, self.sums[1]) * convert(value, self.sums[1])
 
     def from_sums(self, count: Value, *sums: Value) -> Sequence[Value]:
         total, squares = sums
+        if self.recentres:
+            pivot = small_as_type(round_to_integer(total * (1 / count)), self.real)
+            moved = total - count * pivot
+            total, squares = moved, squares - pivot * (total + moved)
         return self.quotient(count * squares - total * total, count, count)
 
 
@@ -254,10 +258,6 @@ class SplitSums(Moments):
 
     Squares cancel only where the elements are of one magnitude, and there all three sums are exact.
     """
-
-    @property
-    def sums(self) -> tuple[Type, ...]:
-        return (FLOAT64,) * 3
 
     def powers(self, value: Value) -> State:
         square = value * value
