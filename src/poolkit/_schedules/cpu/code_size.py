@@ -78,8 +78,8 @@ def tile_code_size(isa: Isa, stencil: Stencil, pixels: int, channels: int) -> in
     )
     if pixels == 1 or (sources[0].type.size > 2 and channels.bit_count() == 1):
         return size
-    # Most of all between comparisons of halves.
     weight = _ALONG_ROW
+    # Lanes are dearest to move between comparisons of halves.
     if sources[0].type.is_half and reducer.needs_bounds and len(reducer.state) > 1:
         weight += (row.source_step > 1) / 2 + (len(axes) > 2 and row.window.dilation > 1)
     return int(size * weight)
