@@ -12,6 +12,7 @@ from poolkit._geometry import ceil_divide
 from poolkit._kernels.peeled_row import PeeledRow
 from poolkit._kernels.reducer import Fold, State
 from poolkit._kernels.reductions import AxisReduction, Tap, Visit
+from poolkit._kernels.row_view import power_of_two_within
 from poolkit._kernels.stencil import Stencil
 from poolkit._kernels.tiles import OutputCoord, OutputVector
 from poolkit._kernels.windows import WindowBounds
@@ -60,9 +61,9 @@ class DoubledRow(PeeledRow):
 
     def reductions(self) -> Sequence[AxisReduction | None]:
         def fold_row(fold: Fold, visit: Visit) -> State:
-            earlier: dict[_Part, State] = {}
-            self.windows(fold, visit, earlier.setdefault, back=True)
-            return self.windows(fold, visit, lambda part, _: earlier[part])
+            carry = Carry()
+            self.windows(fold, visit, carry.begin, back=True)
+            return self.windows(fold, visit, carry.exchange)
 
         return [_RowReduction(fold_row, self.bounds)]
 
@@ -90,7 +91,7 @@ class DoubledRow(PeeledRow):
             if taps == 1:
                 offset = last - back * self.pixels * step
                 return pick(Tap(offset, 0, self.inside or self.valid(offset, fold)))
-            most = 1 << ((taps - 1).bit_length() - 1)
+            most = power_of_two_within(taps - 1)
             rest = most if fold.idempotent else taps - most
             return fold.merge(part(most, last - (taps - most) * window.dilation), part(rest, last))
 

@@ -38,7 +38,7 @@ def shuffle(first: Value, picks: Sequence[int | None], second: Value | None = No
 
 
 def look_up(table: Value, places: Value) -> Value:
-    """The table's lane at each place. x86 takes one instruction for a register of them, from AVX2 on."""
+    """The table's lane at each place. A register of them takes AVX-512 one instruction, and AVX2 a few."""
     parts = []
     for first in range(0, places.lanes, table.lanes):
         own = shuffle(places, [min(first + lane, places.lanes - 1) for lane in range(table.lanes)])

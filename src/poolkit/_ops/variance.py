@@ -314,7 +314,7 @@ class Deviations(Variance):
             mean = state[0] + state[1] / select(state[3] > 1, state[3], 1)
             return self._joined((mean, zero, zero, zero), state)
 
-        fold = Fold(identity, lift, merge, sequential=True)
+        fold = Fold(identity, lift, merge, sequential=self.is_sequential)
         return fold._replace(normalize=recentre) if self.recentres else fold
 
     def _joined(self, kept: State, added: State) -> State:

@@ -9,7 +9,7 @@ for tile of results:
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from poolkit._frozen import frozen
@@ -214,7 +214,8 @@ class SlidingRanks:
             ordered = sort_slots(keys, slots, spare, count)
             for rank in loop(0, count):
                 ranks[ordered[rank]] = rank
-            self._slide(spans, ranks, lambda: _Window(self, keys, ordered, bits))  # noqa: B023
+            for line in _nested([(0, spans[number].results) for number in self.order[1:]]):
+                self._slide(spans, line, ranks, _Window(self, keys, ordered, bits))
 
     def _pointer(self, operand: int, spans: Sequence[_Span], steps: dict[int, Value]) -> Pointer:
         pointer = array(operand)
@@ -236,14 +237,7 @@ class SlidingRanks:
             count.set(count.get() + select(kept, select(is_nan(key), 0, constant(INT64, 1)), 0))
         return count.get()
 
-    def _slide(self, spans: Sequence[_Span], ranks: Column, empty_window: Callable[[], "_Window"]) -> None:
-        ordered = [spans[number] for number in self.order]
-        for line in _nested([(0, span.results) for span in ordered[1:]]):
-            self._slide_along(spans, line, ranks, empty_window())
-
-    def _slide_along(
-        self, spans: Sequence[_Span], line: Sequence[Value], ranks: Column, window: "_Window"
-    ) -> None:
+    def _slide(self, spans: Sequence[_Span], line: Sequence[Value], ranks: Column, window: "_Window") -> None:
         along, *across = ordered = [spans[number] for number in self.order]
         section = [span.window(result) for span, result in zip(across, line, strict=True)]
         done, entered, left = (Variable(constant(INT64, 0)) for _ in range(3))
