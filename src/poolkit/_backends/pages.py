@@ -4,6 +4,8 @@ import ctypes
 import mmap
 import sys
 
+from poolkit._runtime.system import MADV_HUGEPAGE
+
 # Results of this size and more are large.
 HUGE_PAGE = 2 << 20
 
@@ -16,4 +18,4 @@ def advise_huge_pages(address: int, size: int) -> None:
     if sys.platform == "linux":
         skipped = -address % mmap.PAGESIZE
         # Only advice: a kernel without huge pages refuses it, and nothing is lost.
-        _madvise(address + skipped, size - skipped, mmap.MADV_HUGEPAGE)
+        _madvise(address + skipped, size - skipped, MADV_HUGEPAGE)
