@@ -96,7 +96,7 @@ def test_copies_stay_accelerated_and_can_be_restored(original, duplicate):
 
 
 def test_a_model_pickled_by_version_0_1_loads_accelerated_with_its_own_classes():
-    model = pickle.loads((Path(__file__).parent / "released" / "accelerated.pickle").read_bytes())
+    model = pickle.loads((Path(__file__).parent / "released/2590814/accelerated.pickle").read_bytes())
     assert [type(module) for module in model] == [nn.MaxPool2d, Halving, poolkit.torch.AvgPool2d]
     assert all(map(uses_poolkit, copy.deepcopy(model)))
     assert [uses_poolkit(module) for module in restore(model)] == [False, False, True]

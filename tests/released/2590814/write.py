@@ -1,7 +1,6 @@
-"""Writes what a user may have stored. The files beside it come from running this with version 0.1.0.
+"""Wrote the files beside it, with commit 2590814.
 
-They must never be written again by a later version: give a later format files of its own. The trace has had
-its debug records removed, which hold the paths of the machine that wrote it.
+The trace has had its debug records removed, which hold the paths of the machine that wrote it.
 """
 
 import math
@@ -13,6 +12,7 @@ from torch import nn
 
 import poolkit as pk
 import poolkit.torch
+from released import outcomes
 
 HERE = Path(__file__).parent
 
@@ -40,15 +40,6 @@ def modules():
     return nn.Sequential(
         drop_ins.MaxPool2d(2, 1), drop_ins.PixelUnshuffle(3), drop_ins.AvgPool2d(1), drop_ins.PixelShuffle(3)
     )
-
-
-def outcomes(model, x):
-    """The results, and the gradient of their floats."""
-    x = x.clone().requires_grad_()
-    results = model(x)
-    results = results if isinstance(results, (tuple, list)) else [results]
-    (gradient,) = torch.autograd.grad(sum(y.square().sum() for y in results if y.is_floating_point()), x)
-    return [*(y.detach() for y in results), gradient]
 
 
 if __name__ == "__main__":
