@@ -29,6 +29,8 @@ from poolkit._api.pyramid import pyramid
 from poolkit._api.threads import get_num_threads, set_num_threads
 from poolkit._switch import disable, enable, usage
 
+__version__ = "0.2.0"
+
 __all__ = [
     "adaptive_avg_pool",
     "adaptive_max_pool",

@@ -1,0 +1,61 @@
+"""Counts the calls that reach a switch, by what became of them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from threading import get_ident
+
+SERVED = "served"
+
+Counts = Counter[tuple[str, str, str]]
+
+# Each thread adds to keys of its own. So no count is lost without the GIL, and a fork finds no lock held.
+_calls: defaultdict[tuple[int, str, str, str], int] = defaultdict(int)
+_before_last_enable: Counts = Counter()
+
+
+def count(library: str, operator: str, outcome: str = SERVED) -> None:
+    """Record one call. `library` is the name that it is imported by, and `operator` its own name for it."""
+    _calls[get_ident(), library, operator, outcome] += 1
+
+
+def totals() -> Counts:
+    """The calls since the process began."""
+    counts: Counts = Counter()
+    for key, number in _calls.copy().items():
+        counts[key[1:]] += number
+    return counts
+
+
+def usage() -> Counts:
+    """The calls since the last `enable()`, by `(library, operator, outcome)`. A compiler's are its traces.
+
+    The outcome is "served", or the reason why the library's own kernel ran.
+
+    >>> usage()  # doctest: +SKIP
+    Counter({('torch', 'max_pool2d', 'served'): 1})
+    """
+    return totals() - _before_last_enable
+
+
+def switched_on(undo: Callable[[], object]) -> AbstractContextManager[object]:
+    """Start `usage()` afresh, and give what a library's `enable()` returns.
+
+    `undo` must bring back the state before that call, so that a `with` block leaves on what was on already.
+    """
+    global _before_last_enable
+    _before_last_enable = totals()
+    context = ExitStack()
+    context.callback(undo)
+    return context
+
+
+@contextmanager
+def keeping_usage() -> Iterator[None]:
+    """An `enable()` inside this block does not start `usage()` afresh."""
+    global _before_last_enable
+    before = _before_last_enable
+    try:
+        yield
+    finally:
+        _before_last_enable = before
