@@ -50,7 +50,7 @@ class Outcome(NamedTuple):
 
 
 def rows() -> list[Row]:
-    return [*load_rows("cuda"), *load_rows("cuda", "gpu_model/ordinary_layers.toml")]
+    return [*load_rows("cuda"), *load_rows("cuda", "more_workloads.toml")]
 
 
 def model(cases: Sequence[Case], cache: Path) -> list[Outcome]:

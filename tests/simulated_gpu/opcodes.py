@@ -24,3 +24,9 @@ def semantics_of(opcode):
         if match := pattern.fullmatch(opcode):
             return functools.partial(function, **match.groupdict())
     raise Fault(f"unknown instruction {opcode}")
+
+
+@instruction("trap")
+def _trap(threads):
+    """A GPU reports this at its next call, and its context is then lost."""
+    raise RuntimeError("the kernel trapped")
