@@ -1,7 +1,8 @@
 """Prints each case's launches with a hash of their IR, on every instruction set and for PTX.
 
-A move or a rename must leave the output as it is, so run this before and after one, and compare. Nothing is
-compiled or launched.
+The cases are the benchmark's layers, some of the sweep's, and filters with masks and boundaries. A move or a
+rename must leave the output as it is, so run this before and after one, and compare. Nothing is compiled or
+launched.
 """
 
 import argparse
@@ -27,6 +28,29 @@ INSTRUCTION_SETS = {
     "neon": Isa("aarch64", 16, converts_half=True),
     "ptx": Isa("nvptx", 16, converts_half=True),
 }
+
+# Each function with the dtypes that give it different reducers.
+FILTERS = [
+    (pk.max_pool, torch.uint8),
+    (pk.max_pool, torch.float32),
+    (pk.avg_pool, torch.float32),
+    (pk.sum_pool, torch.int16),
+    (pk.var_pool, torch.uint8),
+    (pk.std_pool, torch.float32),
+    (pk.median_pool, torch.uint8),
+    (pk.median_pool, torch.float32),
+    (pk.mode_pool, torch.int32),
+]
+
+# Height, width and channels; then window and stride.
+FILTER_GEOMETRIES = [
+    ((600, 800, 1), 3, 1),
+    ((600, 800, 1), 15, 1),
+    ((300, 400, 3), 5, 1),
+    ((64, 64, 32), 4, 4),
+]
+
+SELECTIONS = {"plain": {}, "mask": {}, "nodata": {"nodata": 0}, "reflect": {"boundary": "reflect"}}
 
 
 class Fingerprinter(Target):
@@ -72,15 +96,31 @@ def run(case: Case) -> None:
         torch.autograd.grad(y, x, torch.empty_like(y))
 
 
+def run_filter(function, dtype: torch.dtype, geometry, selection: str) -> None:
+    """Runs one filter, and its backward pass if it has one."""
+    shape, window, stride = geometry
+    x = torch.empty(shape, dtype=dtype, requires_grad=dtype.is_floating_point)
+    options = dict(SELECTIONS[selection], layout="HWC")
+    if selection == "mask":
+        options |= {"where": torch.empty(shape, dtype=torch.bool), "nodata": None if x.requires_grad else 0}
+    y = function(x, window, stride, "same", **options)
+    if x.requires_grad:
+        torch.autograd.grad(y, x, torch.empty_like(y))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--drawn", type=int, default=240, help="how many of the sweep's cases to add")
-    drawn = parser.parse_args().drawn
+    parser.add_argument("--isa", nargs="+", choices=INSTRUCTION_SETS, default=list(INSTRUCTION_SETS))
+    arguments = parser.parse_args()
     pk.set_num_threads(1)
-    for name, isa in INSTRUCTION_SETS.items():
-        target = Fingerprinter(isa)
-        for case in cases("cuda" if target.is_gpu else "cpu", drawn):
+    for name in arguments.isa:
+        target = Fingerprinter(INSTRUCTION_SETS[name])
+        for case in cases("cuda" if target.is_gpu else "cpu", arguments.drawn):
             print(f"{name}, {case}, {case.dtype}", *target.launches_of(run, case), sep="\n    ")
+        for (function, dtype), *rest in itertools.product(FILTERS, FILTER_GEOMETRIES, SELECTIONS):
+            launches = target.launches_of(run_filter, function, dtype, *rest)
+            print(f"{name}, {function.__name__}, {dtype}, {rest}", *launches, sep="\n    ")
 
 
 if __name__ == "__main__":
