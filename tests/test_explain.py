@@ -24,9 +24,17 @@ def test_every_library_gets_the_same_plan_without_compiling(monkeypatch, convert
 
 def test_passes_and_their_scratch():
     x = np.ones((600, 640), np.float32)
-    heading, *steps = pk.explain(pk.avg_pool, x, 401, 1, "same").splitlines()
+    heading, *lines = pk.explain(pk.avg_pool, x, 401, 1, "same").splitlines()
+    steps = [line for line in lines if not line.startswith("    ")]
     assert f"2 launches, {2 * x.nbytes:,} bytes of scratch" in heading
     assert ["of Sum:" in step for step in steps] == [True, True]
+
+
+def test_schedules_say_why_they_declined():
+    x = torch.ones(96, 128, requires_grad=True)
+    text = pk.explain(lambda: torch.autograd.grad(pk.median_pool(x, 5, 1, "same").sum(), x))
+    assert "SpreadFlat declined: the reducer does not guarantee 'box_extremes'" in text
+    assert "SendToWinners accepted" in text
 
 
 def test_bulky_states_wait_in_less_scratch_than_the_array_takes():

@@ -18,8 +18,7 @@ from poolkit._ops.indexed import GatherLast
 from poolkit._plan import builder
 from poolkit._runtime import Override, overriding
 from poolkit._runtime.cpu import host_module
-from poolkit._schedules import cpu, passes
-from poolkit._schedules.cpu import channels_in_buffer, long_scan, scan_along_row
+from poolkit._schedules.cpu import channels_in_buffer, long_scan, scan_along_row, splitting
 from poolkit._schedules.scatter import in_bands
 from targets import with_vectors_of
 
@@ -98,11 +97,11 @@ def test_means(backend, name):
 @pytest.mark.backends("native")
 @pytest.mark.sampled(1)
 def test_passes_in_bands(backend, monkeypatch, shape, options):
-    monkeypatch.setattr(passes, "_BAND_BYTES", 1)
-    monkeypatch.setattr(cpu, "scans_whole", lambda *_: False)
+    monkeypatch.setattr(splitting, "_BAND_BYTES", 1)
     case = Case("var_pool", [Input(shape, "float32")], {**options, "layout": "CHW"})
-    assert len(explained(backend, case).splitlines()) > 6
-    check(backend, case)
+    with overriding(Override(forced="PassPerAxis")):
+        assert explained(backend, case).count(" lanes, ") > 5
+        check(backend, case)
 
 
 def explained(backend, case):

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from poolkit import _runtime
-from poolkit._runtime.base import BLOCK_THREADS, Plan, Step, Target
+from poolkit._runtime.base import BLOCK_THREADS, Choice, Plan, Step, Target
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     """The schedules, vector widths, launches and scratch of `function(*args, **kwargs)`.
+
+    Under each launch stand the schedules that declined it, with their reasons.
 
     >>> "AlongRow of MinMax" in explain(max_pool, np.ones((64, 64), np.float32), 2)
     True
@@ -36,8 +38,13 @@ def _described(plan: Plan, target: Target) -> list[str]:
     launches = f"{len(plan.steps)} launch{'es' * (len(plan.steps) != 1)}{' by turns' * plan.interleaved}"
     heading = f"{device}, {8 * target.isa.vector_bytes}-bit vectors: {launches}"
     work = f"blocks of {BLOCK_THREADS} threads" if target.is_gpu else "units of work"
-    steps = [f"  {_name(step)}: {step.lanes} lanes, {step.work:,} {work}" for step in plan.steps]
-    return [f"{heading}, {sum(plan.scratch):,} bytes of scratch", *steps]
+    lines, seen = [f"{heading}, {sum(plan.scratch):,} bytes of scratch"], set[Choice]()
+    for step in plan.steps:
+        lines.append(f"  {_name(step)}: {step.lanes} lanes, {step.work:,} {work}")
+        for name, reason in (each for each in step.choices if each not in seen):
+            lines.append(f"    {name} declined: {reason}" if reason else f"    {name} accepted")
+        seen.update(step.choices)
+    return lines
 
 
 def _name(step: Step) -> str:

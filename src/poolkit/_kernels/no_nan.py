@@ -1,9 +1,7 @@
 """Merging as if there were no NaN, while watching for one."""
 
-from collections.abc import Sequence
-
 from poolkit._frozen import frozen
-from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State
+from poolkit._kernels.reducer import Element, Fold, State, Wrapper
 from poolkit._lang import (
     Type,
     Value,
@@ -43,15 +41,10 @@ class NaNDetector:
 
 
 @frozen
-class AssumeNoNaN(Reducer):
+class AssumeNoNaN(Wrapper):
     """The speculative fast path of a reducer. Its results count only if the detector suspects nothing."""
 
-    reducer: Reducer
     detector: NaNDetector
-
-    @property
-    def state(self) -> tuple[Type, ...]:
-        return self.reducer.state
 
     def fold(self) -> Fold:
         fold = self.reducer.fold()
@@ -63,6 +56,3 @@ class AssumeNoNaN(Reducer):
             return state
 
         return fold._replace(lift=lift, merge=fold.merge_nnan)
-
-    def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
-        return self.reducer.finish(state, output)

@@ -58,7 +58,7 @@ class PeeledRow(RowLanes):
             pays = len(row.footprint) == row.window.size >= step and overhang <= self.pixels * (step - 1)
         return (
             pays
-            and self.stencil.reducer.separable
+            and self.stencil.reducer.traits.separable
             and not fold.offset_index
             and any(axis.spec for axis in self.stencil.axes[:-2])
             and len(self.readable) >= self.pixels

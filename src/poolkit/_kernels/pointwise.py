@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from poolkit._frozen import frozen
-from poolkit._kernels.reducer import Fold, OutputVector, Reducer, State
+from poolkit._kernels.reducer import PLAIN, Fold, OutputVector, Reducer, State, Traits
 from poolkit._lang import Type, Value, constant, convert
 
 
@@ -13,6 +13,10 @@ class Pointwise(Reducer):
 
     loaded: Type
     result: Type
+
+    @property
+    def traits(self) -> Traits:
+        return PLAIN
 
     @property
     def state(self) -> tuple[Type, ...]:

@@ -2,11 +2,21 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from poolkit._frozen import frozen
 from poolkit._kernels.comparators import greater, lesser, sorted_bits
-from poolkit._kernels.reducer import Element, Fold, Loadable, OutputVector, Reducer, State, counting
+from poolkit._kernels.reducer import (
+    QUADRATIC,
+    Element,
+    Fold,
+    Loadable,
+    OutputVector,
+    Reducer,
+    State,
+    Traits,
+    counting,
+)
 from poolkit._kernels.selection import Selector, selected
 from poolkit._lang import (
     MASK,
@@ -42,8 +52,6 @@ class Ranks(Protocol):
 class RankReducer(Reducer):
     """The fold counts the elements. `results` then asks for those at the ranks which that count calls for."""
 
-    separable: ClassVar[bool] = False
-
     key: Type
     counter: Type
     selector: Selector | None
@@ -56,23 +64,18 @@ class RankReducer(Reducer):
     def results(self, count: Value, has_nan: Condition, ranks: Ranks) -> Sequence[Value]: ...
 
     @property
-    def splittable(self) -> bool:  # type: ignore[override]
-        return self.lanes_across_taps
+    def traits(self) -> Traits:
+        is_shared = self.network and self.shares_rows
+        return QUADRATIC._replace(
+            splittable=self.lanes_across_taps,
+            shares_taps=self.shares_rows,
+            unrolled_taps=self.unrolled,
+            merges_per_tap=2 if is_shared else 1 if self.lanes_across_taps else None,
+        )
 
     @property
     def state(self) -> tuple[Type, ...]:
         return (self.counter,)
-
-    @property
-    def unrolled_taps(self) -> int:
-        return self.unrolled
-
-    @property
-    def shares_taps(self) -> bool:
-        return self.shares_rows
-
-    def merges_per_tap(self, taps: int) -> int:
-        return 2 if self.network and self.shares_rows else super().merges_per_tap(taps)
 
     def read(self, element: Loadable) -> tuple[Value, Condition]:
         """An element's key, and whether it counts."""
@@ -168,7 +171,7 @@ class _VectorRanks(NamedTuple):
             key, kept = self.read(element)
             return holds(key, element.tap()) & kept
 
-        return self.output.fold(counting(self.counter, counts)._replace(sequential=True))[0]
+        return self.output.fold(counting(self.counter, counts)._replace(sequential=True, reads_taps=True))[0]
 
     def _is_up_to(self, place: Value) -> Callable[[Value, Integer], Value]:
         limit = from_order(place, self.key)

@@ -3,7 +3,7 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from poolkit._frozen import frozen
 from poolkit._kernels.windows import WindowBounds
@@ -39,7 +39,7 @@ class Element(Loadable, Protocol):
     def output(self) -> OutputVector: ...
 
     def tap(self) -> Integer:
-        """The element's number within the window."""
+        """The element's number within the window. Only a fold that `reads_taps` may ask."""
 
     def is_valid(self) -> Condition: ...
 
@@ -55,6 +55,8 @@ class Fold(NamedTuple):
     exact: bool = False
     # Whether `lift` itself gives the identity for an element in the padding.
     masks: bool = False
+    # Whether `lift` asks for the element's tap. Windows can then share no states, and padding no element's.
+    reads_taps: bool = False
     # For a merge that needs its operands in order: one that does not.
     merge_unordered: Callable[[State, State], State] | None = None
     # A quicker merge, for states whose first field is no NaN.
@@ -93,16 +95,52 @@ def choose(condition: Condition, if_true: State, if_false: State) -> State:
     return tuple(select(condition, *pair) for pair in zip(if_true, if_false, strict=True))
 
 
+Guarantee = Literal["splittable", "separable", "commutes", "invertible", "box_extremes"]
+
+
+class Traits(NamedTuple):
+    """All that a schedule may assume about a reducer.
+
+    Every guarantee is false unless the reducer states it, so leaving one out costs speed and never a result.
+    """
+
+    # What the reducer guarantees.
+    splittable: bool = False  # One fold is all that reads the window, so lanes or threads may share it out.
+    separable: bool = False  # An element's state is the same in every window, so windows may share work.
+    commutes: bool = False  # The axes may be folded in any order.
+    invertible: bool = False  # Merging only adds integers, so subtracting undoes it.
+    # The taps that it reads are the extremes of boxes. Windows that chose the same row of elements then also
+    # chose the same element of it, which is false for a median and for a footprint.
+    box_extremes: bool = False
+
+    # What it asks of a schedule.
+    needs_bounds: bool = False  # `finish` asks where its windows lie.
+    gives_indices: bool = False  # A result holds positions, so no other axis may be merged into a pooled one.
+    has_scale: bool = False  # The fold has a `scale`.
+
+    # What it costs.
+    has_nnan_merge: bool = False  # The fold has a `merge_nnan`.
+    is_sequential: bool = False  # The fold is `sequential`, so a loop gives the bits of unrolled code.
+    has_costly_lift: bool = False  # Lifting an element again takes longer than keeping its state in memory.
+    shares_taps: bool = True  # Neighbouring results have enough work in common to be computed together.
+    unrolled_taps: int = 64  # The most taps whose code is worth writing out.
+    merges_per_tap: int | None = 1  # Roughly, in unrolled code. None means one for every other tap.
+
+
+# The traits of a plain associative and commutative merge, such as a sum's or a maximum's.
+PLAIN = Traits(splittable=True, separable=True, commutes=True)
+
+# The traits of a reducer that reads its window again for each of its elements.
+QUADRATIC = Traits(commutes=True, shares_taps=False, merges_per_tap=None)
+
+
 @frozen
 class Reducer(ABC):
     """Lifts each element to a state, merges a window's states, and finishes the outcome into results."""
 
-    # Whether the one fold is all that reads the window, so that it may be split over lanes or threads.
-    splittable: ClassVar[bool] = True
-    # Whether an element is lifted alike for every window that holds it, so that windows may share work.
-    separable: ClassVar[bool] = True
-    # Whether the axes may be folded in any order.
-    commutes: ClassVar[bool] = True
+    @property
+    @abstractmethod
+    def traits(self) -> Traits: ...
 
     @property
     @abstractmethod
@@ -113,89 +151,45 @@ class Reducer(ABC):
 
     @abstractmethod
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
-        """One value per result."""
-
-    @property
-    def needs_bounds(self) -> bool:
-        """Whether `finish` asks where its windows lie."""
-        return False
-
-    @property
-    def gives_indices(self) -> bool:
-        """Whether a result holds positions, so that no other axis may be merged into a pooled one."""
-        return False
-
-    @property
-    def has_scale(self) -> bool:
-        """Whether the fold has a `scale`."""
-        return False
-
-    @property
-    def has_nnan_merge(self) -> bool:
-        """Whether the fold has a `merge_nnan`."""
-        return False
-
-    @property
-    def is_sequential(self) -> bool:
-        """Whether the fold is, so that a loop over taps gives the same bits as code for each."""
-        return False
-
-    @property
-    def adds_integers(self) -> bool:
-        """Whether that is all that a merge does, so that subtracting undoes it."""
-        return False
-
-    @property
-    def has_costly_lift(self) -> bool:
-        """Whether lifting an element again takes longer than keeping its state in memory."""
-        return False
-
-    @property
-    def shares_taps(self) -> bool:
-        """Whether neighbouring results have enough work in common to be computed together."""
-        return self.splittable
-
-    @property
-    def unrolled_taps(self) -> int:
-        """The most taps whose code is worth writing out."""
-        return 64
-
-    def merges_per_tap(self, taps: int) -> int:
-        """Roughly, in the code for a window of which so many are written out."""
-        return 1 if self.splittable else taps
+        """Gives one value for each result."""
 
 
 @frozen
-class PartialReduction(Reducer):
-    """One pass of a reducer over some of the axes. Between passes, its state waits in arrays."""
+class Wrapper(Reducer):
+    """Does what another reducer does, and has its traits. A subclass overrides only what it changes."""
 
     reducer: Reducer
-    resumes: bool
-    finishes: bool
+
+    @property
+    def traits(self) -> Traits:
+        return self.reducer.traits
 
     @property
     def state(self) -> tuple[Type, ...]:
         return self.reducer.state
 
-    @property
-    def commutes(self) -> bool:  # type: ignore[override]
-        return self.reducer.commutes
+    def fold(self) -> Fold:
+        return self.reducer.fold()
+
+    def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
+        return self.reducer.finish(state, output)
+
+
+@frozen
+class PartialReduction(Wrapper):
+    """One pass of a reducer over some of the axes. Between passes, its state waits in arrays."""
+
+    resumes: bool
+    finishes: bool
 
     @property
-    def needs_bounds(self) -> bool:
-        return self.finishes and self.reducer.needs_bounds
-
-    @property
-    def has_scale(self) -> bool:
-        return self.reducer.has_scale
-
-    @property
-    def has_nnan_merge(self) -> bool:
-        return self.reducer.has_nnan_merge
-
-    @property
-    def unrolled_taps(self) -> int:
-        return super().unrolled_taps if self.resumes else self.reducer.unrolled_taps
+    def traits(self) -> Traits:
+        whole = self.reducer.traits
+        return whole._replace(
+            needs_bounds=self.finishes and whole.needs_bounds,
+            has_costly_lift=whole.has_costly_lift and not self.resumes,
+            unrolled_taps=PLAIN.unrolled_taps if self.resumes else whole.unrolled_taps,
+        )
 
     def fold(self) -> Fold:
         fold = self.reducer.fold()

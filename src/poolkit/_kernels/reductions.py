@@ -101,7 +101,8 @@ def merge_in_loop(fold: Fold, states: Iterable[State], lanes: int) -> State:
 
 def repeats_edge(axis: Axis, fold: Fold) -> bool:
     """Whether reading the nearest real element in place of padding leaves the result as it is."""
-    return fold.idempotent and axis.window.dilation == 1 and not (axis.spec and axis.spec.may_be_empty)
+    holds_edge = axis.window.dilation == 1 and not (axis.spec and axis.spec.may_be_empty)
+    return fold.idempotent and not fold.reads_taps and holds_edge
 
 
 def original_bounds(axis: Axis, position: Value, *, inside: bool = False) -> WindowBounds:
@@ -120,7 +121,8 @@ class UnrolledTaps(NamedTuple):
     def fold(self, fold: Fold, visit: Visit, lanes: int) -> State:
         axis, taps = self.axis, self.axis.taps(self.offset)
         # A shifted tile computes some results again, so sums must not be grouped by their place in it.
-        if not (axis.spec and axis.tile > 1 and axis.window.stride == 1 and fold.is_exact):
+        shares_merges = fold.is_exact and not fold.reads_taps
+        if not (axis.spec and axis.tile > 1 and axis.window.stride == 1 and shares_merges):
             return merge_all(fold, [visit(self._tap(fold, *tap)) for tap in taps])
         # To share merges, windows count their taps from the tile's first.
         shift = self.offset // axis.window.dilation

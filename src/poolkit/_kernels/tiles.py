@@ -117,7 +117,7 @@ class OutputVector:
 
         def descend(remaining: Sequence[int], taps: Mapping[int, Tap]) -> State:
             if not remaining:
-                return fold.lift(_Element(self, taps))
+                return fold.lift(_Element(self, taps, fold.reads_taps))
             number = remaining[0]
 
             def visit(tap: Tap) -> State:
@@ -149,6 +149,7 @@ class OutputVector:
 class _Element(NamedTuple):
     output: OutputVector
     taps: Mapping[int, Tap]
+    is_numbered: bool  # Only then do the taps have their own numbers, and not a neighbouring window's.
 
     def load(self, operand: int) -> Value:
         output, layout = self.output, self.output.layout
@@ -171,6 +172,7 @@ class _Element(NamedTuple):
         return valid
 
     def tap(self) -> Integer:
+        assert self.is_numbered, "a fold that asks for taps must set reads_taps"
         number: Integer = 0
         for axis, tap in self.taps.items():
             spec = self.output.stencil.axes[axis].spec

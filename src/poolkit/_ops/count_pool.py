@@ -9,7 +9,7 @@ from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import FLOAT_BITS, tap_dtype
 from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling
-from poolkit._kernels.reducer import Fold, OutputVector, Reducer, State, counting
+from poolkit._kernels.reducer import PLAIN, Fold, OutputVector, Reducer, State, Traits, counting
 from poolkit._kernels.selection import Selector, selected
 from poolkit._lang import Isa, Type, Value, convert
 from poolkit._ops.base import operation
@@ -90,6 +90,10 @@ class Count(Reducer):
     counter: Type
     result: Type
     selector: Selector | None
+
+    @property
+    def traits(self) -> Traits:
+        return PLAIN
 
     @property
     def state(self) -> tuple[Type, ...]:

@@ -23,7 +23,7 @@ from poolkit._ops.checks import (
 )
 from poolkit._ops.equivalents import Arrays, WindowAlgebra, numbered
 from poolkit._plan.builder import PlanBuilder
-from poolkit._schedules import passes
+from poolkit._schedules import dispatch
 
 
 class _Indexed(Operation):
@@ -68,7 +68,7 @@ class Gather(_Indexed):
         reducer = ElementAtIndex(
             indices.type, result.type, FlatAxis.of(source.shape, source.strides, self.axes)
         )
-        passes.run_pointwise(plan, reducer, [indices, source.anchored(self.axes, result.shape)], result)
+        dispatch.run_pointwise(plan, reducer, [indices, source.anchored(self.axes, result.shape)], result)
 
     def linearized(self) -> Operation:
         return self

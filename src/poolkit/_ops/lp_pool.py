@@ -2,12 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from poolkit._arrays import Array, TensorMeta
 from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling, ceil_divide, product
-from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add
+from poolkit._kernels.reducer import (
+    PLAIN,
+    QUADRATIC,
+    Element,
+    Fold,
+    OutputVector,
+    Reducer,
+    State,
+    Traits,
+    add,
+)
 from poolkit._lang import (
     BFLOAT16,
     FLOAT16,
@@ -99,7 +109,12 @@ class LpPool(Reduction):
         if power == math.inf:
             taps = xp.apply(MinMaxPool(pooling, True, None, ("taps",), order), (abs(values),))
             return [
-                Term(SelectAtArgmax(pooling, order), x.dtype, [xp.namespace.sign(values)], positions=taps)
+                Term(
+                    SelectAtArgmax(pooling, order, box_extremes=True),
+                    x.dtype,
+                    [xp.namespace.sign(values)],
+                    positions=taps,
+                )
             ]
         if power == 1:
             return [Term(SumPool(pooling, 1, None, x.dtype, order), x.dtype, [xp.namespace.sign(values)])]
@@ -182,6 +197,10 @@ class PlainNorm(Reducer):
     def state(self) -> tuple[Type, ...]:
         return (self.accumulator,)
 
+    @property
+    def traits(self) -> Traits:
+        return PLAIN
+
     def magnitude(self, element: Element) -> Value:
         return absolute(convert(element.load(0), self.accumulator))
 
@@ -214,12 +233,9 @@ class PowerSum(Reducer):
         return (FLOAT64,)
 
     @property
-    def has_costly_lift(self) -> bool:
-        return self.known is None or not self.known.is_integer()
-
-    @property
-    def unrolled_taps(self) -> int:
-        return 4 if self.known is None else 27
+    def traits(self) -> Traits:
+        is_costly = self.known is None or not self.known.is_integer()
+        return PLAIN._replace(has_costly_lift=is_costly, unrolled_taps=4 if self.known is None else 27)
 
     @property
     def bits(self) -> int:
@@ -257,8 +273,8 @@ class ScaledPowerSum(PowerSum):
         return (FLOAT64, FLOAT64)
 
     @property
-    def unrolled_taps(self) -> int:
-        return 4 if self.known is None else 9
+    def traits(self) -> Traits:
+        return super().traits._replace(unrolled_taps=4 if self.known is None else 9)
 
     def fold(self) -> Fold:
         def lift(element: Element) -> State:
@@ -313,14 +329,11 @@ def _unless_special(magnitude: Value, power: Value) -> Value:
 class NormOfRatios(PlainNorm):
     """For extreme powers: finds the largest magnitude, then sums powers of ratios to it."""
 
-    splittable: ClassVar[bool] = False
-    separable: ClassVar[bool] = False
-
     exponent: Parameter
 
     @property
-    def unrolled_taps(self) -> int:
-        return 4
+    def traits(self) -> Traits:
+        return QUADRATIC._replace(unrolled_taps=4)
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
         (largest,), power, bits = state, self.exponent.get(), 56

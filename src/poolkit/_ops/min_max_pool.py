@@ -19,7 +19,7 @@ from poolkit._kernels.comparators import (
     PairComparator,
 )
 from poolkit._kernels.indices import index_of
-from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose
+from poolkit._kernels.reducer import PLAIN, Element, Fold, OutputVector, Reducer, State, Traits, add, choose
 from poolkit._kernels.selection import Selector
 from poolkit._lang import (
     BOOL,
@@ -115,7 +115,7 @@ class MinMaxPool(Reduction):
 
     def linearized(self) -> Operation | None:
         if "taps" in self.results:
-            return SelectAtArgmax(self.pooling, self.order)
+            return SelectAtArgmax(self.pooling, self.order, box_extremes=True)
         return Gather(self.pooling.axes, self.order) if "indices" in self.results else None
 
     def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
@@ -194,12 +194,13 @@ class MinMax(Reducer):
         return tuple(filter(None, (self.comparator.compared, self.counter)))
 
     @property
-    def has_nnan_merge(self) -> bool:
-        return self.comparator.compared.is_float and not isinstance(self.comparator, NoNaNComparator)
+    def traits(self) -> Traits:
+        may_meet_nan = self.comparator.compared.is_float and not isinstance(self.comparator, NoNaNComparator)
+        return PLAIN._replace(has_nnan_merge=may_meet_nan)
 
     def fold(self) -> Fold:
         fold, comparator = self._fold(), self.comparator
-        if not self.has_nnan_merge:
+        if not self.traits.has_nnan_merge:
             return fold
         without_nan = NoNaNComparator(comparator.stored, comparator.compared, comparator.largest)
         return fold._replace(merge_nnan=dataclasses.replace(self, comparator=without_nan).fold().merge)
@@ -240,8 +241,6 @@ class MinMax(Reducer):
 class ArgMinMax(MinMax):
     """The first best element and its tap."""
 
-    commutes: ClassVar[bool] = False
-
     tap: Type
     results: tuple[tuple[str, Type], ...]
 
@@ -250,12 +249,9 @@ class ArgMinMax(MinMax):
         return tuple(filter(None, (self.comparator.compared, self.tap, self.counter)))
 
     @property
-    def needs_bounds(self) -> bool:
-        return True
-
-    @property
-    def gives_indices(self) -> bool:
-        return any(name == "indices" for name, _ in self.results)
+    def traits(self) -> Traits:
+        gives_indices = any(name == "indices" for name, _ in self.results)
+        return super().traits._replace(commutes=False, needs_bounds=True, gives_indices=gives_indices)
 
     def _fold(self) -> Fold:
         # Only with a selector does the state mark "no element yet"; `finish` can tell that of padding.

@@ -37,9 +37,7 @@ from poolkit._ops.jacobian import Algebra, Series, Term
 from poolkit._ops.select_at_argmax import SelectAtArgmax
 from poolkit._ops.windowed import EVERYTHING, Nodata, Reduction, Selection
 from poolkit._plan import precision
-from poolkit._plan.builder import PlanBuilder, View
-from poolkit._plan.loop_nest import Windows, make_loop_nest
-from poolkit._schedules import passes
+from poolkit._plan.loop_nest import Windows
 
 METHODS = ("linear", "lower", "higher")
 
@@ -100,16 +98,6 @@ class QuantilePool(Reduction):
             q=None if self.q == 0.5 else Parameter(self.q, FLOAT64),
             known=(math.floor(position), position % 1 > 0) if is_full else None,
         )
-
-    def reduce(
-        self, plan: PlanBuilder, sources: Sequence[View], results: Sequence[View], windows: Windows
-    ) -> None:
-        from poolkit._schedules.cpu import ranking
-
-        reducer = self.reducer(plan.isa, [array.type for array in (*sources, *results)], windows)
-        nest = make_loop_nest(reducer, sources, results, windows)
-        if plan.isa.is_gpu or not ranking.schedule(plan, nest):
-            passes.run(plan, nest)
 
     def residuals(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
         wide = "float64" if "float64" in (xp.dtype(inputs[0]), self.dtype) else "float32"

@@ -9,7 +9,7 @@ from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
 from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling, Shape, extents_of, product, rounds_up
 from poolkit._kernels.division import FLOAT64_BITS, SMALL_DIVISOR, divide_to_even, tabled_divisors
-from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose
+from poolkit._kernels.reducer import PLAIN, Element, Fold, OutputVector, Reducer, State, Traits, add, choose
 from poolkit._kernels.selection import Selector
 from poolkit._kernels.windows import WindowBounds
 from poolkit._lang import (
@@ -39,7 +39,7 @@ from poolkit._ops.windowed import EVERYTHING, Backward, Nodata, Reduction, Selec
 from poolkit._plan import precision
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import Windows, make_loop_nest, windows_by_axis
-from poolkit._schedules import passes
+from poolkit._schedules import dispatch
 
 # The number of real elements, that number plus declared padding, or a constant (1 for a sum).
 Counted = Literal["real", "padded"]
@@ -206,9 +206,9 @@ class SumPoolBackward(Backward):
             and gradient.size * _MANY_SHARES <= result.size
         ):
             shares = plan.temporary(result.type, gradient.shape, gradient.order)
-            passes.run(plan, make_loop_nest(reducer, [gradient], [shares], {}))
+            dispatch.run(plan, make_loop_nest(reducer, [gradient], [shares], {}))
             gradient, reducer = shares, MeansGradient(accumulator, result.type, Constant(1), negated=False)
-        passes.run(plan, make_loop_nest(reducer, [gradient], [result], windows, transposed=True))
+        dispatch.run(plan, make_loop_nest(reducer, [gradient], [result], windows, transposed=True))
 
     def transpose(self, shape: Shape, dtype: str) -> Operation:
         return SumPool(self.pooling, self.divisor, None, dtype, self.order)
@@ -264,12 +264,9 @@ class Sum(Reducer):
         )
 
     @property
-    def needs_bounds(self) -> bool:
-        return self.divisor == "padded" or (self.divisor == "real" and not self.counter)
-
-    @property
-    def adds_integers(self) -> bool:
-        return not self.accumulator.is_float
+    def traits(self) -> Traits:
+        needs_bounds = self.divisor == "padded" or (self.divisor == "real" and not self.counter)
+        return PLAIN._replace(needs_bounds=needs_bounds, invertible=not self.accumulator.is_float)
 
     def fold(self) -> Fold:
         identity = tuple(constant(element, 0) for element in self.state)
@@ -298,7 +295,7 @@ class Sum(Reducer):
     def _divisor(self, state: State, output: OutputVector) -> Integer:
         if not isinstance(self.divisor, str):
             return self.divisor.get()
-        count = count_in_window(output, self.divisor) if self.needs_bounds else state[1]
+        count = count_in_window(output, self.divisor) if self.traits.needs_bounds else state[1]
         if self.counter and self.divisor == "padded":
             count = state[1] + as_type(count - count_in_window(output, "real"), self.counter)
         return maximum(count, 1)
@@ -333,8 +330,8 @@ class MeansGradient(Sum):
     counted: Counted | None = None
 
     @property
-    def has_scale(self) -> bool:
-        return self.counted is not None
+    def traits(self) -> Traits:
+        return super().traits._replace(has_scale=self.counted is not None)
 
     def fold(self) -> Fold:
         def scale(state: State, bounds: WindowBounds) -> State:

@@ -9,7 +9,7 @@ from poolkit._dtypes import FLOAT_BITS
 from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling, Window, extents_of
 from poolkit._kernels.division import FLOAT64_BITS
-from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, add, choose
+from poolkit._kernels.reducer import PLAIN, Element, Fold, OutputVector, Reducer, State, Traits, add, choose
 from poolkit._kernels.selection import Selector
 from poolkit._lang import (
     FLOAT32,
@@ -210,12 +210,8 @@ class Moments(Variance):
         return (*self.sums, self.sums[0]) if self.selector else self.sums
 
     @property
-    def needs_bounds(self) -> bool:
-        return not self.selector
-
-    @property
-    def adds_integers(self) -> bool:
-        return not self.sums[0].is_float
+    def traits(self) -> Traits:
+        return PLAIN._replace(needs_bounds=not self.selector, invertible=not self.sums[0].is_float)
 
     def fold(self) -> Fold:
         identity = tuple(constant(element, 0) for element in self.state)
@@ -291,8 +287,8 @@ class Deviations(Variance):
         return (self.pivot, self.real, self.real, self.real)
 
     @property
-    def is_sequential(self) -> bool:
-        return True
+    def traits(self) -> Traits:
+        return PLAIN._replace(is_sequential=True)
 
     def fold(self) -> Fold:
         # Adding -0 changes no number, so LLVM drops the additions of a lone element's sums. And x86 can
@@ -314,7 +310,7 @@ class Deviations(Variance):
             mean = state[0] + state[1] / select(state[3] > 1, state[3], 1)
             return self._joined((mean, zero, zero, zero), state)
 
-        fold = Fold(identity, lift, merge, sequential=self.is_sequential)
+        fold = Fold(identity, lift, merge, sequential=self.traits.is_sequential)
         return fold._replace(normalize=recentre) if self.recentres else fold
 
     def _joined(self, kept: State, added: State) -> State:

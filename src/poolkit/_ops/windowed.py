@@ -30,7 +30,7 @@ from poolkit._ops.padding import indices_in_source, padded_copy, source_indices
 from poolkit._ops.pieces import Piece, chunk_by_chunk, window_pieces
 from poolkit._plan.builder import PlanBuilder, View
 from poolkit._plan.loop_nest import Windows, make_loop_nest
-from poolkit._schedules import border, passes
+from poolkit._schedules import border, dispatch
 
 # NaN is always the `math.nan` object, so that equal operations compare equal.
 Nodata = int | float | None
@@ -149,7 +149,7 @@ class Reduction(WindowOperation):
     ) -> None:
         """Adds the steps for windows that skip their padding."""
         reducer = self.reducer(plan.isa, [array.type for array in (*sources, *results)], windows)
-        passes.run(plan, make_loop_nest(reducer, sources, results, windows))
+        dispatch.run(plan, make_loop_nest(reducer, sources, results, windows))
 
     def on_padded_copies(
         self, xp: Algebra, inputs: Arrays, apply: Callable[[Operation, Arrays], Arrays]

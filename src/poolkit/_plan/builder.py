@@ -9,7 +9,7 @@ from poolkit._arrays import Layout
 from poolkit._geometry import Order, Shape, ceil_divide, dense_strides, memory_order, with_extents
 from poolkit._kernels.grid import Grid
 from poolkit._lang import INT32, INT64, Isa, Parameter, Type, type_of, unsigned
-from poolkit._runtime.base import BLOCK_THREADS, Kernel, Plan, Step
+from poolkit._runtime.base import BLOCK_THREADS, Choice, Kernel, Plan, Step
 
 # Kernels add a few positions together, so 32 bits must leave room. 64 bits halve the lanes that hold them.
 _MOST_NARROW_POSITIONS = 2**29
@@ -63,6 +63,7 @@ class PlanBuilder:
         self._steps: list[Step] = []
         self._scratch: list[int] = []
         self._scratch_in_use = 0
+        self.choices: tuple[Choice, ...] = ()  # since the last step
 
     def array(self, number: int, element: Type | None = None) -> View:
         shape, strides, dtype, itemsize, alignment = self.layouts[number]
@@ -96,14 +97,15 @@ class PlanBuilder:
         yield
         self._scratch_in_use = before
 
-    def keeps(self, schedule: Callable[[], None], suits: Callable[[Kernel], bool]) -> bool:
-        """Whether all the kernels that `schedule` adds suit. If not, they are dropped with their scratch."""
-        steps, scratch, in_use = len(self._steps), list(self._scratch), self._scratch_in_use
-        schedule()
-        if all(suits(step.kernel) for step in self._steps[steps:]):
-            return True
-        self._steps[steps:], self._scratch, self._scratch_in_use = [], scratch, in_use
-        return False
+    def checkpoint(self) -> Callable[[], None]:
+        """Gives a function that drops every step, temporary and choice that is added from now on."""
+        steps, saved = len(self._steps), (list(self._scratch), self._scratch_in_use, self.choices)
+
+        def roll_back() -> None:
+            del self._steps[steps:]
+            self._scratch[:], self._scratch_in_use, self.choices = saved
+
+        return roll_back
 
     def launch(
         self, kernel: Kernel, grid: Grid, arrays: Sequence[View], *, lanes: int, relative_cost: float = 1
@@ -115,7 +117,9 @@ class PlanBuilder:
         offsets = (
             tuple(Parameter(each.offset) for each in arrays) if any(each.offset for each in arrays) else ()
         )
-        self._steps.append(Step(kernel, tuple(array.number for array in arrays), lanes, work, cost, offsets))
+        numbers = tuple(array.number for array in arrays)
+        self._steps.append(Step(kernel, numbers, lanes, work, cost, offsets, self.choices))
+        self.choices = ()
 
     def finish(self) -> Plan:
         return Plan(tuple(self._steps), tuple(self._scratch))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from poolkit._geometry import Pooling, Shape, Window, ceil_divide, coalesce
-from poolkit._kernels.reducer import Reducer
+from poolkit._kernels.reducer import Reducer, Traits
 from poolkit._plan.builder import View
 
 # float32 holds a sum of this many terms well. Longer windows are merged only where they are consecutive in
@@ -157,6 +157,27 @@ class LoopNest(NamedTuple):
     dimensions: tuple[Dimension, ...]
     transposed: bool = False
     gives_indices: bool = False
+    is_pass: bool = False  # It is one of several passes already, and is not split again.
+    is_forced: bool = False  # The schedule that is asked must take it if it can, however slowly.
+
+    @property
+    def traits(self) -> Traits:
+        return self.reducer.traits
+
+    @property
+    def windows(self) -> Windows:
+        """The windows by the number of their dimension, which is an axis of the `views`."""
+        return Windows({number: each.reduced for number, each in enumerate(self.dimensions) if each.reduced})
+
+    def views(self) -> list[View]:
+        """The arrays, with one axis for each dimension."""
+        return [
+            array._replace(
+                shape=tuple(self.extent(each, number) for each in self.dimensions),
+                strides=tuple(each.strides[number] for each in self.dimensions),
+            )
+            for number, array in enumerate(self.arrays)
+        ]
 
     @property
     def reduced(self) -> list[AxisWindows]:
@@ -165,8 +186,7 @@ class LoopNest(NamedTuple):
     @property
     def passes(self) -> list[Pass]:
         """One for each folded axis, from the last pooled axis to the first, which keeps the order of ties."""
-        axes = [(number, each.reduced) for number, each in enumerate(self.dimensions) if each.reduced]
-        return sorted(axes, key=lambda axis: -axis[1].rank)
+        return sorted(self.windows.items(), key=lambda axis: -axis[1].rank)
 
     @property
     def taps(self) -> int:
@@ -183,7 +203,7 @@ class LoopNest(NamedTuple):
     @property
     def relative_cost(self) -> float:
         """Roughly, the time as a multiple of a copy's."""
-        if not self.reducer.splittable:
+        if not self.reducer.traits.splittable:
             return 4 * self.overlap * self.taps
         return 1 + self.overlap / 8
 
@@ -244,14 +264,14 @@ def make_loop_nest(
     folds: bool = True,
 ) -> LoopNest:
     """The nest of a reducer over these arrays. Unless it `folds`, it only asks where the windows lie."""
-    dimensions, indexes = [], reducer.gives_indices
+    dimensions, indexes = [], reducer.traits.gives_indices
     # The unpooled array is the larger, so its order decides.
     for axis in (sources if folds and not transposed else results)[0].order:
         along = pooled.get(axis)
         reduced = along if along and folds and not along.trivial else None
         original = (
             along
-            if along and reducer.needs_bounds and (not along.trivial or (indexes and along.extent > 1))
+            if along and reducer.traits.needs_bounds and (not along.trivial or (indexes and along.extent > 1))
             else None
         )
         strides = tuple(array.strides[axis] for array in (*sources, *results))

@@ -21,7 +21,7 @@ _TAPS_OF_DEEP_TILES = 32
 def can_unroll(nest: LoopNest, pooled: AxisWindows | None, *, along_row: bool = False) -> bool:
     if pooled is None:
         return True
-    longest = min(_UNROLLED_SIZE if pooled.windows > 1 else UNROLLED_STRIDE, nest.reducer.unrolled_taps)
+    longest = min(_UNROLLED_SIZE if pooled.windows > 1 else UNROLLED_STRIDE, nest.traits.unrolled_taps)
     if pooled.window.bins or pooled.window.size > longest:
         return False
     return pooled.window.stride <= UNROLLED_STRIDE or not (nest.transposed or along_row)
@@ -36,12 +36,12 @@ def rolled_axes(nest: LoopNest, *, row: bool | None = None, vectors: int = 1) ->
             fits = (
                 can_unroll(nest, pooled)
                 and length <= _UNROLLED_SIZE
-                and taps * length <= nest.reducer.unrolled_taps
+                and taps * length <= nest.traits.unrolled_taps
             )
             rolls = row if row is not None and number == len(nest.dimensions) - 2 else not fits
             if rolls:
                 rolled.add(number)
-            taps *= nest.reducer.unrolled_taps if rolls else length
+            taps *= nest.traits.unrolled_taps if rolls else length
     return rolled
 
 
@@ -167,7 +167,7 @@ def shared_rows(nest: LoopNest, rolled: Collection[int], most: int) -> dict[int,
     """Tiles for the axis above the row, if its windows overlap enough for neighbours to share their work."""
     number = len(nest.dimensions) - 3
     pooled = nest.dimensions[number].reduced
-    if rolled or not pooled or pooled.window.stride > 1 or not nest.reducer.shares_taps:
+    if rolled or not pooled or pooled.window.stride > 1 or not nest.traits.shares_taps:
         return {}
     return {number: tile_depth(nest, number, most)}
 

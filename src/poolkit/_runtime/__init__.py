@@ -11,10 +11,12 @@ from poolkit._runtime.cpu import CpuTarget, host_processor
 
 
 class Override(NamedTuple):
-    """Where calls go in place of their own device."""
+    """How calls are planned and run in place of the usual way. `explain`, tests and benchmarks set it."""
 
     host: Target | None = None  # takes the arrays in host memory
     dry_run: Callable[[Plan, Target], None] | None = None  # takes every plan, and then nothing is launched
+    forced: str | None = None  # names a schedule that takes every loop nest that it can
+    left_out: tuple[str, ...] = ()  # names schedules that take none
 
 
 _override = ContextVar("override", default=Override())  # noqa: B039  (immutable)
@@ -46,4 +48,4 @@ def overriding(replacement: Override) -> Iterator[None]:
 
 def override_host(target: Target) -> AbstractContextManager[None]:
     """Send arrays in host memory to another target, such as one for another vector width."""
-    return overriding(Override(host=target))
+    return overriding(override()._replace(host=target))

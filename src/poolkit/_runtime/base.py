@@ -34,6 +34,13 @@ class GpuKernel(Protocol):
 Kernel = CpuKernel | GpuKernel
 
 
+class Choice(NamedTuple):
+    """A schedule that was asked to compute a loop nest."""
+
+    schedule: str
+    declined: str | None  # the reason, or None if it took the nest
+
+
 class Step(NamedTuple):
     """One launch of a plan. Its kernel is a frozen description, which holds its parameters."""
 
@@ -43,6 +50,7 @@ class Step(NamedTuple):
     work: int  # units on a CPU, blocks on a GPU
     cost: int  # in bytes that could be copied in the same time
     offsets: tuple[Parameter, ...] = ()  # in bytes, if it takes only parts of its arrays
+    choices: tuple[Choice, ...] = ()  # made since the step before
 
 
 class Plan(NamedTuple):

@@ -19,7 +19,7 @@ from poolkit._kernels.reducer import OutputVector, State
 from poolkit._lang import Parameter, Value, select
 from poolkit._plan.builder import PlanBuilder, View
 from poolkit._plan.loop_nest import Windows, windows_by_axis
-from poolkit._schedules import pad, passes
+from poolkit._schedules import dispatch, pad
 
 # A box should stay cached until it is reduced, and yet be worth its launches: it takes this many bytes, or
 # this share of a large source.
@@ -78,7 +78,7 @@ def schedule(plan: PlanBuilder, whole: Reduce) -> None:
 
 def _reads_in_place(plan: PlanBuilder, whole: Reduce) -> bool:
     """Plans the whole with its boundaries, if the schedules that suit its windows can read those."""
-    if not whole.pooling.boundary or whole.indices is not None or plan.isa.is_gpu:
+    if not whole.pooling.boundary or whole.indices is not None:
         return False
     windows = windows_by_axis(whole.pooling, whole.sources[0].shape, whole.results[0].shape)
     for axis, boundary in whole.pooling.filled.items():
@@ -90,10 +90,13 @@ def _reads_in_place(plan: PlanBuilder, whole: Reduce) -> bool:
         windows[axis] = along._replace(boundary=str(boundary)) if along.touches_padding else along
     if not whole.skips_cheaply and windows.skips_padding:
         return False
-    return plan.keeps(
-        lambda: whole.run(whole.sources, whole.results, windows),
-        lambda kernel: getattr(kernel, "reads_boundaries", False),
-    )
+    roll_back = plan.checkpoint()
+    try:
+        whole.run(whole.sources, whole.results, windows)
+    except dispatch.BoundaryUnread:
+        roll_back()
+        return False
+    return True
 
 
 def _can_cut(whole: Reduce, axis: int) -> bool:
@@ -190,9 +193,9 @@ def _reduce_box(plan: PlanBuilder, whole: Reduce, box: Box, *, may_turn: bool = 
     whole.run(sources, written, windows_by_axis(pooling, sources[0].shape, results[0].shape))
     for number, (scratch, result) in enumerate(zip(written, results, strict=True)):
         if number == whole.indices:
-            passes.run_pointwise(plan, _renumbering(whole, positions), [scratch], result)
+            dispatch.run_pointwise(plan, _renumbering(whole, positions), [scratch], result)
         elif scratch is not result:
-            passes.run_pointwise(plan, Pointwise(result.type, result.type), [scratch], result)
+            dispatch.run_pointwise(plan, Pointwise(result.type, result.type), [scratch], result)
 
 
 def _renumbering(whole: Reduce, positions: Box) -> "IndexInSource":

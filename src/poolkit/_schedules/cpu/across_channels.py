@@ -15,7 +15,8 @@ from poolkit._kernels.row_view import power_of_two_within
 from poolkit._lang import CACHE_LINE, Value
 from poolkit._plan import stencils
 from poolkit._plan.builder import PlanBuilder
-from poolkit._plan.loop_nest import LoopNest, with_channels
+from poolkit._plan.loop_nest import LoopNest
+from poolkit._plan.schedule import schedule
 from poolkit._schedules.cpu import operands
 from poolkit._schedules.cpu.base import CpuSchedule, launch
 from poolkit._schedules.cpu.block_scan import block_scan_lanes, scanning_stencil
@@ -25,16 +26,19 @@ from poolkit._schedules.cpu.code_size import MOST_CODE, shorter_stencils, tile_c
 _VECTORS_IN_HAND = 8
 
 
-def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
+@schedule("AcrossChannels", reads_boundaries=True)
+def across_channels(plan: PlanBuilder, nest: LoopNest) -> None:
+    lanes = operands.state_lanes(plan.isa, nest)
     rolled, scan_lanes = stencils.rolled_axes(nest), block_scan_lanes(nest, lanes, -1)
-    if len(nest.dimensions) - 2 in rolled and nest.reducer.splittable:
+    if len(nest.dimensions) - 2 in rolled and nest.traits.splittable:
         lanes *= _VECTORS_IN_HAND // len(nest.reducer.state)
     lanes = power_of_two_within(min(scan_lanes or lanes, nest.dimensions[-1].results))
     if operands.is_strided(nest, along_row=False):
         lanes = min(lanes, operands.STRIDED_LANES)
     if scan_lanes:
         stencil = scanning_stencil(plan.isa, nest, lanes, along_row=False)
-        return launch(plan, nest, AcrossChannels(stencil, 1, lanes), lanes)
+        launch(plan, nest, AcrossChannels(stencil, 1, lanes), lanes)
+        return
     # Part of a cache line is slow to write past the caches if other lines come before the rest of it.
     line = max(lanes, min(CACHE_LINE // nest.arrays[nest.sources].type.size, 4 * lanes))
     for stencil in shorter_stencils(plan.isa, nest, rolled, -1, along_row=False):
@@ -43,12 +47,11 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
     nontemporal = operands.with_nontemporal_stores(plan, nest, stencil, line, along_row=False)
     if nontemporal and tile_code_size(plan.isa, stencil, 1, line) <= MOST_CODE:
         stencil, lanes = nontemporal, line
-    return launch(plan, nest, AcrossChannels(stencil, 1, lanes), lanes)
+    launch(plan, nest, AcrossChannels(stencil, 1, lanes), lanes)
 
 
 def one_by_one(plan: PlanBuilder, nest: LoopNest) -> None:
     """For a reducer that takes no vectors."""
-    nest = with_channels(nest)
     stencil = operands.make_stencil(plan.isa, nest, stencils.rolled_axes(nest), along_row=False)
     launch(plan, nest, AcrossChannels(stencil, 1, 1), 1)
 
@@ -56,7 +59,6 @@ def one_by_one(plan: PlanBuilder, nest: LoopNest) -> None:
 @frozen
 class AcrossChannels(CpuSchedule):
     vector_axis: ClassVar[int] = -1
-    reads_boundaries: ClassVar[bool] = True
 
     def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
         for channel in self.steps(start, stop, self.channels):

@@ -7,7 +7,9 @@ for rows in range(0, all rows, lanes):    # or for stretches of one long row, wh
 from poolkit._geometry import ceil_divide
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import AxisWindows, Dimension, LoopNest
-from poolkit._schedules.cpu import across_channels
+from poolkit._plan.schedule import prefer, require, schedule
+from poolkit._schedules.cpu import operands
+from poolkit._schedules.cpu.across_channels import across_channels
 from poolkit._schedules.cpu.block_scan import block_scan_lanes
 from poolkit._schedules.cpu.operands import STRIDED_LANES
 
@@ -18,32 +20,38 @@ _LEAST_OVERLAP, _LEAST_SCATTERING_OVERLAP = 16, 64
 _LEAST_SPANS = 2
 
 
-def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
+@schedule("AcrossLines", "separable", reads_boundaries=True)
+def across_lines(plan: PlanBuilder, nest: LoopNest) -> None:
+    lanes = operands.row_lanes(plan.isa, nest)
     *leading, rows, row, channels = nest.dimensions
     pooled = row.reduced
-    if not pooled or len(nest.reduced) > 1 or channels.results > 1 or nest.transposed or nest.gives_indices:
-        return False
+    require(
+        pooled and len(nest.reduced) == channels.results == 1, "it takes one channel, pooled along the row"
+    )
+    require(not (nest.transposed or nest.gives_indices), "it takes forward passes without indices")
+    assert pooled
     turned = nest._replace(dimensions=(*leading, channels, row, rows))
-    if not (
-        _pays(nest, pooled, lanes) and row.original in (None, pooled) and block_scan_lanes(turned, lanes, -1)
-    ):
-        return False
+    require(
+        row.original in (None, pooled) and block_scan_lanes(turned, lanes, -1), "the row cannot be scanned"
+    )
+    prefer(nest, _pays(nest, pooled, lanes), "merges are too cheap to repay gathering the lanes")
     if rows.is_batch and rows.results >= STRIDED_LANES:
-        return across_channels.schedule(plan, turned, lanes)
+        across_channels.add_steps(plan, turned)
+        return
 
     window = pooled.window
     first = min(ceil_divide(window.before, window.stride), row.results)
     stop = min((pooled.extent - 1 - window.lead) // window.stride + 1, row.results)
     length = (stop - first) // STRIDED_LANES
-    if length * window.stride < _LEAST_SPANS * window.span or pooled.may_be_empty:
-        return False
+    require(length * window.stride >= _LEAST_SPANS * window.span, "the rows are too few and too short")
+    require(not pooled.may_be_empty, "some windows may hold only padding")
     for results in filter(None, (range(first), range(first + length * STRIDED_LANES, row.results))):
-        across_channels.schedule(plan, nest.part(-2, results), lanes)
+        across_channels.add_steps(plan, nest.part(-2, results))
     stretch = nest.part(-2, range(first, first + length))
     steps = [window.stride] * nest.sources + [1] * (len(nest.arrays) - nest.sources)
     strides = tuple(length * step * stride for step, stride in zip(steps, row.strides, strict=True))
     dimensions = (*stretch.dimensions[:-1], Dimension(STRIDED_LANES, STRIDED_LANES, strides))
-    return across_channels.schedule(plan, stretch._replace(dimensions=dimensions), lanes)
+    across_channels.add_steps(plan, stretch._replace(dimensions=dimensions))
 
 
 def _pays(nest: LoopNest, pooled: AxisWindows, lanes: int) -> bool:

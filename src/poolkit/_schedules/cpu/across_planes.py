@@ -18,6 +18,7 @@ from poolkit._lang import Pointer, Value, constant, gather_lanes, splat
 from poolkit._plan import stencils
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest
+from poolkit._plan.schedule import prefer, require, schedule
 from poolkit._schedules.cpu import operands
 from poolkit._schedules.cpu.across_taps import TapLanes
 from poolkit._schedules.cpu.base import CpuSchedule, launch
@@ -26,14 +27,19 @@ from poolkit._schedules.cpu.base import CpuSchedule, launch
 _PLANES = 4
 
 
-def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
+@schedule("AcrossPlanes", "splittable")
+def across_planes(plan: PlanBuilder, nest: LoopNest) -> None:
+    lanes = operands.row_lanes(plan.isa, nest)
     *leading, planes, row, last = nest.dimensions
-    is_small = 2 <= row.sources <= operands.REGISTER_BYTES // nest.arrays[0].type.size
     is_global = row.reduced and row.reduced.window.dilation == 1 and row.results == last.results == 1
-    if not (is_small and is_global and planes.is_batch and planes.results >= _PLANES):
-        return False
-    if nest.transposed or not nest.reducer.splittable or operands.is_strided(nest, along_row=True):
-        return False
+    require(
+        is_global and row.sources > 1 and not nest.transposed, "it takes global pools of one channel, forward"
+    )
+    require(planes.is_batch and planes.results >= _PLANES, "the planes are too few")
+    require(not operands.is_strided(nest, along_row=True), "the rows are not dense")
+    prefer(
+        nest, row.sources * nest.arrays[0].type.size <= operands.REGISTER_BYTES, "the planes are too large"
+    )
     turned, ahead = nest._replace(dimensions=(last, *leading, row, planes)), LONE_PREFETCH_BYTES
     rolled = stencils.rolled_axes(turned, row=True)
     stencil = operands.make_stencil(plan.isa, turned, rolled, along_row=False, ahead=ahead)
@@ -42,7 +48,7 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
     ]
     stencil = stencil._replace(operands=(*sources, *stencil.operands[nest.sources :]))
     kernel = AcrossPlanes(stencil, power_of_two_within(min(lanes, row.sources)), _PLANES)
-    return launch(plan, turned, kernel, _PLANES)
+    launch(plan, turned, kernel, _PLANES)
 
 
 @frozen

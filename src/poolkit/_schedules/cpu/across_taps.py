@@ -23,6 +23,7 @@ from poolkit._lang import Pointer, Value, loop, minimum, shuffle, splat, when
 from poolkit._plan import stencils
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest
+from poolkit._plan.schedule import require, schedule
 from poolkit._schedules.cpu import operands
 from poolkit._schedules.cpu.base import CpuSchedule, launch
 
@@ -30,21 +31,27 @@ from poolkit._schedules.cpu.base import CpuSchedule, launch
 _FEW_VECTORS = 4
 
 
-def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
+@schedule("AcrossTaps", "splittable")
+def across_taps(plan: PlanBuilder, nest: LoopNest) -> None:
+    fold_across_taps(plan, nest, operands.row_lanes(plan.isa, nest))
+
+
+def fold_across_taps(plan: PlanBuilder, nest: LoopNest, lanes: int) -> None:
     pooled, channels = nest.dimensions[-2].reduced, nest.dimensions[-1].results
-    if not pooled or nest.transposed or not nest.reducer.splittable or pooled.window.dilation > 1:
-        return False
+    require(
+        pooled and pooled.window.dilation == 1 and not nest.transposed, "it takes undilated rows, forward"
+    )
+    assert pooled
     if operands.is_strided(nest, along_row=True):
         lanes = min(lanes, operands.STRIDED_LANES)
     else:
         # Several vectors hide each other's latency, as long as the last, partial step stays a small share.
         lanes *= max(min(pooled.terms * channels // (3 * lanes), 4 // len(nest.reducer.state)), 1)
     pixels = pixels_for(lanes, channels, pooled.terms)
-    if pixels < 2:
-        return False
+    require(pixels > 1, "a vector would hold a single tap")
     stencil = operands.make_stencil(plan.isa, nest, stencils.rolled_axes(nest, row=True), along_row=True)
-    by_columns = len(nest.reduced) > 1 and nest.reducer.separable and pooled.terms <= _FEW_VECTORS * pixels
-    return launch(plan, nest, AcrossTaps(stencil, pixels, channels, by_columns), 1)
+    by_columns = len(nest.reduced) > 1 and nest.traits.separable and pooled.terms <= _FEW_VECTORS * pixels
+    launch(plan, nest, AcrossTaps(stencil, pixels, channels, by_columns), 1)
 
 
 def pixels_for(lanes: int, channels: int, most: int) -> int:

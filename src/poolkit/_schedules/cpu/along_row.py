@@ -33,6 +33,7 @@ from poolkit._lang import (
 from poolkit._plan import stencils
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest, merge_rows, with_channels
+from poolkit._plan.schedule import require, schedule
 from poolkit._schedules.cpu import operands
 from poolkit._schedules.cpu.base import CpuSchedule, launch
 from poolkit._schedules.cpu.block_scan import block_scan_lanes, scanning_stencil
@@ -55,17 +56,18 @@ _BUSY_COST, _WORTHWHILE_SHARE = 2, 0.85
 _ALIASING_PITCH = 1 << 10
 
 
-def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
+@schedule("AlongRow", reads_boundaries=True)
+def along_row(plan: PlanBuilder, nest: LoopNest) -> None:
+    lanes = operands.row_lanes(plan.isa, nest)
     pooled, channels = nest.dimensions[-2].reduced, nest.dimensions[-1].results
     strided = operands.is_strided(nest, along_row=True)
     lanes = min(lanes, operands.STRIDED_LANES) if strided else lanes
     filling = operands.filling_pixels(lanes, channels)
     vectors = ceil_divide(filling * channels, 2 if strided else lanes)
     vectors *= operands.loads_per_vector(nest, along_row=True)
-    if not stencils.can_unroll(nest, pooled, along_row=True):
-        return False
-    if pooled and max(pooled.window.size, pooled.window.stride) * vectors > _ROW_VECTORS:
-        return False
+    require(stencils.can_unroll(nest, pooled, along_row=True), "the window is too long to write out")
+    reach = max(pooled.window.size, pooled.window.stride) if pooled else 0
+    require(reach * vectors <= _ROW_VECTORS, "a window's row would not fit in registers")
 
     nest = with_channels(merge_rows(nest))
     if scan_pixels := block_scan_lanes(nest, lanes, -2) // channels:
@@ -76,7 +78,9 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
         kernel = _short_kernel(plan.isa, nest, rolled, _row_pixels(nest, filling))
         if kernel:
             kernel = for_memory(plan, nest, kernel)
-    return kernel is not None and launch(plan, nest, kernel, None if kernel.groups else kernel.pixels)
+    require(kernel, "too much of the row meets padding, or the code would be too long")
+    assert kernel
+    launch(plan, nest, kernel, None if kernel.groups else kernel.pixels)
 
 
 def _short_kernel(isa: Isa, nest: LoopNest, rolled: set[int], pixels: int) -> "AlongRow | None":
@@ -90,7 +94,7 @@ def _short_kernel(isa: Isa, nest: LoopNest, rolled: set[int], pixels: int) -> "A
     while kernel and kernel.code_size(isa) > MOST_CODE:
         if kernel.pixels == 1 or kernel.pixels * kernel.channels * widest <= isa.vector_bytes:
             # What is left to a reducer that cannot be split is a lane at a time.
-            return None if nest.reducer.splittable else kernel
+            return None if nest.traits.splittable else kernel
         kernel = peeled_kernel(AlongRow, isa, nest, kernel.stencil, kernel.pixels // 2)
     return kernel
 
@@ -100,7 +104,7 @@ def for_memory(plan: PlanBuilder, nest: LoopNest, kernel: "AlongRow") -> "AlongR
     axes = zip(nest.dimensions[:-2], kernel.stencil.axes, strict=False)
     pitches = [each.strides[nest.sources] for each, axis in axes if axis.tile * axis.result_step > 1]
     aliases = any(pitch % _ALIASING_PITCH == 0 for pitch in pitches)
-    has_registers = len(nest.reducer.state) <= 2 and nest.reducer.splittable
+    has_registers = len(nest.reducer.state) <= 2 and nest.traits.splittable
     can_widen = pitches and has_registers and 2 * kernel.stored_bytes == CACHE_LINE
     wide = (
         peeled_kernel(type(kernel), plan.isa, nest, kernel.stencil, 2 * kernel.pixels)
@@ -130,7 +134,7 @@ def peeled_kernel(
 ) -> "AlongRow | None":
     """The kernel for vectors of this many pixels, or None if too much of the row meets padding."""
     groups = stencils.groups(nest, nest.dimensions[-2])
-    left, right = stencil.axes[-2].margins(complete=nest.reducer.has_scale)
+    left, right = stencil.axes[-2].margins(complete=nest.traits.has_scale)
     head, tail = (ceil_divide(margin, pixels) * pixels for margin in (left, right))
     short = groups < max(head + right, left + tail, left + right + pixels)
     if (ceil_divide(groups, pixels) if short else (head + tail) // pixels) > _EDGE_VECTORS:
@@ -152,7 +156,6 @@ def _nontemporal_kernels(plan: PlanBuilder, nest: LoopNest, kernel: "AlongRow") 
 
 @frozen
 class AlongRow(CpuSchedule):
-    reads_boundaries: ClassVar[bool] = True
     layout: ClassVar[type[PeeledRow]] = PeeledRow  # of the row's ends
 
     margins: tuple[int, int]  # the groups at each end that meet padding

@@ -45,7 +45,6 @@ class CpuSchedule(ABC):
     """Vectors of `pixels` by `channels` lanes. `launch` sets the fields after those."""
 
     vector_axis: ClassVar[int] = -2
-    reads_boundaries: ClassVar[bool] = False  # or can only skip padding
 
     stencil: Stencil
     pixels: int
@@ -98,8 +97,8 @@ class CpuSchedule(ABC):
             yield minimum(position, self.extent() - (margin + step)) if step > 1 else position
 
 
-def launch(plan: PlanBuilder, nest: LoopNest, kernel: CpuSchedule, step: int | None) -> bool:
-    """Adds a kernel that moves along its axis by `step`, or else cannot be segmented. Returns True."""
+def launch(plan: PlanBuilder, nest: LoopNest, kernel: CpuSchedule, step: int | None) -> None:
+    """Adds a kernel that moves along its axis by `step`, or else cannot be segmented."""
     vector_axis, stencil = len(nest.dimensions) + kernel.vector_axis, kernel.stencil
     extents = stencils.leading_grid(nest, stencil, vector_axis)
     extent, units = stencil.axes[vector_axis].groups.argument, math.prod(extents)
@@ -114,4 +113,3 @@ def launch(plan: PlanBuilder, nest: LoopNest, kernel: CpuSchedule, step: int | N
     kernel = replace(kernel, grid=Grid.of(extents), speculation=speculation)
     lanes = kernel.pixels * kernel.channels
     plan.launch(kernel, kernel.grid, nest.arrays, lanes=lanes, relative_cost=nest.relative_cost)
-    return True

@@ -50,7 +50,7 @@ _VECTORS = 4
 def can_scan(nest: LoopNest, pooled: AxisWindows) -> bool:
     window = pooled.window
     is_regular = not window.bins and not (nest.transposed and window.stride > 1 and window.dilation > 1)
-    return is_regular and nest.reducer.separable
+    return is_regular and nest.traits.separable
 
 
 def block_scan_lanes(nest: LoopNest, lanes: int, axes: int) -> int:

@@ -20,6 +20,7 @@ from poolkit._lang import Isa, Value, Variable, loop, minimum, repeat_while
 from poolkit._plan import stencils
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest
+from poolkit._plan.schedule import Declined, prefer, require, schedule
 from poolkit._schedules.cpu import operands
 from poolkit._schedules.cpu.along_row import AlongRow, for_memory, peeled_kernel
 from poolkit._schedules.cpu.base import launch
@@ -39,34 +40,31 @@ _MASKED_ROWS, _INTEGER_ROWS, _MOST_ROWS = 7, 9, 17
 _FEW_TAPS = 9
 
 
-def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
-    if not (kernel := _kernel(plan.isa, nest, lanes)):
-        return False
-    kernel = for_memory(plan, nest, kernel)
-    return launch(plan, nest, kernel, kernel.pixels)
-
-
-def takes(isa: Isa, nest: LoopNest, lanes: int) -> bool:
-    return _kernel(isa, nest, lanes) is not None
-
-
-def _kernel(isa: Isa, nest: LoopNest, lanes: int) -> AlongRow | None:
-    pixels = operands.filling_pixels(lanes, nest.dimensions[-1].results)
+@schedule("CarryAlongRow", "separable", "splittable", "commutes", reads_boundaries=True)
+def carry_along_row(plan: PlanBuilder, nest: LoopNest) -> None:
+    lanes = operands.row_lanes(plan.isa, nest)
     # AVX2 takes two instructions to shift across registers, and has half as many. It gains nothing.
-    if not (isa.vector_bytes == 64 and _can_carry(nest, pixels) and _pays(nest)):
-        return None
+    prefer(nest, plan.isa.vector_bytes == 64, "it gains nothing without AVX-512")
+    pixels = operands.filling_pixels(lanes, nest.dimensions[-1].results)
+    require(_can_carry(nest, pixels), "it takes small overlapping windows along a long, dense row, forward")
+    prefer(nest, _pays(nest), "the window has too few taps along the row, or too many rows")
+    kernel = for_memory(plan, nest, _kernel(plan.isa, nest, pixels))
+    launch(plan, nest, kernel, kernel.pixels)
+
+
+def _kernel(isa: Isa, nest: LoopNest, pixels: int) -> AlongRow:
     # Deeper tiles would carry more than the registers hold.
     for depth in (operands.TILE_DEPTH, 2, 1)[len(nest.reducer.state) > 1 :]:
         stencil = operands.make_stencil(isa, nest, set(), along_row=True, depth=depth)
         kernel = peeled_kernel(CarryAlongRow, isa, nest, stencil, pixels)
         if kernel and kernel.code_size(isa) <= MOST_CODE:
             return kernel
-    return None
+    raise Declined("the code would be too long")
 
 
 def _can_carry(nest: LoopNest, pixels: int) -> bool:
-    row, reducer = nest.dimensions[-2], nest.reducer
-    if nest.transposed or not (row.reduced and reducer.separable and reducer.splittable and reducer.commutes):
+    row = nest.dimensions[-2]
+    if nest.transposed or not row.reduced:
         return False
     window = row.reduced.window
     return (
@@ -83,10 +81,10 @@ def _pays(nest: LoopNest) -> bool:
     rows = nest.taps // size
     if size <= 2:
         return False
-    if reducer.is_sequential:
+    if reducer.traits.is_sequential:
         return rows <= _MOST_ROWS and (nest.taps > _FEW_TAPS or nest.sources > 1)
     return rows <= (
-        _MASKED_ROWS if nest.sources > 1 else _INTEGER_ROWS if reducer.adds_integers else _MOST_ROWS
+        _MASKED_ROWS if nest.sources > 1 else _INTEGER_ROWS if reducer.traits.invertible else _MOST_ROWS
     )
 
 

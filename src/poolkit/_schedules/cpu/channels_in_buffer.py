@@ -21,6 +21,7 @@ from poolkit._lang import CACHE_LINE, Parameter, Value, as_value, loop, minimum
 from poolkit._plan import stencils
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest
+from poolkit._plan.schedule import prefer, require, schedule
 from poolkit._schedules.cpu import operands
 from poolkit._schedules.cpu.base import CpuSchedule, launch
 from poolkit._schedules.cpu.block_scan import block_scan_lanes
@@ -39,14 +40,17 @@ def has_long_taps(nest: LoopNest) -> bool:
     """Whether a tap's channels are too many to hold in registers while a loop goes over the taps."""
     last, size = nest.dimensions[-1], nest.arrays[0].type.size
     is_long = last.is_batch and last.strides[0] == size and size * last.sources > operands.REGISTER_BYTES
-    return is_long and nest.reducer.splittable and not nest.transposed
+    return is_long and not nest.transposed
 
 
-def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
+@schedule("ChannelsInBuffer", "splittable")
+def channels_in_buffer(plan: PlanBuilder, nest: LoopNest) -> None:
+    lanes = operands.state_lanes(plan.isa, nest)
     rolled = stencils.rolled_axes(nest)
-    is_one_loop = rolled and len(nest.reduced) == 1 and not block_scan_lanes(nest, lanes, -1)
-    if not (is_one_loop and has_long_taps(nest) and nest.arrays[0].size > _CACHED_BYTES):
-        return False
+    require(rolled and len(nest.reduced) == 1, "it takes long windows along one axis")
+    require(has_long_taps(nest), "it takes forward passes over more channels than the registers hold")
+    prefer(nest, not block_scan_lanes(nest, lanes, -1), "the windows overlap enough to be scanned")
+    prefer(nest, nest.arrays[0].size > _CACHED_BYTES, "the source fits in the cache")
     dimension = next(each for each in nest.dimensions if each.reduced)
     size, channels = nest.arrays[0].type.size, nest.dimensions[-1].results
     lanes = power_of_two_within(max(lanes, CACHE_LINE // size // len(nest.reducer.state)))
@@ -67,7 +71,7 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
         for operand, stride in zip(stencil.operands[: nest.sources], dimension.strides, strict=False)
     ]
     stencil = stencil._replace(operands=(*sources, *stencil.operands[nest.sources :]))
-    return launch(plan, nest, ChannelsInBuffer(stencil, 1, lanes, Parameter(run, stencil.position)), run)
+    launch(plan, nest, ChannelsInBuffer(stencil, 1, lanes, Parameter(run, stencil.position)), run)
 
 
 @frozen

@@ -34,7 +34,7 @@ def shorter_stencils(
         stencil = operands.make_stencil(isa, nest, rolled, along_row=along_row, depth=depth)
         yield stencil
     # Others may need their taps written out to sort them, and say themselves how many.
-    if nest.reducer.splittable or rolled:
+    if nest.traits.splittable or rolled:
         for number, dimension in enumerate(nest.dimensions[:axes]):
             if dimension.reduced and number not in rolled:
                 rolled = rolled | {number}
@@ -52,10 +52,10 @@ def tile_code_size(isa: Isa, stencil: Stencil, pixels: int, channels: int) -> in
             return 0
         return _ODD_SHUFFLE // min(element.size, 4) if (channels * step).bit_count() > 1 else step
 
-    folds = reducer.merges_per_tap(math.prod(axis.window.size for axis in axes))
+    folds = reducer.traits.merges_per_tap or math.prod(axis.window.size for axis in axes)
     merges = folds * math.prod(axis.tile * axis.window.size for axis in axes)
     row = stencil.axes[-2]
-    if reducer.separable:
+    if reducer.traits.separable:
         # A tile's results share what the inner axes fold.
         merges = sum(
             math.prod([*read[:number], _merges(axis), *map(_results, axes[number + 1 :])])
@@ -73,14 +73,14 @@ def tile_code_size(isa: Isa, stencil: Stencil, pixels: int, channels: int) -> in
         + (_LOAD + shuffle(row.source_step, sources[0].type)) * loads
         + results
         * registers(stored)
-        * (_FINISH * (4 if reducer.gives_indices else 1) + shuffle(row.result_step, stored[0]))
+        * (_FINISH * (4 if reducer.traits.gives_indices else 1) + shuffle(row.result_step, stored[0]))
         + results * (_FINISH * registers(reducer.state) + _LOOP * loops)
     )
     if pixels == 1 or (sources[0].type.size > 2 and channels.bit_count() == 1):
         return size
     weight = _ALONG_ROW
     # Lanes are dearest to move between comparisons of halves.
-    if sources[0].type.is_half and reducer.needs_bounds and len(reducer.state) > 1:
+    if sources[0].type.is_half and reducer.traits.needs_bounds and len(reducer.state) > 1:
         weight += (row.source_step > 1) / 2 + (len(axes) > 2 and row.window.dilation > 1)
     return int(size * weight)
 

@@ -29,6 +29,7 @@ from poolkit._lang import (
     when,
 )
 from poolkit._plan.loop_nest import AxisWindows, LoopNest
+from poolkit._plan.schedule import require
 from poolkit._schedules.cpu.base import CpuSchedule
 from poolkit._schedules.cpu.block_scan import can_scan
 
@@ -40,13 +41,19 @@ SHUFFLED_STRIDE = 4
 _LEAST_OVERLAP, _SHORT_WINDOW, _LEAST_SHORT_OVERLAP = 12, 256, 5
 
 
-def scanned_row(nest: LoopNest) -> AxisWindows | None:
-    """The windows along the row, if they overlap enough to be scanned."""
+def scanned_row(nest: LoopNest) -> AxisWindows:
+    """Gives the windows along the row, or declines a nest whose windows cannot be scanned."""
     pooled = nest.dimensions[-2].reduced
-    if not pooled or not can_scan(nest, pooled):
-        return None
+    require(pooled and pooled.overlap > 1, "the windows do not overlap along the row")
+    require(all(can_scan(nest, each) for each in nest.reduced), "the windows are not evenly spaced")
+    assert pooled
+    return pooled
+
+
+def overlaps_much(pooled: AxisWindows) -> bool:
+    """Whether a scan along this axis alone takes fewer merges than folding every tap."""
     is_short = _LEAST_OVERLAP <= pooled.window.size < _SHORT_WINDOW
-    return pooled if pooled.overlap >= (_LEAST_SHORT_OVERLAP if is_short else _LEAST_OVERLAP) else None
+    return pooled.overlap >= (_LEAST_SHORT_OVERLAP if is_short else _LEAST_OVERLAP)
 
 
 def lifted_pixels(spread: int, most: int) -> int:
@@ -113,7 +120,9 @@ class LineSchedule(CpuSchedule):
         for unshifted in loop(low, high, self.lifted):
             source = maximum(minimum(unshifted, high - self.lifted), 0)
             element = (source * self.spread - start) * self.channels
-            for inside in self._either_side(source, self.lifted, matters=self.stencil.reducer.has_scale):
+            for inside in self._either_side(
+                source, self.lifted, matters=self.stencil.reducer.traits.has_scale
+            ):
                 yield source, element, inside
 
     def put_sources(self, line: Buffer, element: Value, state: State) -> None:

@@ -21,33 +21,41 @@ from poolkit._kernels.tiles import OutputCoord, first_coords
 from poolkit._lang import Parameter, Value, lane_numbers, loop, maximum, minimum, shuffle, splat
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest
+from poolkit._plan.schedule import prefer, require, schedule
 from poolkit._schedules.cpu import operands
 from poolkit._schedules.cpu.base import launch
 from poolkit._schedules.cpu.block_scan import first_source, renumbered
-from poolkit._schedules.cpu.lines import LineSchedule, lifted_pixels, scanned_row, with_short_stride
+from poolkit._schedules.cpu.lines import (
+    LineSchedule,
+    lifted_pixels,
+    overlaps_much,
+    scanned_row,
+    with_short_stride,
+)
 
 # A run's ends and beginnings should stay in the first-level cache together.
 _RUN_BYTES = 8 << 10
 
 
-def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
+@schedule("LongScan", "separable")
+def long_scan(plan: PlanBuilder, nest: LoopNest) -> None:
+    lanes = operands.row_lanes(plan.isa, nest)
     *_, row, last = nest.dimensions
     pooled, channels, state = scanned_row(nest), last.results, nest.reducer.state
-    if not pooled or len(nest.reduced) > 1 or pooled.window.dilation > 1:
-        return False
+    require(len(nest.reduced) == pooled.window.dilation == 1, "it takes undilated windows along one axis")
+    prefer(nest, overlaps_much(pooled), "the windows overlap too little")
     window, filling = pooled.window, operands.filling_pixels(lanes, channels)
     spread, skip = (window.stride, 1) if nest.transposed else (1, window.stride)
     lifted = lifted_pixels(spread, min(filling, row.sources))
     slack = 5 * filling * channels
     run = max(_RUN_BYTES // (sum(each.size for each in state) * channels * filling), 1) * filling
     marks = (capacity(state, 1) - 2 * (run * channels + 2 * slack)) // (filling * channels)
-    if marks < 2:
-        return False
+    require(marks > 1, "the states do not fit the buffers")
     most = (min(window.size, marks * run) - 1) // skip + 1
     block = ceil_divide(row.results, ceil_divide(row.results, most))
     stencil = operands.make_stencil(plan.isa, nest, {len(nest.dimensions) - 2}, along_row=True)
     stencil, results = with_short_stride(stencil, pooled), Parameter(block, stencil.position)
-    return launch(plan, nest, LongScan(stencil, filling, channels, lifted, slack, run, marks, results), block)
+    launch(plan, nest, LongScan(stencil, filling, channels, lifted, slack, run, marks, results), block)
 
 
 @frozen

@@ -11,6 +11,7 @@ from poolkit._plan import stencils
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest
 from poolkit._plan.nontemporal import nontemporal_bytes, wants_nontemporal
+from poolkit._plan.schedule import require
 
 # Where each lane is an instruction of its own, more lanes only lengthen the code.
 STRIDED_LANES = 8
@@ -29,6 +30,22 @@ _STREAM_BYTES = 16 << 10
 
 # What is prefetched from further ahead could leave the second-level cache before its turn.
 _MOST_AHEAD = 128 << 10
+
+
+def state_lanes(isa: Isa, nest: LoopNest) -> int:
+    """How many of the reducer's states a vector holds, going by their widest field."""
+    return max(isa.vector_bytes // max(element.size for element in nest.reducer.state), 1)
+
+
+def row_lanes(isa: Isa, nest: LoopNest) -> int:
+    """Gives `state_lanes` to a schedule that lays its lanes along the row, or declines for it.
+
+    Other numbers of channels fill most of a vector by themselves, and would take many shuffles.
+    """
+    lanes, channels = state_lanes(isa, nest), nest.dimensions[-1].results
+    are_few = channels < lanes and (lanes % channels == 0 or 2 * channels < lanes or channels == 3)
+    require(are_few, "the channels fill a vector by themselves")
+    return lanes
 
 
 def filling_pixels(lanes: int, channels: int) -> int:
@@ -96,14 +113,14 @@ def _tiles(nest: LoopNest, rolled: set[int], *, along_row: bool, dense: bool) ->
     """How many results a tile has along each axis where neighbouring windows can share loads and merges."""
     one_vector = dense and (nest.dimensions[-1].results == 1 or not along_row)
     if (
-        not nest.reducer.separable
+        not nest.traits.separable
         and nest.transposed
         and any(each.window.dilation > 1 for each in nest.reduced)
     ):
         return {}  # It would share only some loads, which no register could keep for so long.
     tiles = stencils.shared_rows(nest, rolled, TILE_DEPTH if one_vector else 2)
     above, row = len(nest.dimensions) - 3, nest.dimensions[-2].reduced
-    if not one_vector or rolled or not nest.reducer.splittable:
+    if not one_vector or rolled or not nest.traits.splittable:
         return tiles
     if along_row and not (tiles or nest.transposed) and (pooled := nest.dimensions[above].reduced):
         return {above: min(2, pooled.windows)} if pooled.window.size > pooled.window.stride else {}

@@ -17,14 +17,14 @@ from poolkit._kernels.reductions import Accumulator
 from poolkit._lang import Value, loop, select
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest
+from poolkit._plan.schedule import prefer, require, schedule
 from poolkit._schedules.cpu import operands
 from poolkit._schedules.cpu.block_scan import Block, scanning, whole_block
 from poolkit._schedules.cpu.scan_along_row import (
     ScanAlongRow,
-    Sizes,
+    check_overlap,
     divide_buffers,
     launch_lines,
-    overlaps_enough,
 )
 
 # Up to this many rows, adding them all takes no longer than adding one and taking one out.
@@ -38,22 +38,14 @@ _BLOCK_WINDOWS, _ENOUGH_BLOCKS = 8, 16
 _BUFFERS = 3
 
 
-def _sizes(nest: LoopNest, lanes: int) -> Sizes | None:
-    is_tall = (
-        len(nest.reduced) == 2 and nest.reduced[0].window.size > _FEW_ROWS and nest.reduced[0].overlap > 2
-    )
-    if not (is_tall and nest.reducer.adds_integers and overlaps_enough(nest)):
-        return None
-    return divide_buffers(nest, lanes, capacity(nest.reducer.state, _BUFFERS), several_vectors=True)
-
-
-def takes(nest: LoopNest, lanes: int) -> bool:
-    return _sizes(nest, lanes) is not None
-
-
-def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
-    if not (sizes := _sizes(nest, lanes)):
-        return False
+@schedule("RunningSums", "separable", "invertible", reads_boundaries=True)
+def running_sums(plan: PlanBuilder, nest: LoopNest) -> None:
+    lanes = operands.row_lanes(plan.isa, nest)
+    require(len(nest.reduced) == 2, "it takes windows along two axes")
+    is_tall = nest.reduced[0].window.size > _FEW_ROWS and nest.reduced[0].overlap > 2
+    prefer(nest, is_tall, "adding all of a window's few rows is as quick")
+    check_overlap(nest)
+    sizes = divide_buffers(nest, lanes, capacity(nest.reducer.state, _BUFFERS), several_vectors=True)
     folded = [number for number, dimension in enumerate(nest.dimensions) if dimension.reduced]
     stencil = operands.make_stencil(
         plan.isa, nest, set(folded), along_row=True, ahead=operands.REGISTER_BYTES
@@ -63,7 +55,7 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int) -> bool:
         whole_block(nest, nest.reduced[0]),
     )
     block = min(max(ceil_divide(rows, _ENOUGH_BLOCKS), window), _BLOCK_WINDOWS * window)
-    return launch_lines(RunningSums, plan, nest, scanning(nest, stencil, folded[0], block), sizes, lanes)
+    launch_lines(RunningSums, plan, nest, scanning(nest, stencil, folded[0], block), sizes, lanes)
 
 
 @frozen

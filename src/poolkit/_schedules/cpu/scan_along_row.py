@@ -12,7 +12,7 @@ for run in row, as much as the buffers hold:
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from poolkit._frozen import frozen
 from poolkit._geometry import ceil_divide
@@ -25,13 +25,15 @@ from poolkit._kernels.tiles import OutputCoord, first_coords, first_group, tile_
 from poolkit._lang import Integer, Parameter, Value, as_value, loop, maximum, minimum, unless, when
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import AxisWindows, LoopNest
+from poolkit._plan.schedule import prefer, require, schedule
 from poolkit._schedules.cpu import operands
 from poolkit._schedules.cpu.base import launch
-from poolkit._schedules.cpu.block_scan import Block, can_scan, first_source, renumbered, scanning, whole_block
+from poolkit._schedules.cpu.block_scan import Block, first_source, renumbered, scanning, whole_block
 from poolkit._schedules.cpu.lines import (
     SHUFFLED_STRIDE,
     LineSchedule,
     lifted_pixels,
+    overlaps_much,
     scanned_row,
     with_short_stride,
 )
@@ -83,47 +85,58 @@ class _Doubling(NamedTuple):
     together: Parameter  # lines that go through the rounds as one
 
 
-def overlaps_enough(nest: LoopNest, *, unrolls: bool = True) -> bool:
-    """Whether a line is quicker than a scan in registers, and than a kernel that `unrolls` or loops taps."""
-    pooled = nest.dimensions[-2].reduced
-    if not pooled or pooled.overlap == 1 or not all(can_scan(nest, each) for each in nest.reduced):
-        return False
-    if pooled.window.size > _MOST_TAPS and pooled.window.dilation == 1:
-        return False
-    if not unrolls:
-        return pooled.window.stride <= SHUFFLED_STRIDE and pooled.overlap > 1
-    loads = nest.overlap * operands.loads_per_vector(nest, along_row=True)
-    return bool(scanned_row(nest)) or (
-        len(nest.reduced) > 1 and pooled.overlap > 2 and loads >= _least_loads(nest)
-    )
+@schedule("ScanAlongRow", "separable", reads_boundaries=True)
+def scan_along_row(plan: PlanBuilder, nest: LoopNest) -> None:
+    lanes = operands.row_lanes(plan.isa, nest)
+    check_overlap(nest)
+    _scan(plan, nest, lanes)
+
+
+@schedule("ScanShortWindows", "separable", reads_boundaries=True)
+def scan_short_windows(plan: PlanBuilder, nest: LoopNest) -> None:
+    """Gives the same kernel the windows that overlap less, but that `AlongRow` could not write out."""
+    lanes, window = operands.row_lanes(plan.isa, nest), _short_of_long_scan(nest).window
+    prefer(nest, window.stride <= SHUFFLED_STRIDE, "the stride is too long to shuffle away")
+    _scan(plan, nest, lanes)
+
+
+def _short_of_long_scan(nest: LoopNest) -> AxisWindows:
+    pooled = scanned_row(nest)
+    is_short = pooled.window.size <= _MOST_TAPS or pooled.window.dilation > 1
+    prefer(nest, is_short, "so long a window is quicker to scan in registers")
+    return pooled
+
+
+def check_overlap(nest: LoopNest) -> None:
+    """Declines unless a line is quicker than a scan in registers, and than folding every tap."""
+    pooled, loads = _short_of_long_scan(nest), nest.overlap * operands.loads_per_vector(nest, along_row=True)
+    reloads_much = len(nest.reduced) > 1 and pooled.overlap > 2 and loads >= _least_loads(nest)
+    prefer(nest, overlaps_much(pooled) or reloads_much, "the windows overlap too little")
 
 
 def _least_loads(nest: LoopNest) -> int:
     """A trip through a buffer pays the sooner, the dearer lifts and merges are and the longer the row."""
     (*_, row, channels), reducer = nest.dimensions, nest.reducer
     is_plain = channels.results == 1 and [nest.arrays[0].type.size] == [field.size for field in reducer.state]
-    if (is_plain and not reducer.has_nnan_merge) or row.results < _SHORT_ROW:
+    if (is_plain and not reducer.traits.has_nnan_merge) or row.results < _SHORT_ROW:
         return _PLAIN_LOADS
     return _MASKED_LOADS if nest.sources > 1 and reducer.state[0].size > 1 else _LEAST_LOADS
 
 
-def _sizes(nest: LoopNest, lanes: int, *, unrolls: bool = True) -> Sizes | None:
+def _sizes(nest: LoopNest, lanes: int) -> Sizes:
     state = nest.reducer.state
     others = nest.reduced[:-1]
-    # Folding the other axes first loses the order of ties.
-    if (others and not nest.reducer.commutes) or not overlaps_enough(nest, unrolls=unrolls):
-        return None
-    # Where windows are spread out, a pass along the row has fewer rows to go through if it comes first.
-    if nest.transposed and any(each.window.stride > 1 for each in others):
-        return None
+    require(not others or nest.traits.commutes, "folding the other axes first would lose the order of ties")
+    # A pass along the row then has fewer rows to go through if it comes first.
+    is_spread = nest.transposed and any(each.window.stride > 1 for each in others)
+    require(not is_spread, "the gradient's windows are spread out along another axis")
     if not _scans_other_axis(nest):
         above = nest.dimensions[-3]
         shares_rows = above.reduced and above.reduced.window.stride == above.reduced.window.dilation == 1
         return divide_buffers(
             nest, lanes, capacity(state, 2), min(operands.TILE_DEPTH, above.results) if shares_rows else 1
         )
-    if len(others) > 1:
-        return None
+    require(len(others) == 1, "it scans at most one other axis")
     rows = next(dimension.results for dimension in nest.dimensions if dimension.reduced)
     block = min(whole_block(nest, nest.reduced[0]), rows)
     return divide_buffers(nest, lanes, capacity(state, _SHARES), block, _SHARES - 1, several_vectors=True)
@@ -131,7 +144,7 @@ def _sizes(nest: LoopNest, lanes: int, *, unrolls: bool = True) -> Sizes | None:
 
 def divide_buffers(
     nest: LoopNest, lanes: int, share: int, block: int = 1, shares: int = 1, *, several_vectors: bool = False
-) -> Sizes | None:
+) -> Sizes:
     """Runs that fit in a `share` of states, with most of a `block` of their lines in so many `shares`."""
     *_, row, last = nest.dimensions
     pooled, channels = row.reduced, last.results
@@ -156,13 +169,12 @@ def divide_buffers(
         run, length = row.results, whole
     else:
         most = (length - margin) // skip // pixels * pixels
-        if most * skip < window.span or most < pixels:
-            return None
+        require(most * skip >= window.span and most >= pixels, "a window does not fit the buffers")
         run = ceil_divide(row.results, ceil_divide(row.results, most) * pixels) * pixels
         length = run * skip + margin
     lines = min(block, room // (length * channels))
-    if lines * _LEAST_BLOCK_SHARE ** len(nest.reducer.state) < block:
-        return None
+    holds_enough = lines * _LEAST_BLOCK_SHARE ** len(nest.reducer.state) >= block
+    require(holds_enough, "the buffers hold too few of a window's rows")
     return Sizes(pixels, lifted, run, slack, length * channels, lines)
 
 
@@ -170,7 +182,7 @@ def _scans_other_axis(nest: LoopNest) -> bool:
     """Or else the few taps of the other axes, if there are any, are written out."""
     sizes = [each.window.size for each in nest.reduced[:-1]]
     return max(sizes, default=1) > _UNROLLED_TAPS or math.prod(sizes) > min(
-        _UNROLLED_ROWS, nest.reducer.unrolled_taps
+        _UNROLLED_ROWS, nest.traits.unrolled_taps
     )
 
 
@@ -197,13 +209,8 @@ def _parts(size: int, fields: int) -> int:
     return min(range(3, min(size // 2, _FEW_TAPS) + 1), key=accesses)
 
 
-def takes(nest: LoopNest, lanes: int) -> bool:
-    return _sizes(nest, lanes) is not None
-
-
-def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int, *, unrolls: bool = True) -> bool:
-    if not (sizes := _sizes(nest, lanes, unrolls=unrolls)):
-        return False
+def _scan(plan: PlanBuilder, nest: LoopNest, lanes: int) -> None:
+    sizes = _sizes(nest, lanes)
     folded = [number for number, dimension in enumerate(nest.dimensions) if dimension.reduced]
     if _scans_other_axis(nest):
         ahead = operands.REGISTER_BYTES // 2
@@ -214,12 +221,12 @@ def schedule(plan: PlanBuilder, nest: LoopNest, lanes: int, *, unrolls: bool = T
         *leading, above, row, channels = stencil.axes
         stencil = stencil._replace(axes=(*leading, above._replace(tile=sizes.lines), row, channels))
         stencil = operands.prefetching_next_tile(nest, stencil)
-    return launch_lines(ScanAlongRow, plan, nest, stencil, sizes, lanes)
+    launch_lines(ScanAlongRow, plan, nest, stencil, sizes, lanes)
 
 
 def launch_lines(
     kind: "type[ScanAlongRow]", plan: PlanBuilder, nest: LoopNest, stencil: Stencil, sizes: Sizes, lanes: int
-) -> bool:
+) -> None:
     pooled = nest.reduced[-1]
     stencil = with_short_stride(stencil, pooled)
     elements = sizes.pixels * nest.dimensions[-1].results
@@ -235,14 +242,12 @@ def launch_lines(
     doubling = _Doubling(taps, rounds, lines) if width > 1 else None
     shape = (sizes.pixels, nest.dimensions[-1].results, sizes.lifted, _VECTORS * lanes)
     kernel = kind(stencil, *shape, run, slack, pitch, parts, left_over, doubling)
-    return launch(plan, nest, kernel, sizes.run)
+    launch(plan, nest, kernel, sizes.run)
 
 
 @frozen
 class ScanAlongRow(LineSchedule):
     """The row has at least `pixels` results."""
-
-    reads_boundaries: ClassVar[bool] = True
 
     lanes: int  # within the buffers
     run: Parameter

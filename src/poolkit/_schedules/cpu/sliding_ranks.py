@@ -45,6 +45,7 @@ from poolkit._lang import (
 )
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import Dimension, LoopNest
+from poolkit._plan.schedule import require
 
 # A tile's halo is sorted again by its neighbours, but a larger tile leaves the cache and thins the bits out.
 # It spans this many windows along each axis (in up to two, and in more), and at least this many elements.
@@ -72,18 +73,18 @@ class _Axis(NamedTuple):
     strides: tuple[Parameter, ...]
 
 
-def schedule(plan: PlanBuilder, nest: LoopNest) -> bool:
-    """Declines dilated windows, between whose taps it would sort for nothing."""
+def slide(plan: PlanBuilder, nest: LoopNest) -> None:
     assert isinstance(nest.reducer, RankReducer)
     folded = [number for number, _ in reversed(nest.passes)]
-    if not folded or any(each.window.dilation > 1 for each in nest.reduced):
-        return False
+    require(folded, "no window has more than one tap")
+    require(
+        all(each.window.dilation == 1 for each in nest.reduced), "it would sort the gaps of dilated windows"
+    )
     overlaps = {number: pooled.overlap for number, pooled in nest.passes}
     tiles = [_tile(each, sum(overlap > 1 for overlap in overlaps.values())) for each in nest.dimensions]
     lengths = [_length(*each) for each in zip(nest.dimensions, tiles, strict=True)]
     slots = ceil_divide(math.prod(lengths), CACHE_LINE) * CACHE_LINE
-    if slots >= UINT32.highest - 1:
-        return False
+    require(slots < UINT32.highest - 1, "a tile has too many elements to number")
     # The elements that enter together are consecutive.
     sliding = max(reversed(folded), key=overlaps.__getitem__)
     order = [sliding, *(number for number in folded if number != sliding)]
@@ -120,7 +121,6 @@ def schedule(plan: PlanBuilder, nest: LoopNest) -> bool:
     arrays = [*nest.arrays, plan.temporary(unsigned(8), [units * room])]
     cost = _RELATIVE_COST * (8 + nest.overlap / overlaps[sliding])
     plan.launch(kernel, Grid.of([units]), arrays, lanes=1, relative_cost=cost)
-    return True
 
 
 def _tile(dimension: Dimension, overlapping: int) -> int:

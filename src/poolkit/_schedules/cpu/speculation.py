@@ -62,7 +62,7 @@ class Speculation(NamedTuple):
         is_inside: Condition = True
         for number in self.inside:
             axis, first = stencil.axes[number], first_group(stencil, number, tiles[number])
-            left, right = axis.margins(complete=stencil.reducer.has_scale)
+            left, right = axis.margins(complete=stencil.reducer.traits.has_scale)
             is_inside = (first >= left) & (first <= axis.groups.get() - (axis.tile + right)) & is_inside
         return is_inside
 
@@ -73,27 +73,27 @@ def choose(
     """What pays for a stencil with so many `leading` axes, if its code is not too long."""
     reducer, inside, share = nest.reducer, [], 1.0
     for number, axis in enumerate(stencil.axes[:leading]):
-        margins = axis.margins(complete=reducer.has_scale) if axis.spec and not axis.rolled else (0, 0)
+        margins = axis.margins(complete=reducer.traits.has_scale) if axis.spec and not axis.rolled else (0, 0)
         if any(margins):
             tiles = ceil_divide(axis.groups.argument, axis.tile)
             share *= max(1 - sum(ceil_divide(margin, axis.tile) for margin in margins) / tiles, 0)
             inside.append(number)
 
     # Only x86 is slow to keep a NaN.
-    least_overlap = _NO_NAN_OVERLAP if reducer.commutes else 1
-    no_nan = isa.family == "x86" and reducer.has_nnan_merge and nest.overlap > least_overlap
+    least_overlap = _NO_NAN_OVERLAP if reducer.traits.commutes else 1
+    no_nan = isa.family == "x86" and reducer.traits.has_nnan_merge and nest.overlap > least_overlap
     candidates = []
     # The others pay little for padding: an extreme only reads the nearest element again.
-    if inside and share >= _LEAST_INSIDE and (nest.transposed or reducer.needs_bounds):
+    if inside and share >= _LEAST_INSIDE and (nest.transposed or reducer.traits.needs_bounds):
         candidates.append(
             Speculation(tuple(inside), no_nan, "tiled" if share < _MOSTLY_INSIDE else "untiled")
         )
-    if inside and share >= _MOSTLY_INSIDE and reducer.is_sequential and nest.sources == 1:
+    if inside and share >= _MOSTLY_INSIDE and reducer.traits.is_sequential and nest.sources == 1:
         # Most fields of a lone element's state are known, unless it may be padding.
         candidates.append(Speculation(tuple(inside), no_nan, "rolled"))
     if no_nan:
         # Data may well have NaNs, but hardly where taps are wanted, which is mostly in training.
-        candidates.append(Speculation((), True, "untiled" if reducer.commutes else "rolled"))
+        candidates.append(Speculation((), True, "untiled" if reducer.traits.commutes else "rolled"))
     most = MOST_CODE * (_GROWTH_WITH_MASKS if isa.masks_arithmetic else _GROWTH)
     fitting = (
         each for each in candidates if code_size(stencil) + code_size(each.careful(stencil, leading)) <= most

@@ -12,14 +12,15 @@ taken as flat, with every lane in use however short their rows.
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from poolkit._frozen import frozen
-from poolkit._geometry import Window, ceil_divide, dense_strides
+from poolkit._geometry import ceil_divide, dense_strides
 from poolkit._kernels.buffers import Buffer, capacity
 from poolkit._kernels.grid import Grid
-from poolkit._kernels.reducer import Fold, OutputVector, State
+from poolkit._kernels.reducer import OutputVector, State
 from poolkit._kernels.reductions import merge_in_loop
+from poolkit._kernels.winners import WinnersGradient, WinningRowsGradient
 from poolkit._lang import (
     CACHE_LINE,
     Condition,
@@ -35,10 +36,12 @@ from poolkit._lang import (
     minimum,
     splat,
     unless,
+    unsigned,
 )
 from poolkit._plan.builder import PlanBuilder, View
-from poolkit._plan.loop_nest import Windows
+from poolkit._plan.loop_nest import LoopNest
 from poolkit._plan.nontemporal import wants_nontemporal
+from poolkit._plan.schedule import prefer, require, schedule
 
 GRADIENT, TAPS, RESULT = range(3)
 
@@ -55,21 +58,10 @@ _VECTORS = 4
 _RUN_ELEMENTS, _RUN_MARGINS = 2048, 8
 
 
-class AxisGradient(Protocol):
-    """The reducer of one axis. Its state is a sum and a tap, which the next axis reads as operands."""
-
-    @property
-    def state(self) -> tuple[Type, ...]: ...
-
-    def fold(self) -> Fold: ...
-
-    def rounded(self, state: State) -> Value: ...
-
-
 class _Pass(NamedTuple):
     """Distances are in elements. A pass starts `lead` before a run, and adds `margins` to its length."""
 
-    reducer: AxisGradient
+    reducer: WinningRowsGradient
     tap_stride: int
     size: Parameter
     before: Parameter
@@ -78,22 +70,26 @@ class _Pass(NamedTuple):
     margins: Parameter
 
 
-def schedule(
-    plan: PlanBuilder, windows: Windows, arrays: Sequence[View], reducer: Callable[[int], AxisGradient]
-) -> bool:
-    """`reducer` gives that of the axis with this tap stride."""
-    result, state = arrays[RESULT], reducer(1).state
-    steps, elements = dense_strides(result.shape, result.order), math.prod(result.shape)
-    reduced = {axis: pooled for axis, pooled in sorted(windows.items()) if not pooled.trivial}
-    vector = plan.isa.vector_bytes // state[0].size
-    if not _suits([pooled.window for pooled in reduced.values()], result, vector):
-        return False
-    if not all(_is_laid_out(each, result.shape, steps) for each in arrays):
-        return False
+@schedule("SpreadFlat", "box_extremes", serves=WinnersGradient)
+def spread_flat(plan: PlanBuilder, nest: LoopNest) -> None:
+    whole, arrays, windows = nest.reducer, nest.views(), [pooled.window for pooled in nest.reduced]
+    assert isinstance(whole, WinnersGradient)
+    is_dense = all(window.stride == 1 and not window.bins for window in windows)
+    require(len(windows) > 1 and is_dense and whole.accumulator, "it takes several axes, all at stride 1")
+    result, sizes = arrays[RESULT], [window.size for window in windows]
+    steps, elements = dense_strides(result.shape, range(len(result.shape))), math.prod(result.shape)
+    require(
+        all(_is_laid_out(each, result.shape, steps) for each in arrays), "the arrays are laid out differently"
+    )
+    reducer = partial(WinningRowsGradient, *vars(whole).values(), unsigned(arrays[TAPS].type.bits))
+    state = reducer(1).state
+    vector, last = plan.isa.vector_bytes // state[0].size, next(n for n in reversed(result.shape) if n > 1)
+    prefer(nest, sum(sizes) <= _MOST_TAPS, "sending each gradient to its winner is quicker")
+    prefer(nest, math.prod(sizes) > _FEW_TAPS or last < vector, "a stencil is as quick for so few taps")
 
     passes: list[_Pass] = []
     lead = margins = 0
-    for axis, pooled in reversed(reduced.items()):
+    for axis, pooled in nest.passes:
         window, step = pooled.window, steps[axis]
         numbers = map(Parameter, (window.size, window.before * step, window.dilation * step, lead, margins))
         passes.insert(0, _Pass(reducer(pooled.tap_stride), pooled.tap_stride, *numbers))
@@ -102,21 +98,14 @@ def schedule(
     # Each pass may overrun its end by its lanes.
     room = capacity(state, len(passes) - 1) - len(passes) * lanes - margins
     run = min(room, max(_RUN_ELEMENTS, _RUN_MARGINS * margins)) // lanes * lanes
-    if run < max(margins, lanes) or elements < lanes:
-        return False
+    require(
+        run >= max(margins, lanes) and elements >= lanes, "no run both fits the buffers and fills a vector"
+    )
     nontemporal = wants_nontemporal(plan, arrays[:RESULT], result) and result.size % CACHE_LINE == 0
     ahead = run + margins - passes[0].lead.argument + passes[0].before.argument
     types = (result.type, state[1], result.type)
     kernel = SpreadFlat(tuple(passes), types, lanes, nontemporal, *map(Parameter, (elements, run, ahead)))
     plan.launch(kernel, Grid.of([ceil_divide(elements, run)]), arrays, lanes=lanes, relative_cost=3)
-    return True
-
-
-def _suits(windows: Sequence[Window], result: View, vector: int) -> bool:
-    sizes = [window.size for window in windows]
-    if len(sizes) < 2 or sum(sizes) > _MOST_TAPS or any(each.stride > 1 or each.bins for each in windows):
-        return False
-    return math.prod(sizes) > _FEW_TAPS or result.shape[result.order[-1]] < vector
 
 
 def _is_laid_out(array: View, shape: Sequence[int], steps: Sequence[int]) -> bool:

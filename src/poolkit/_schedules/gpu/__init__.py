@@ -1,18 +1,17 @@
-"""A GPU's schedules for stencils. Neighbouring threads take neighbouring data, so that accesses coalesce."""
+"""A GPU's schedules, in order of preference. Each but the last may decline a loop nest.
 
-from poolkit._plan.builder import PlanBuilder
-from poolkit._plan.loop_nest import LoopNest, with_channels
-from poolkit._schedules.gpu import team_per_window, thread_per_tile
-from poolkit._schedules.gpu.operands import has_few_channels
-from poolkit._schedules.gpu.splitting import passes
+Neighbouring threads take neighbouring data, so that accesses coalesce.
+"""
 
-__all__ = ["passes", "schedule"]
+from poolkit._schedules import passes
+from poolkit._schedules.gpu import max_gradient, splitting, team_per_window, thread_per_tile
 
-
-def schedule(plan: PlanBuilder, nest: LoopNest) -> None:
-    nest = with_channels(nest)
-    if not (
-        team_per_window.schedule(plan, nest)
-        or (has_few_channels(nest) and thread_per_tile.along_row(plan, nest))
-    ):
-        thread_per_tile.across_channels(plan, nest)
+SCHEDULES = (
+    max_gradient.winners_by_axis,
+    max_gradient.ask_windows,
+    passes.lift_first,
+    splitting.pass_per_axis,
+    team_per_window.team_per_window,
+    thread_per_tile.along_row,
+    thread_per_tile.across_channels,
+)

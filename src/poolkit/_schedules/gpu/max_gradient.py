@@ -6,50 +6,68 @@ for axis in pooled axes, from the first:
     gradient = sum(gradient of the windows whose winner lies at this position along axis)
     taps = where that winner lies along the remaining axes
 
-Windows that chose the same row of elements also chose the same element of it, so one tap serves them all.
+That needs `box_extremes`, by which one tap serves all the windows that chose a row.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from collections.abc import Sequence
 
 from poolkit._frozen import frozen
 from poolkit._geometry import with_extents
-from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State
+from poolkit._kernels.reducer import Element, Fold, OutputVector, Reducer, State, Traits
+from poolkit._kernels.winners import WinnersGradient
 from poolkit._lang import MASK, Type, Value, as_type, bitcast, constant, convert, minimum, select, unsigned
 from poolkit._lang.nvptx import opaque
-from poolkit._plan.builder import PlanBuilder, View
-from poolkit._plan.loop_nest import LoopNest, Windows, make_loop_nest
+from poolkit._plan.builder import PlanBuilder
+from poolkit._plan.loop_nest import LoopNest, make_loop_nest
+from poolkit._plan.schedule import prefer, require, schedule
+from poolkit._schedules import dispatch
 
 # Up to this many windows over an element, asking them all beats the extra trip through memory.
 _ASKED_AT_ONCE = 64
 
 
-def nests(plan: PlanBuilder, windows: Windows, arrays: Sequence[View], total: Type) -> Iterator[LoopNest]:
-    """The passes from the gradient and the taps to the result, with sums of the type `total`."""
-    *sources, result = arrays
-    axes = sorted(axis for axis in windows if not windows[axis].trivial)
-    is_direct = windows.overlap <= _ASKED_AT_ONCE or any(each.window.bins for each in windows.values())
-    for axis in [] if is_direct else axes[:-1]:
-        shape, row = with_extents(sources[0].shape, [axis], [result.shape[axis]]), windows[axis].tap_stride
-        types = (total, unsigned(next(bits for bits in (8, 16, 32, 64) if row < 2**bits)))
-        partial = [plan.temporary(element, shape, result.order) for element in types]
-        reducer = AskedWindows(total, sources[1].type, types, row)
-        yield make_loop_nest(reducer, sources, partial, {axis: windows[axis]}, transposed=True)
-        sources, windows = partial, Windows({each: windows[each] for each in axes if each > axis})
-    reducer = AskedWindows(total, sources[1].type, (result.type,), 1)
-    yield make_loop_nest(reducer, sources, [result], windows, transposed=True)
+@schedule("WinnersByAxis", "box_extremes", serves=WinnersGradient)
+def winners_by_axis(plan: PlanBuilder, nest: LoopNest) -> None:
+    (*sources, result), total = nest.views(), _total(nest)
+    is_regular = not any(each.window.bins for each in nest.reduced)
+    require(len(nest.reduced) > 1 and is_regular, "it takes evenly spaced windows along several axes")
+    prefer(nest, nest.overlap > _ASKED_AT_ONCE, "asking all the windows at once is quicker")
+    for axis, pooled in reversed(nest.passes):
+        shape, row = with_extents(sources[0].shape, [axis], [result.shape[axis]]), pooled.tap_stride
+        results = [result]
+        if axis != nest.passes[0][0]:
+            tap = unsigned(next(bits for bits in (8, 16, 32, 64) if row < 2**bits))
+            results = [plan.temporary(element, shape) for element in (total, tap)]
+        reducer = AskedWindows(total, sources[1].type, tuple(each.type for each in results), row)
+        dispatch.run(plan, make_loop_nest(reducer, sources, results, {axis: pooled}, transposed=True))
+        sources = results
+
+
+@schedule("AskWindows", serves=WinnersGradient)
+def ask_windows(plan: PlanBuilder, nest: LoopNest) -> None:
+    _, taps, result = nest.arrays
+    dispatch.run(plan, nest._replace(reducer=AskedWindows(_total(nest), taps.type, (result.type,), 1)))
+
+
+def _total(nest: LoopNest) -> Type:
+    """Gives the type of the sums, or declines windows that do not overlap, whose gradients are only moved."""
+    assert isinstance(nest.reducer, WinnersGradient)
+    require(nest.reducer.accumulator, "the windows do not overlap")
+    return nest.reducer.state[0]
 
 
 @frozen
 class AskedWindows(Reducer):
     """The state says whether its gradient counts, so a window costs one comparison and a predicated add."""
 
-    separable: ClassVar[bool] = False
-
     total: Type
     tap: Type
     results: tuple[Type, ...]  # the gradient, and but for the last pass the winner's tap within its row
     row: int  # taps along the remaining axes
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(splittable=True, commutes=True)
 
     @property
     def _wide(self) -> Type:
@@ -75,7 +93,7 @@ class AskedWindows(Reducer):
             total = select(later[0], opaque(total + later[1]), total)
             return (identity[0], total, *map(minimum, earlier[2:], later[2:]))
 
-        return Fold(identity, lift, merge, masks=True, sequential=True)
+        return Fold(identity, lift, merge, masks=True, reads_taps=True, sequential=True)
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
         """A row that no window chose gets a tap past its end."""

@@ -36,6 +36,7 @@ from poolkit._lang.nvptx import WARP, butterfly
 from poolkit._plan import stencils
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import MERGED_LANES, SHORT_CHAIN, LoopNest
+from poolkit._plan.schedule import require, schedule
 from poolkit._runtime.base import BLOCK_THREADS, Phase
 from poolkit._schedules.gpu import operands
 from poolkit._schedules.gpu.operands import ACCESS_BYTES, SECTOR_BYTES, element_size, state_size
@@ -53,10 +54,9 @@ _LEAST_LOADS = 6
 _MOST_STATE = 128
 
 
-def schedule(plan: PlanBuilder, nest: LoopNest) -> bool:
-    """Declines unless some window is worth sharing."""
-    if nest.transposed or not nest.reducer.splittable:
-        return False
+@schedule("TeamPerWindow", "splittable")
+def team_per_window(plan: PlanBuilder, nest: LoopNest) -> None:
+    require(not nest.transposed, "it takes forward passes")
     *leading, row, last = nest.dimensions
     is_long = row.reduced and row.reduced.window.size >= _LEAST_TAPS and row.reduced.overlap <= _MOST_OVERLAP
     most_lanes = _MOST_STATE // state_size(nest)
@@ -81,8 +81,7 @@ def schedule(plan: PlanBuilder, nest: LoopNest) -> bool:
         wanted = min(wanted, BLOCK_THREADS // ceil_divide(span, channels))
     shares = _shares(steps, power_of_two_within(max(wanted, 1)), len(nest.dimensions) - 1)
     team = math.prod(shares)
-    if team == 1 and not adjacent:
-        return False
+    require(team > 1 or adjacent, "no window is long enough to share out")
 
     accessed = [
         operands.operand(
@@ -94,7 +93,6 @@ def schedule(plan: PlanBuilder, nest: LoopNest) -> bool:
     grid = Grid.of([*stencils.leading_grid(nest, stencil, -1), last.results // channels], team)
     kernel = TeamPerWindow(stencil, grid, shares, 1 if adjacent else BLOCK_THREADS // team, pixels, channels)
     plan.launch(kernel, grid, nest.arrays, lanes=pixels * channels)
-    return True
 
 
 def _pixels(nest: LoopNest, most: int) -> int:

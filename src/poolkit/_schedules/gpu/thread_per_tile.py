@@ -20,6 +20,7 @@ from poolkit._lang import Value
 from poolkit._plan import stencils
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest, merge_rows, with_channels
+from poolkit._plan.schedule import require, schedule
 from poolkit._runtime.base import Phase
 from poolkit._schedules.gpu import operands
 from poolkit._schedules.gpu.pixel_run import AbuttingWindows, PixelRun, ScalarRun, TileTaps, UnfoldedRow
@@ -29,6 +30,7 @@ from poolkit._schedules.gpu.tiling import STATE_BYTES, Tiling
 _MOST_COMPILED_CHANNELS = 16
 
 
+@schedule("ThreadPerTile")
 def across_channels(plan: PlanBuilder, nest: LoopNest) -> None:
     tiling, channels = Tiling(nest, stencils.rolled_axes(nest)), nest.dimensions[-1].results
     lanes = operands.channel_lanes(nest, tiling.most_elements())
@@ -43,11 +45,11 @@ def across_channels(plan: PlanBuilder, nest: LoopNest) -> None:
     plan.launch(kernel, grid, nest.arrays, lanes=lanes)
 
 
-def along_row(plan: PlanBuilder, nest: LoopNest) -> bool:
-    """Declines a forward window that is too long to write out, and a row that allows no wide access."""
+@schedule("ThreadPerRun")
+def along_row(plan: PlanBuilder, nest: LoopNest) -> None:
+    require(operands.has_few_channels(nest), "the channels fill an access by themselves")
     loops = not stencils.can_unroll(nest, nest.dimensions[-2].reduced, along_row=True)
-    if loops and not nest.transposed:
-        return False
+    require(nest.transposed or not loops, "the window is too long to write out")
     nest = with_channels(merge_rows(nest))
     *_, row, last = nest.dimensions
     tiling, channels = Tiling(nest, stencils.rolled_axes(nest, row=loops)), last.results
@@ -64,23 +66,24 @@ def along_row(plan: PlanBuilder, nest: LoopNest) -> bool:
         operands.operand(nest, number, pixels_apart(number) * channels, along_row=True)
         for number in range(len(nest.arrays))
     ]
-    if accessed[-1 if nest.transposed else 0].chunk == 1 and (channels > 1 or _can_run_by_scalars(tiling)):
-        return False
+    is_narrow = accessed[-1 if nest.transposed else 0].chunk == 1
+    require(
+        not (is_narrow and (channels > 1 or _can_run_by_scalars(tiling))), "the row allows no wide access"
+    )
     tiles = tiling.tiles(pixels * channels, tiling.row - 1) | {tiling.row: pixels}
     stencil = operands.make_stencil(nest, tiling.rolled, tiles, accessed)
     grid = Grid.of(stencils.leading_grid(nest, stencil, -1))
     abuts = row.reduced is not None and row.reduced.tiles and row.reduced.window.size >= pixels
     granule = math.gcd(pixels_apart(0), row.sources)
-    kernel = ThreadPerRun(stencil, grid, channels, granule, abuts and nest.reducer.separable)
+    kernel = ThreadPerRun(stencil, grid, channels, granule, abuts and nest.traits.separable)
     plan.launch(kernel, grid, nest.arrays, lanes=pixels * channels)
-    return True
 
 
 def _can_run_by_scalars(tiling: Tiling) -> bool:
     *_, above, row, last = tiling.nest.dimensions
     has_channels = above.reduced or last.results <= _MOST_COMPILED_CHANNELS
     fits_registers = all(array.type.bits <= 64 for array in tiling.nest.arrays)
-    is_unrolled = tiling.nest.reducer.splittable and not tiling.rolled
+    is_unrolled = tiling.nest.traits.splittable and not tiling.rolled
     return bool(row.reduced and has_channels and fits_registers and is_unrolled)
 
 
@@ -106,7 +109,7 @@ class ThreadPerTile:
                 [OutputVector(stencil, at, layout, each) for each in layout.reductions()] for at in places
             ]
             outputs = list(itertools.chain(*runs))
-            if outputs[0].is_unrolled and stencil.reducer.splittable:
+            if outputs[0].is_unrolled and stencil.reducer.traits.splittable:
                 states = _by_source(outputs, fold) if fold.masks else _by_result(outputs, fold)
             else:
                 states = (output.fold(fold) for output in outputs)
@@ -176,7 +179,7 @@ def _by_source(outputs: Sequence[OutputVector], fold: Fold) -> Iterator[State]:
 
     visits = []
     for number, output in enumerate(outputs):
-        output.fold(Fold((), listed, lambda *_: (), masks=True))
+        output.fold(Fold((), listed, lambda *_: (), masks=True, reads_taps=fold.reads_taps))
         folded = [each for each in output.reductions if isinstance(each, TileTaps)]
         offsets = itertools.product(
             *([offset for _, offset in each.axis.taps(each.offset)] for each in folded)

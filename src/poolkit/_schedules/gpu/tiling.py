@@ -46,19 +46,19 @@ class Tiling(NamedTuple):
         reducer, size = self.nest.reducer, state_size(self.nest)
         by_axis = [each for each in map(self._sharers, range(self.row + 1)) if each > 1] or [2]
         sharers = max(by_axis)
-        if not reducer.splittable:
+        if not reducer.traits.splittable:
             return 2
-        if not reducer.separable:
+        if not reducer.traits.separable:
             return max(STATE_BYTES // (size * power_of_two_within(min(sharers, _DEEPEST))), 1)
         # A scale takes as many registers again, and several axes nearly their sum.
-        held = max(sharers * (1 + reducer.has_scale), sum(by_axis) * 4 // 5)
+        held = max(sharers * (1 + reducer.traits.has_scale), sum(by_axis) * 4 // 5)
         return max(_HELD_BYTES // (size * held), 1)
 
     def run_length(self) -> int:
         """The stride groups along the row, for a thread that takes whole pixels."""
         nest, stride, groups = self.nest, self.stride(self.row), self.groups(self.row)
         *_, row, last = nest.dimensions
-        if not nest.reducer.splittable:
+        if not nest.traits.splittable:
             return 1
         # One access of results if the stride allows, but no more than two of the unpooled array. A warp's
         # store should fill whole sectors, so there it is one.
@@ -90,7 +90,7 @@ class Tiling(NamedTuple):
         """The depth along one of the axes up to `innermost`, for this many elements side by side."""
         nest, reducer = self.nest, self.nest.reducer
         axes = [axis for axis in range(innermost + 1) if self.groups(axis) > 1]
-        if not (axes and reducer.splittable and all(map(self._is_covered, self.rolled))):
+        if not (axes and reducer.traits.splittable and all(map(self._is_covered, self.rolled))):
             return {}
         # The best is one whose results are all alike. Next is the axis above the row, along which threads
         # stay neighbours.
@@ -100,10 +100,10 @@ class Tiling(NamedTuple):
         else:
             moved = elements * element_size(nest) * (1 + math.prod(map(self.stride, range(self.row + 1))))
             axis, depth = axes[0], min(ceil_divide(_LEAST_BYTES, moved), _DEEPEST)
-        if not reducer.separable:
+        if not reducer.traits.separable:
             depth = min(depth, STATE_BYTES // (state_size(nest) * elements))
         if not self.rolled:
-            depth = min(depth, _DEEPEST * reducer.unrolled_taps // nest.taps)
+            depth = min(depth, _DEEPEST * reducer.traits.unrolled_taps // nest.taps)
         return {axis: self._balanced(axis, depth)}
 
     def _balanced(self, axis: int, most: int) -> int:

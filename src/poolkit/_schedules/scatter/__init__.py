@@ -7,7 +7,7 @@ from poolkit._geometry import extents_of
 from poolkit._plan import precision
 from poolkit._plan.builder import PlanBuilder, View
 from poolkit._plan.loop_nest import Windows
-from poolkit._schedules import passes
+from poolkit._schedules import dispatch
 from poolkit._schedules.scatter import by_lists, in_bands, last_wins
 
 
@@ -26,7 +26,7 @@ def schedule(
     )
     accumulator = precision.float_accumulator(result.type, result.type, math.prod(covering)) if adds else None
     if 0 in values.shape:
-        passes.fill(plan, result, 0)
+        dispatch.fill(plan, result, 0)
     elif plan.isa.is_gpu:
         by_lists.schedule(plan, arrays, axes, accumulator)
     else:

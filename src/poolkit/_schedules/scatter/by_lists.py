@@ -30,7 +30,7 @@ from poolkit._lang import (
 )
 from poolkit._plan.builder import PlanBuilder, View, position_type
 from poolkit._runtime.base import Phase
-from poolkit._schedules import passes
+from poolkit._schedules import dispatch
 from poolkit._schedules.scatter.base import INDICES, RESULT, VALUES, Planes, ScatterKernel, plane_axes
 
 HEADS, LINKS = RESULT + 1, RESULT + 2
@@ -42,7 +42,7 @@ def schedule(plan: PlanBuilder, views: Sequence[View], axes: Sequence[int], accu
 
 def schedule_transposed(plan: PlanBuilder, views: Sequence[View], axes: Sequence[int]) -> None:
     """Each result goes back to the last of its sources, and the other values are 0."""
-    passes.fill(plan, views[VALUES], 0)
+    dispatch.fill(plan, views[VALUES], 0)
     _schedule(plan, views, axes, None, ReturnToLast)
 
 
@@ -63,7 +63,7 @@ def _schedule(
         *planes[flat:],
     ]
     views = [*views, *(plan.temporary(position, view.shape, order) for view in (result, values))]
-    passes.fill(plan, views[HEADS], -1)
+    dispatch.fill(plan, views[HEADS], -1)
     arrays = tuple(Planes.of(view, axes, planes) for view in views)
     for kind, operand in ((LinkSources, VALUES), (walk, RESULT)):
         extents = list(extents_of(result.shape, planes))

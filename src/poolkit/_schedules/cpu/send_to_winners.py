@@ -1,0 +1,46 @@
+"""The gradient of a pick, by sending each window's gradient to its winner. Its cost ignores the window.
+
+indices = the position of each window's tap
+result = scatter(gradient, indices)
+"""
+
+import math
+
+from poolkit._kernels.winners import IndexAtTap, WinnersGradient
+from poolkit._plan.builder import PlanBuilder, position_type
+from poolkit._plan.loop_nest import LoopNest
+from poolkit._plan.schedule import prefer, require, schedule
+from poolkit._plan.stencils import UNROLLED_STRIDE
+from poolkit._schedules import dispatch
+
+# Sending a gradient to its winner costs about as much as asking this many windows who won.
+_SCATTERED_TAPS = 25
+
+# Along a row, asking is still the cheaper up to this overlap, however large the window.
+_ASKED_OVERLAP = 8
+
+
+@schedule("SendToWinners", serves=WinnersGradient)
+def send_to_winners(plan: PlanBuilder, nest: LoopNest) -> None:
+    from poolkit._schedules import scatter
+
+    require(nest.reduced, "no window has more than one tap")
+    prefer(nest, _pays(plan, nest), "asking each element's windows who won is quicker")
+    (gradient, taps, result), windows, positions = nest.views(), nest.windows, 1
+    for axis in reversed(windows):
+        windows[axis] = windows[axis]._replace(index_stride=positions)
+        positions *= windows[axis].extent
+    indices = plan.temporary(position_type(positions), taps.shape, taps.order)
+    dispatch.run_pointwise(plan, IndexAtTap(taps.type, indices.type), [taps], indices, windows)
+    scatter.schedule(plan, (gradient, indices, result), tuple(windows), adds=True, windows=windows)
+
+
+def _pays(plan: PlanBuilder, nest: LoopNest) -> bool:
+    """Asking the windows is cheapest across channels and with masks; sending to the winners, along a row."""
+    *_, row, channels = nest.dimensions
+    if channels.results > 1 or not row.reduced:
+        return nest.overlap >= _SCATTERED_TAPS + plan.isa.masks_arithmetic
+    # Windows that are not written out must be looked up for every vector.
+    if row.reduced.window.bins or row.reduced.window.stride > UNROLLED_STRIDE:
+        return True
+    return math.prod(each.terms for each in nest.reduced) >= _SCATTERED_TAPS and nest.overlap > _ASKED_OVERLAP
