@@ -48,7 +48,7 @@ def test_teams(backend, name):
     shape, layout = TEAMS[name]
     window = shape[1:] if layout == "CHW" else shape[:2]
     options = {"window": window, "layout": layout}
-    assert "TeamPerWindow" in kernels_of(pk.max_pool, shape, **options)
+    assert "TeamPerWindow of" in kernels_of(pk.max_pool, shape, **options)
     check(backend, Case("max_pool", [Input(shape, "float16", "ties")], {**options, "return_indices": True}))
     check(backend, Case("avg_pool", [Input(shape, "int64")], options))
 

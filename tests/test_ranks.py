@@ -44,7 +44,7 @@ def test_a_median_filter_is_scipys(shape, dtype, window):
 )
 @pytest.mark.sampled(2)
 def test_large_windows(backend, schedule, x, options):
-    assert schedule in pk.explain(pk.median_pool, np.zeros(x.shape, x.dtype), **options)
+    assert f"{schedule} of" in pk.explain(pk.median_pool, np.zeros(x.shape, x.dtype), **options)
     check(backend, Case("median_pool", [x], options))
     check(backend, Case("quantile_pool", [x, Input(x.shape, "bool")], options | {"q": 0.75}))
 

@@ -347,7 +347,7 @@ def test_norms_of_any_power_and_magnitude(backend, dtype, p):
     for kind in ("plain", "far_from_one", "extreme", "denormal", "not_finite"):
         case = Case("lp_pool", [Input((2, 200), dtype, kind)], {"window": 13, "stride": 1, "axes": 1, "p": p})
         check(backend, case)
-    assert ("ScanAlongRow" in explained(backend, case)) == (0.1 < p < 500)
+    assert ("ScanAlongRow of" in explained(backend, case)) == (0.1 < p < 500)
 
 
 @pytest.mark.backends("native", "baseline", "simulated_gpu", "torch_cuda")
