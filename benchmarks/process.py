@@ -1,5 +1,6 @@
-"""The driver's handle on one library's process."""
+"""The processes in which libraries are checked and timed, as their driver sees them."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from typing import Any
 from .libraries import Library
 
 ROOT = Path(__file__).resolve().parent.parent
-TIMEOUT_SECONDS = 300
+TIMEOUT_SECONDS, STOPPING_SECONDS = 300, 3
 
 # With glibc's defaults, large outputs are mapped afresh on every call. These settings, which users do not
 # have, take the page faults out and leave the kernels.
@@ -44,57 +45,71 @@ class LibraryError(Exception):
         self.details = details
 
 
-class LibraryProcess:
-    """Runs a `worker.Worker`, which sleeps between requests. After a crash, the next request restarts it."""
+class NoAnswerError(LibraryError):
+    """A request ran out of time."""
 
-    def __init__(self, library: Library, device: str, allocator: str) -> None:
-        self.library = library
-        self._device = device
-        self._environment = environment(allocator) | library.environment
-        self._start()
 
-    def request(self, method: str, *arguments: object) -> Any:
-        if self._process.returncode is not None:
+class WorkerProcess:
+    """Runs a module that calls `worker.serve`, and that sleeps between requests.
+
+    The process starts at the first request, and again at the first after a crash.
+    """
+
+    def __init__(self, module: str, variables: dict[str, str]) -> None:
+        self._module, self._variables = module, variables
+        self._process: subprocess.Popen | None = None
+
+    def request(self, method: str, *arguments: object, timeout: float = TIMEOUT_SECONDS) -> Any:
+        """Calls a method of the worker. A process that does not answer in time is ended."""
+        if self._process is None:
             self._start()
-        return self._exchange(method, *arguments)
+        try:
+            self._connection.send((method, *arguments))
+            if not self._connection.poll(timeout):
+                self.stop()
+                raise NoAnswerError(f"No answer in {timeout:.0f} s")
+            result, failure = self._connection.recv()
+        except (EOFError, ConnectionError):
+            raise LibraryError(f"The process ended with status {self.stop()}") from None
+        if failure:
+            raise LibraryError(*failure)
+        return result
 
-    def stop(self) -> None:
-        self._process.kill()
-        self._process.wait()
+    def stop(self) -> int | None:
+        """Ends the process, and returns its exit status."""
+        process, self._process = self._process, None
+        if process is None:
+            return None
+        process.kill()
         self._connection.close()
+        # One that is stuck inside a GPU's driver may never end.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(STOPPING_SECONDS)
+        return process.returncode
 
     def _start(self) -> None:
         self._connection, their_end = Pipe()
         with their_end:
             self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-X",
-                    "faulthandler",
-                    "-m",
-                    f"{__package__}.worker",
-                    str(their_end.fileno()),
-                ],
-                env=self._environment,
+                [sys.executable, "-X", "faulthandler", "-m", self._module, str(their_end.fileno())],
+                env=self._variables,
                 pass_fds=[their_end.fileno()],
                 stdout=sys.stderr,  # Standard output is the report's.
             )
+
+
+class LibraryProcess(WorkerProcess):
+    """Runs a `worker.Worker` for one library."""
+
+    def __init__(self, library: Library, device: str, allocator: str) -> None:
+        super().__init__(f"{__package__}.worker", environment(allocator) | library.environment)
+        self.library, self._device = library, device
+        self._start()
+
+    def _start(self) -> None:
+        super()._start()
         try:
-            self.version, self.hardware = self._exchange("open", self.library, self._device)
+            self.version, self.hardware = self.request("open", self.library, self._device)
         except LibraryError:
             self.stop()
             raise
-
-    def _exchange(self, method: str, *arguments: object) -> Any:
-        try:
-            self._connection.send((method, *arguments))
-            if not self._connection.poll(TIMEOUT_SECONDS):
-                self.stop()
-                raise LibraryError(f"No answer in {TIMEOUT_SECONDS} s")
-            result, failure = self._connection.recv()
-        except (EOFError, ConnectionError):
-            self.stop()
-            raise LibraryError(f"The process ended with status {self._process.returncode}") from None
-        if failure:
-            raise LibraryError(*failure)
-        return result

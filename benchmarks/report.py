@@ -51,9 +51,13 @@ def tables(run: Run) -> str:
 
 
 def progress(result: Result) -> str:
+    return f"{result.case}: {times_of(result)}"
+
+
+def times_of(result: Result) -> str:
     timed = [library for library in LIBRARIES if library in result.samples]
     times = [f"{library.label} {milliseconds(result.seconds(library))} ms" for library in timed]
-    return f"{result.case}: " + ", ".join(times + [f"{library.label} FAILED" for library in result.failures])
+    return ", ".join(times + [f"{library.label} FAILED" for library in result.failures])
 
 
 def _details(run: Run) -> list[str]:

@@ -89,9 +89,9 @@ class Worker:
             raise WrongResultError(f"{name} is off by {float(error.max()):.3g}; {tolerance:.3g} is allowed")
 
 
-def serve(connection: Connection) -> None:
+def serve(worker: object) -> None:
     """Answer each (method, *arguments) with (result, None) or (None, (summary, traceback))."""
-    worker = Worker()
+    connection = Connection(int(sys.argv[1]))
     while True:
         try:
             method, *arguments = connection.recv()
@@ -107,4 +107,4 @@ def serve(connection: Connection) -> None:
 
 
 if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])))
+    serve(Worker())

@@ -18,10 +18,13 @@ class Library:
     devices: tuple[str, ...] = ("cpu",)
     layouts: tuple[str, ...] = LAYOUTS
     modes: tuple[str, ...] = tuple(MODES)
+    plain_pools_only: bool = False  # It has no block moves and no dilation.
     block_order: str = "CRD"
     environment: dict[str, str] = field(default_factory=dict, compare=False)
 
     def offers(self, case: Case) -> bool:
+        if self.plain_pools_only and (case.row.moves_blocks or case.row.dilation > 1):
+            return False
         return case.layout in self.layouts and case.mode in self.modes
 
     def open(self, device: str) -> Adapter:
@@ -82,12 +85,22 @@ POOLKIT_JAX = Library(
     devices=JAX.devices,
     environment=JAX.environment,
 )
+CUDNN = Library(
+    "cudnn",
+    "cuDNN",
+    "on_cudnn:Cudnn",
+    "`cudnnPoolingForward` and `cudnnPoolingBackward`, which TensorFlow runs on a GPU, from the copy of the "
+    "library that PyTorch loads. It writes into existing buffers.",
+    devices=("cuda",),
+    plain_pools_only=True,
+)
 LIBRARIES = (
     COPY,
     POOLKIT,
     POOLKIT_NUMPY,
     POOLKIT_JAX,
     PYTORCH,
+    CUDNN,
     Library(
         "torch-compile",
         "torch.compile",

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -22,8 +22,6 @@ class TensorAdapter(Adapter):
     def __init__(self, device: str) -> None:
         super().__init__(device)
         torch.set_num_threads(usable_cores())
-        if device == "cuda":
-            self._flushed = torch.zeros(GPU_FLUSH_BYTES // 4, dtype=torch.int32, device=device)
 
     def hardware(self) -> str:
         if self.device == "cuda":
@@ -43,7 +41,7 @@ class TensorAdapter(Adapter):
         events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(GPU_REPEATS)]
         step.call()
         for start, end in events:
-            self._flushed.add_(1)
+            _flushed().add_(1)
             start.record()
             step.call()
             end.record()
@@ -73,7 +71,7 @@ class LayerAdapter(TensorAdapter):
     def prepare(self, case: Case, x: Tensor, dy: Tensor | None) -> list[Step]:
         # Set once, so that entering and leaving `no_grad` is not timed.
         torch.set_grad_enabled(case.training)
-        x = _channels_second(case, x)
+        x = channels_second(case, x)
         return [self._step(case, layer, x, dy) for layer in self.layers(case.row)]
 
     def _step(self, case: Case, layer: Layer, x: Tensor, dy: Tensor | None) -> Step:
@@ -82,7 +80,7 @@ class LayerAdapter(TensorAdapter):
 
         x.requires_grad_()
         # In a network, the next layer hands back a gradient laid out like the output that it was given.
-        upstream = torch.empty_like(layer(x)).copy_(_channels_second(case, dy))
+        upstream = torch.empty_like(layer(x)).copy_(channels_second(case, dy))
 
         def both_passes() -> tuple[Tensor, ...]:
             y = layer(x)
@@ -122,6 +120,12 @@ class Compiled(Eager):
         super().release()
 
 
-def _channels_second(case: Case, tensor: Tensor) -> Tensor:
+@cache
+def _flushed() -> Tensor:
+    """What is written over to empty the GPU's cache. The adapters in one process share it."""
+    return torch.zeros(GPU_FLUSH_BYTES // 4, dtype=torch.int32, device="cuda")
+
+
+def channels_second(case: Case, tensor: Tensor) -> Tensor:
     """To PyTorch, channels-last is a matter of strides: the channels are still axis 1."""
     return tensor.movedim(-1, 1) if case.channels_last else tensor

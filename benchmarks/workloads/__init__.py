@@ -12,7 +12,10 @@ Step = Callable[[], Sequence[Any]]
 
 
 class Workload(NamedTuple):
-    """`build` makes the same seeded data and weights in every process, and returns the step."""
+    """`build` makes the same seeded data and weights in every process, and returns the step.
+
+    PyTorch's workloads also take a `scale`, by which they multiply their batch size.
+    """
 
     title: str
-    build: Callable[[], Step]
+    build: Callable[..., Step]

@@ -6,13 +6,13 @@ import torch
 
 from ..models import MODELS, make_step
 from . import Step
-from .on_pytorch import eager_and_compiled
+from .on_pytorch import eager_and_compiled, scaled
 
 
-def run_network(name: str, trains: bool, compiles: bool) -> Step:
+def run_network(name: str, trains: bool, compiles: bool, scale: float = 1) -> Step:
     torch.manual_seed(0)
     build, shape = MODELS[name]
-    step = make_step(build(), torch.randn(shape), trains=trains, compiles=compiles)
+    step = make_step(build(), torch.randn(scaled(shape, scale)), trains=trains, compiles=compiles)
     return lambda: [step()]
 
 

@@ -56,14 +56,22 @@ def similarity_loss(x: Tensor, y: Tensor) -> Tensor:
     return 1 - (brightness * (2 * covariance + 9e-4) / (variances + 9e-4)).mean()
 
 
-def find_peaks(compiles: bool) -> Step:
+def scaled(shape: tuple[int, ...], scale: float) -> tuple[int, ...]:
+    return (max(round(shape[0] * scale), 1), *shape[1:])
+
+
+def find_peaks(compiles: bool, scale: float = 1) -> Step:
     torch.manual_seed(0)
-    heat, find = torch.rand(8, 17, 128, 128), torch.compile(peaks) if compiles else peaks
+    heat = torch.rand(scaled((8, 17, 128, 128), scale))
+    find = torch.compile(peaks) if compiles else peaks
     return lambda: [find(heat)]
 
 
-def train(loss: Callable[[Tensor, Tensor], Tensor], shape: tuple[int, ...], compiles: bool) -> Step:
+def train(
+    loss: Callable[[Tensor, Tensor], Tensor], shape: tuple[int, ...], compiles: bool, scale: float = 1
+) -> Step:
     torch.manual_seed(0)
+    shape = scaled(shape, scale)
     x, target = torch.rand(shape, requires_grad=True), torch.rand(shape).round()
     loss = torch.compile(loss) if compiles else loss
 
@@ -91,7 +99,7 @@ _BUILDERS = {
 }
 
 
-def eager_and_compiled(builders: dict[str, tuple[str, Callable[[bool], Step]]]) -> dict[str, Workload]:
+def eager_and_compiled(builders: dict[str, tuple[str, Callable[..., Step]]]) -> dict[str, Workload]:
     return {
         name + "_compiled" * compiles: Workload(
             "The same, compiled" if compiles else title, functools.partial(build, compiles)
