@@ -1,4 +1,4 @@
-"""What only a GPU has: a warp's shuffle, and inline PTX where LLVM's own instructions are much worse."""
+"""What only a GPU has: barriers, shuffles, and inline PTX where LLVM's own instructions are much worse."""
 
 from poolkit._lang.builder import current, isa
 from poolkit._lang.types import BFLOAT16, INT32, Type, signed
@@ -12,6 +12,12 @@ def inline(llvm_type: str, template: str, constraints: str, *operands: object) -
     """The result of an instruction that has no other effect."""
     call = f'call {llvm_type} asm "{template};", "{constraints}"({", ".join(map(str, operands))})'
     return current().pure(f"{call} nounwind willreturn memory(none)")
+
+
+def barrier() -> None:
+    """Waits for the block's other threads, and for their stores. Every one of them must get here."""
+    current().declarations["declare void @llvm.nvvm.barrier0()"] = None
+    current().statement("call void @llvm.nvvm.barrier0()")
 
 
 def opaque(value: Value) -> Value:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from poolkit._lang import INT32, INT64, Builder, Isa, Value, convert
+from poolkit._lang.nvptx import barrier
 from poolkit._runtime.base import BLOCK_THREADS, GpuKernel
 from poolkit._runtime.llvm import Machine
 
@@ -36,8 +37,7 @@ def generate(kernel: GpuKernel, architecture: int) -> Ptx:
         block = convert(block, INT64) + Value(INT64, 1, "%first_block")
         for number, phase in enumerate(kernel.phases()):
             if number > 0:
-                builder.declarations["declare void @llvm.nvvm.barrier0()"] = None
-                builder.statement("call void @llvm.nvvm.barrier0()")
+                barrier()
             phase(block, thread)
     arguments = [
         "i64 %first_block",
