@@ -5,7 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from poolkit._geometry import Pooling, Shape, Window, ceil_divide, coalesce
+from poolkit._kernels.padding import Padding
 from poolkit._kernels.reducer import Reducer, Traits
+from poolkit._lang import Parameter, Type
 from poolkit._plan.builder import View
 
 # float32 holds a sum of this many terms well. Longer windows are merged only where they are consecutive in
@@ -23,7 +25,15 @@ class AxisWindows(NamedTuple):
     tap_stride: int  # what a step adds to a tap's number
     index_stride: int  # and to an index
     byte_stride: int = 0  # and to the address of an array that is read at taps
-    boundary: str = "skip"  # or one of `NEARBY`, if no window has more than half of its span in the padding
+    # On a GPU, any mode. On a CPU, one of `NEARBY` if no window has more than half its span in the padding.
+    boundary: str = "skip"
+    numbers: tuple[int | float, ...] = ()  # what each source holds in the padding, if that is a "number"
+
+    def padding(self, sources: Sequence[Type]) -> Padding:
+        """The boundary as a kernel reads it, for sources of these types."""
+        is_near = max(self.window.before, self.window.after) < self.extent
+        numbers = tuple(map(Parameter, self.numbers, sources))
+        return Padding(self.boundary, is_near, Parameter(self.extent), self.rank, numbers)
 
     @property
     def touches_padding(self) -> bool:
