@@ -9,6 +9,7 @@ import collections
 import itertools
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
@@ -268,9 +269,30 @@ def round_half_to_even(numerator, denominator):
     return np.where(upward, floor + 1, floor)
 
 
+def beside_nodata(nodata, is_below, dtype):
+    """The nearest other integer of the dtype, for a number that rounds to nodata."""
+    lowest, highest = limits(dtype)
+    return nodata - 1 if nodata == highest or (is_below and nodata > lowest) else nodata + 1
+
+
+def may_move(estimate, nodata, source):
+    """A float that could round to a finite nodata may become either of its neighbours."""
+    if nodata is None or not math.isfinite(nodata):
+        return estimate
+    mark = float(np.array(np.array(nodata, source), estimate.dtype))
+    facts = ml_dtypes.finfo(estimate.dtype)
+    step = max(abs(mark) * float(facts.eps), float(facts.smallest_subnormal))
+    is_near = abs(estimate.value - mark) <= estimate.error + step
+    return Estimate(estimate.value, estimate.error + is_near * step, estimate.dtype)
+
+
 @np.errstate(invalid="ignore")
-def additive_pool(x, windows, dtype, nodata=None, count_include_pad=False, divisor=None, *, kept=None, mean):
+def additive_pool(
+    x, windows, dtype, nodata=None, count_include_pad=False, divisor=None, *, kept=None, avoided=None, mean
+):
+    """A mean never equals `nodata`, nor `avoided`, which stands for it where `kept` says what counts."""
     dtype = x.dtype if dtype is None else dtype
+    avoided = (avoided if nodata is None else nodata) if mean and divisor != 1 else None
     takes_part = windows.inputs.table(present(x, nodata, kept))
     values = np.where(takes_part, widened(windows.inputs.table(x)), 0)
     totals, magnitudes = windows.outputs.zeros(values.dtype), windows.outputs.zeros(values.dtype)
@@ -292,6 +314,9 @@ def additive_pool(x, windows, dtype, nodata=None, count_include_pad=False, divis
     if not is_float(dtype):
         lowest, highest = limits(dtype)
         y = np.minimum(np.maximum(round_half_to_even(totals, divisors), lowest), highest).astype(dtype)
+        for place in map(tuple, np.argwhere(y == avoided)):
+            is_below = Fraction(int(totals[place]), divisors[place]) < avoided
+            y[place] = beside_nodata(int(avoided), is_below, dtype)
         if nodata is not None:
             y[counts == 0] = nodata
         return y
@@ -305,7 +330,9 @@ def additive_pool(x, windows, dtype, nodata=None, count_include_pad=False, divis
         magnitudes, terms = abs(value), 2
     if nodata is not None:
         value[counts == 0] = float(np.array(nodata, x.dtype))
-    return estimate(value, magnitudes, terms, x.dtype, np.dtype(dtype), divided=mean)
+    return may_move(
+        estimate(value, magnitudes, terms, x.dtype, np.dtype(dtype), divided=mean), avoided, x.dtype
+    )
 
 
 def sum_pool(x, window, *, dtype=None, nodata=None, kept=None, **geometry):
@@ -315,10 +342,21 @@ def sum_pool(x, window, *, dtype=None, nodata=None, kept=None, **geometry):
 
 
 def avg_pool(
-    x, window, *, kept=None, dtype=None, nodata=None, count_include_pad=False, divisor=None, **geometry
+    x,
+    window,
+    *,
+    kept=None,
+    avoided=None,
+    dtype=None,
+    nodata=None,
+    count_include_pad=False,
+    divisor=None,
+    **geometry,
 ):
     windows = fixed_windows(x.shape, window, **geometry)
-    return additive_pool(x, windows, dtype, nodata, count_include_pad, divisor, kept=kept, mean=True)
+    return additive_pool(
+        x, windows, dtype, nodata, count_include_pad, divisor, kept=kept, avoided=avoided, mean=True
+    )
 
 
 def adaptive_avg_pool(x, size, *, layout=None, axes=None, dtype=None):

@@ -42,25 +42,29 @@ def padded(x, where, window, boundary, geometry):
     }
 
 
-def pool(function, x, where=None, *, window, nodata=None, min_count=None, boundary="skip", **options):
+def pool(
+    function, x, where=None, *, window, nodata=None, min_count=None, boundary="skip", fill=None, **options
+):
     geometry = {name: options.pop(name) for name in GEOMETRY if name in options}
     x, kept, indices, geometry = padded(x, True if where is None else where, window, boundary, geometry)
     kept, windows = kept & reference.present(x, nodata), reference.fixed_windows(x.shape, window, **geometry)
     counts = reference.additive_pool(kept, windows, np.int64, mean=False)
+    is_sum = function == "sum_pool" or "divisor" in options
+    if function in ("avg_pool", "median_pool", "quantile_pool") and not (is_sum and min_count == 0):
+        options["avoided"] = nodata
     if function in RANKING:
         result = RANKING[function](x, kept, windows, **options)
     else:
         result = getattr(reference, function)(x, window, kept=kept, **geometry, **options)
     values, *winners = result if isinstance(result, tuple) else [result]
-    is_sum = function == "sum_pool" or "divisor" in options
     lacking = counts < (min_count or (min_count is None or not is_sum))
-    lacking &= nodata is not None or where is not None or bool(min_count)
-    mark = np.array(nodata, x.dtype) if nodata is not None else math.nan
+    lacking &= nodata is not None or where is not None or bool(min_count) or fill is not None
+    mark = fill if fill is not None else np.array(nodata, x.dtype) if nodata is not None else math.nan
     if isinstance(values, Estimate):
         values = Estimate(
             np.where(lacking, float(mark), values.value), np.where(lacking, 0, values.error), values.dtype
         )
-    elif nodata is not None or is_float(values.dtype):
+    elif nodata is not None or fill is not None or is_float(values.dtype):
         values[lacking] = mark
     if not winners:
         return values
@@ -90,7 +94,7 @@ def mode_pool(x, kept, windows, ties="smallest"):
     return each_window(x, kept, windows, mode, x.dtype)
 
 
-def quantile_pool(x, kept, windows, q=0.5, method="linear", dtype=None):
+def quantile_pool(x, kept, windows, q=0.5, method="linear", dtype=None, avoided=None):
     dtype = np.dtype(dtype or x.dtype)
 
     def neighbours(elements):
@@ -104,7 +108,10 @@ def quantile_pool(x, kept, windows, q=0.5, method="linear", dtype=None):
             return lower + upper
         exact = Fraction(lower) + (Fraction(upper) - Fraction(lower)) * Fraction(fraction)
         lowest, highest = reference.limits(dtype)
-        return float(exact) if is_float(dtype) else min(max(round(exact), lowest), highest)
+        if is_float(dtype):
+            return float(exact)
+        nearest = min(max(round(exact), lowest), highest)
+        return reference.beside_nodata(nearest, exact < nearest, dtype) if nearest == avoided else nearest
 
     def error(elements):
         lower, upper, _ = neighbours(elements)
@@ -115,7 +122,8 @@ def quantile_pool(x, kept, windows, q=0.5, method="linear", dtype=None):
         return each_window(x, kept, windows, quantile, dtype)
     value, bound = (each_window(x, kept, windows, each, np.float64) for each in (quantile, error))
     # A 64-bit integer is rounded on its way to a float.
-    return Estimate(value, bound + (x.itemsize == 8 and not is_float(x.dtype)) * abs(value) * 2.0**-52, dtype)
+    bound = bound + (x.itemsize == 8 and not is_float(x.dtype)) * abs(value) * 2.0**-52
+    return reference.may_move(Estimate(value, bound, dtype), avoided, x.dtype)
 
 
 RANKING = {"mode_pool": mode_pool, "median_pool": quantile_pool, "quantile_pool": quantile_pool}

@@ -133,6 +133,8 @@ def additive_case(generator, regime, function):
     options = geometry.options(generator) | (draw_divisor(generator) if function == "avg_pool" else {})
     options |= draw_result_dtype(generator, dtype, required=(dtype, function) == ("bool", "avg_pool"))
     options |= draw_nodata(generator, dtype, options.get("dtype"))
+    if function == "sum_pool" and dtype in ("int64", "uint64"):
+        options.setdefault("dtype", dtype)  # It then saturates on every device.
     x = draw_input(generator, geometry.frame, geometry.shape, dtype, summed=True)
     return finish(generator, function, geometry.frame, [x], options)
 
@@ -196,7 +198,7 @@ def quantile_case(generator, regime):
 
 
 def selecting_case(generator, regime, families):
-    """A case of one of these families, with some of `where`, `min_count` and `boundary`."""
+    """A case of one of these families, with some of `where`, `min_count`, `boundary` and `fill`."""
     while True:
         case = WINDOWED[pick(generator, families)](generator, regime)
         x, options = case.inputs[0], {**case.options, "boundary": "skip"}
@@ -217,6 +219,10 @@ def selecting_case(generator, regime, families):
         else Input(shape[-1:], "bool")
     )
     masked = chance(generator, 0.5) or options == {**case.options, "boundary": "skip"}
+    is_floating = is_float(case.dtypes[-1]) or case.function in ("var_pool", "std_pool")
+    is_marked = is_floating or "nodata" in options or case.function in ("max_pool", "min_pool", "sum_pool")
+    if chance(generator, 0.25) or (masked and not is_marked):
+        options["fill"] = 1
     return dataclasses.replace(case, inputs=[x, where] if masked else [x], options=options)
 
 

@@ -1,4 +1,4 @@
-"""Arrays that carry more than their values: no mask is dropped, and no unit goes without a word."""
+"""Arrays that carry more than their values: quantities keep their unit, and nothing is dropped in silence."""
 
 import collections
 import warnings
@@ -25,7 +25,8 @@ from test_awkward_arrays import behind_array_method, call, clean_arrays, each_fu
 
 X = np.array([1.0, 999, 3, 5])
 HIDDEN = X > 9
-METRE = pint.UnitRegistry().m
+PINT = pint.UnitRegistry()
+METRE = PINT.m
 
 
 def undeclared(chunk):
@@ -43,7 +44,6 @@ MASKED = {
     "pandas frame": lambda: pd.DataFrame({"a": X, "b": pd.array([1, None, 3, 5])}),
     "torch": lambda: torch.masked.masked_tensor(torch.tensor(X), torch.tensor(~HIDDEN)),
     "in xarray": lambda: xarray.DataArray(Masked(X, HIDDEN)),
-    "in Pint": lambda: METRE._REGISTRY.Quantity(np.ma.array(X, mask=HIDDEN), "m"),
     "in Dask": lambda: da.from_array(Masked(X, HIDDEN), asarray=False, name=False),
     "in Dask, undeclared": lambda: undeclared(Masked(X, HIDDEN)),
     "in Dask in xarray": lambda: xarray.DataArray(undeclared(np.ma.array(X, mask=HIDDEN))),
@@ -54,11 +54,8 @@ MASKED = {
 }
 
 WITH_UNIT = {
-    "astropy": lambda: X * units.m,
-    "big-endian": lambda: units.Quantity(X.astype(">f8"), "m", copy=False),
     "column": lambda: astropy.table.Column(X, unit="m"),
     "CCDData": lambda: astropy.nddata.CCDData(X, unit="m"),
-    "Pint": lambda: X * METRE,
     "in xarray": lambda: xarray.DataArray(X * METRE),
     "xarray's attribute": lambda: xarray.DataArray(X, attrs={"units": "m"}),
     "in Dask": lambda: da.from_array(X * units.m, asarray=False, name=False),
@@ -84,30 +81,70 @@ def test_each_array_of_each_function(function):
     for place, array in enumerate(arrays):
         with pytest.raises(TypeError, match="mask"):
             call(function, [*arrays[:place], Masked(array), *arrays[place + 1 :]])
-    for _ in range(2):
-        with pytest.warns(UserWarning, match="the unit Jy") as caught:
-            results = call(function, [units.Quantity(arrays[0], "Jy", dtype=None), *arrays[1:]])
-        assert [each.filename.endswith("test_awkward_arrays.py") for each in caught] == [True]
-        assert {*map(type, as_tuple(results))} == {np.ndarray}
-        assert_matches(results, expected)
+    for _ in range(2 * (function not in ("max_pool_grad", "max_pool_grad_grad"))):
+        quantities = [
+            units.Quantity(each, "Jy", dtype=None) if each.dtype == arrays[0].dtype else each
+            for each in arrays
+        ]
+        with warnings.catch_warnings(action="error"):
+            values, *indices = as_tuple(call(function, quantities))
+        assert values.unit == units.Jy ** (2 if "var_pool" in str(function) else 1)
+        assert_matches((values.value, *indices), as_tuple(expected))
+
+
+@pytest.mark.parametrize("one", [1 * units.km, 1 * PINT.km], ids=["astropy", "Pint"])
+def test_a_quantity_gives_a_quantity(one):
+    x = np.array([1.0, 3, 5, 9]) * one
+    for result, expected in [
+        (pk.avg_pool(x, 2), [2, 7] * one),
+        (pk.sum_pool(x, 2, where=X < 9), [1, 14] * one),
+        (pk.var_pool(x, 2), [1, 4] * one**2),
+        (pk.std_pool(x, 2), [1, 2] * one),
+        (pk.pyramid(x, reduce="avg")[1], [4.5] * one),
+    ]:
+        assert (type(result), str(result)) == (type(x), str(np.ones(1) * expected))
+    out = (np.zeros(2) * one, np.zeros(2, np.int64))
+    assert pk.max_pool(x, 2, return_indices=True, out=out)[0] is out[0]
+    assert (out[0] == [3, 9] * one).all()
+    with pytest.raises(ValueError, match="out has the unit"):
+        pk.var_pool(x, 2, out=out[0])
+
+
+def test_a_quantity_keeps_its_dtype_mask_and_library():
+    result = pk.max_pool(units.Quantity(X.astype(">i2"), "m", dtype=None, copy=False), 2)
+    assert (result.dtype, result.unit, result.value.tolist()) == (np.int16, units.m, [999, 5])
+    assert pk.avg_pool(PINT.Quantity(np.ma.array(X, mask=HIDDEN), "m"), 2).magnitude.tolist() == [1, 4]
+    assert isinstance(pk.avg_pool(PINT.Quantity(da.from_array(X), "m"), 2).magnitude, da.Array)
+
+
+def test_units_with_an_offset_or_a_logarithm():
+    celsius, magnitudes = PINT.Quantity(X, "degC"), X * units.ABmag
+    assert [pool(celsius, 2).units for pool in (pk.avg_pool, pk.std_pool, pk.var_pool)] == [
+        PINT.degC,
+        PINT.delta_degC,
+        PINT.delta_degC**2,
+    ]
+    assert [pool(magnitudes, 2).unit for pool in (pk.avg_pool, pk.var_pool)] == [units.ABmag, units.mag**2]
+    for x in (celsius, magnitudes):
+        with pytest.raises(TypeError, match="unit"):
+            pk.sum_pool(x, 2)
 
 
 @pytest.mark.parametrize(
     "pool",
     [
-        lambda x: pk.pyramid(x, reduce="avg", layout="NHWC"),
         lambda x: poolkit.tf.MaxPool(x, [1, 1, 2, 1], [1] * 4, "VALID"),
         lambda x: poolkit.ndimage.maximum_filter(x, 2),
         lambda x: poolkit.tf.SpaceToDepth(x, 2),
         lambda x: poolkit.onnx.GlobalAveragePool._run(None, x),
     ],
 )
-def test_pyramids_and_drop_ins(pool):
+def test_drop_ins(pool):
     x = X.reshape(1, 2, 2, 1)
     with pytest.raises(TypeError, match="mask"):
         pool(Masked(x))
     with pytest.warns(UserWarning, match="unit"):
-        pool(x * units.m)
+        pool(xarray.DataArray(x, attrs={"units": "m"}))
 
 
 def test_a_masked_tensor_in_pytorch_s_drop_in():
@@ -132,7 +169,6 @@ def test_a_masked_out_or_number_is_refused():
         xarray.DataArray(X, {"mask": ("t", HIDDEN), "unit": ("t", X)}, "t"),
         astropy.nddata.NDDataArray(X),
         astropy.table.Column(X),
-        X * units.dimensionless_unscaled,
     ],
     ids=lambda x: type(x).__name__,
 )

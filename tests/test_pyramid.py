@@ -117,7 +117,9 @@ def test_extremes(reduce, nodata):
 def test_modes_go_level_by_level(library):
     expected = noise((9, 14, 15), "uint64") % 3 + np.uint64(2**63)
     with jax.enable_x64() if library == "jax" else contextlib.nullcontext():
-        levels = pk.pyramid(LIBRARIES[library](expected), reduce="mode", levels=2, layout="ZYX")
+        levels = pk.pyramid(
+            LIBRARIES[library](expected), reduce="mode", ties="smallest", levels=2, layout="ZYX"
+        )
     for level in levels:
         expected = reference.mode_pool(expected, 2, ceil_mode=True, layout="ZYX")
         assert_matches(np.asarray(level), expected)
@@ -162,7 +164,7 @@ def test_gradient_of_a_ragged_level_with_nodata():
     [
         ("uint8", {"reduce": "mid"}, ValueError, "reduce is 'mid'"),
         ("uint8", {"reduce": np.mean}, TypeError, "reduce is"),
-        ("float32", {"reduce": "max", "ties": "first"}, ValueError, "ties"),
+        ("float32", {"reduce": "max", "ties": "last"}, ValueError, "ties"),
         ("bool", {"reduce": "avg"}, TypeError, "bool"),
         ("uint8", {"reduce": "max", "levels": -1}, ValueError, "levels"),
         ("uint8", {"reduce": "max", "window": 0}, ValueError, "window"),

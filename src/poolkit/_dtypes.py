@@ -39,8 +39,9 @@ def holds(dtype: str, number: float) -> bool:
     return finite and number == int(number) and lowest <= int(number) <= highest
 
 
-def sum_dtype(dtype: str) -> str:
-    return dtype if dtype in FLOAT_BITS or dtype == "uint64" else "int64"
+def sum_dtype(dtype: str, widest: str = "int64") -> str:
+    """The default dtype of a sum, in a library whose `widest` signed integer is this."""
+    return dtype if dtype in FLOAT_BITS or dtype == f"u{widest}" else widest
 
 
 def tap_dtype(taps: int) -> str:

@@ -1,5 +1,6 @@
 """Checks of the arguments that are arrays."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from poolkit._backends import backend_of
 from poolkit._backends.array_likes import as_numpy
 from poolkit._backends.base import Backend
 from poolkit._backends.extras import check_extras, refuse_mask, unit_of
+from poolkit._backends.masked import apply_masked, fill_value_for
 from poolkit._backends.memory import MemoryBackend
 from poolkit._backends.numpy import NUMPY, converted
 from poolkit._backends.outputs import out_name, overlap
@@ -37,6 +39,10 @@ class Argument(NamedTuple):
     def meta(self) -> TensorMeta:
         return TensorMeta(self.name, self.shape, self.dtype)
 
+    @property
+    def is_masked(self) -> bool:
+        return _is_masked_in_memory(self.array) or self.backend.is_masked(self.array)
+
     def in_native_order(self) -> "Argument":
         """Kernels that look at values need this; those that only move bytes do not."""
         if not self.dtype.startswith(("<", ">")) or self.array.dtype.isnative:
@@ -55,14 +61,16 @@ class Argument(NamedTuple):
     def same_backend(self, name: str, array: Any) -> "Argument":
         """Another argument of the same call, which must be of this library and on this device."""
         other = any_array(name, array)
-        if other.backend is STORED and not (self.backend is STORED and len(other.shape) == len(self.shape)):
-            other = other.holding(loaded(other.array)) if self.backend in (NUMPY, STORED) else other
-        if other.backend is not self.backend and (self.backend, other.backend) != (STORED, NUMPY):
+        are_numpy = self.backend in (NUMPY, STORED) and other.backend in (NUMPY, STORED)
+        if are_numpy and other.backend is STORED:
+            if len(other.shape) != len(self.shape) or _is_masked_in_memory(self.array):
+                other = other.holding(loaded(other.array))
+        elif other.backend is not self.backend and not are_numpy:
             raise TypeError(
                 f"{name} is a {other.backend.name}, but {self.name} is a {self.backend.name}; "
                 "convert one of them"
             )
-        here, there = self.backend.place(self.array), self.backend.place(other.array)
+        here, there = self.backend.place(self.array), other.backend.place(other.array)
         if there != here:
             raise ValueError(f"{name} is on {there}, but {self.name} is on {here}; move one of them")
         return other
@@ -84,11 +92,11 @@ class Argument(NamedTuple):
         check_integer(other.meta)
         return other
 
-    def output(self, name: str, out: Any) -> Array:
+    def output(self, name: str, out: Any, *, may_be_masked: bool = False) -> Array:
         """An array to write to. It is never converted, or the result would go to a copy."""
         if backend_of(out) is None:
             raise TypeError(f"{name} is of type {type(out).__name__}; pass a {self.backend.name}")
-        if isinstance(out, np.ndarray):
+        if isinstance(out, np.ndarray) and not (may_be_masked and _is_masked_in_memory(out)):
             refuse_mask(name, out)
         bare = np.asarray(out) if isinstance(out, np.ndarray) else out
         if not isinstance(self.same_backend(name, bare).backend, MemoryBackend):
@@ -118,7 +126,8 @@ def checked(operation: Operation, inputs: Sequence[Argument], out: Any) -> Seque
     if count > 1 and (not isinstance(out, (tuple, list)) or len(out) != count):
         raise TypeError("out must be a pair of arrays (values, indices) when return_indices is True")
     arrays = [
-        inputs[0].output(out_name(n, count), each) for n, each in enumerate(out if count > 1 else [out])
+        inputs[0].output(out_name(n, count), each, may_be_masked=n == 0 and inputs[0].is_masked)
+        for n, each in enumerate(out if count > 1 else [out])
     ]
     for number, array in enumerate(arrays):
         unit = unit_of(array) if isinstance(array, np.ndarray) else None
@@ -132,10 +141,23 @@ def checked(operation: Operation, inputs: Sequence[Argument], out: Any) -> Seque
 
 def apply(operation: Operation, *inputs: Argument, out: Any = None) -> Any:
     """The operation's result, or a tuple of them if it has several."""
-    results = inputs[0].backend.apply(
-        operation, [each.array for each in inputs], checked(operation, inputs, out)
-    )
+    backend = STORED if any(each.backend is STORED for each in inputs) else inputs[0].backend
+    results = run(backend, operation, [each.array for each in inputs], checked(operation, inputs, out))
     return results[0] if len(results) == 1 else tuple(results)
+
+
+def run(
+    backend: Backend, operation: Operation, inputs: Sequence[Array], out: Sequence[Array] = ()
+) -> Sequence[Array]:
+    """The results of a checked operation, whose first input may be a masked array."""
+    if _is_masked_in_memory(inputs[0]):
+        return apply_masked(backend, operation, inputs, out)
+    return backend.apply_audited(operation, inputs, out)
+
+
+def _is_masked_in_memory(array: Any) -> bool:
+    masked = sys.modules.get("numpy.ma")
+    return masked is not None and isinstance(array, masked.MaskedArray)
 
 
 def any_array(name: str, array: Any) -> Argument:
@@ -153,6 +175,16 @@ def real_array(name: str, array: Any) -> Argument:
     argument = any_array(name, array).in_native_order()
     check_real(argument.meta)
     return argument
+
+
+def maskable_array(name: str, array: Any) -> Argument:
+    """`real_array`, which also takes a `numpy.ma` array, and holds it with its mask and its fill value."""
+    if not _is_masked_in_memory(array):
+        return real_array(name, array)
+    data = real_array(name, np.ma.getdata(array))
+    values = loaded(data.array)
+    masked = np.ma.MaskedArray(values, np.ma.getmask(array), fill_value=fill_value_for(array, values.dtype))
+    return data._replace(array=masked, backend=NUMPY)
 
 
 def float_array(name: str, array: Any) -> Argument:

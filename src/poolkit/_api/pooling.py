@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from poolkit._api import units
 from poolkit._api.arrays import Argument, float_array, real_array
 from poolkit._api.axes import Integers, pooled_axes
 from poolkit._api.calls import Described, call
@@ -16,13 +17,14 @@ from poolkit._api.scalars import (
     is_sequence,
     parse_divisor,
 )
-from poolkit._api.selection import parse_selection, reduce
+from poolkit._api.selection import Selected, reduce, reduction
 from poolkit._api.windows import Boundaries, Padding, parse_geometry
 from poolkit._arrays import Array
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES, STORAGE, sum_dtype
 from poolkit._geometry import Pooling, Shape, adaptive_window, extents_of, is_below, product
 from poolkit._ops.checks import check_extents
 from poolkit._ops.count_pool import CountPool
+from poolkit._ops.exact_sum import sum_kind
 from poolkit._ops.lp_pool import LpPool
 from poolkit._ops.min_max_pool import MinMaxPool
 from poolkit._ops.mode_pool import ModePool
@@ -45,6 +47,7 @@ def max_pool(
     where: Array | None = None,
     min_count: int | None = None,
     boundary: Boundaries = "skip",
+    fill: float | None = None,
     return_indices: bool = False,
     out: Array | None = None,
 ) -> Any:
@@ -57,12 +60,13 @@ def max_pool(
     window) and `dilation` take an integer or one per pooled axis; `padding` also takes (before, after)
     pairs, "valid", "same" and "same_lower". The first of equal elements wins, and NaN beats everything.
 
-    Elements are skipped if they equal `nodata`, if `where` is false, or if a masked array hides them; a
-    window with fewer than `min_count` left gives `nodata` or NaN. Padding is skipped too, unless `boundary`
-    fills it as `numpy.pad` would: by "reflect", "symmetric", "edge", "wrap" or a number.
+    Elements are skipped if they equal `nodata`, if `where` is false, or if a masked array hides them. A
+    window with none left, or fewer than `min_count`, gives `fill`, or else `nodata`, or else NaN. Padding is
+    skipped too, unless `boundary` fills it as `numpy.pad` would: by "reflect", "symmetric", "edge", "wrap"
+    or a number.
     """
-    shared = (nodata, min_count, boundary, layout, axes, window, stride, padding, dilation, ceil_mode)
-    return reduce(_extremum, x, where, out, True, return_indices, *shared)
+    shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
+    return reduce(_extremum, x, where, out, *shared, True, return_indices)
 
 
 def min_pool(
@@ -79,6 +83,7 @@ def min_pool(
     where: Array | None = None,
     min_count: int | None = None,
     boundary: Boundaries = "skip",
+    fill: float | None = None,
     return_indices: bool = False,
     out: Array | None = None,
 ) -> Any:
@@ -87,8 +92,8 @@ def min_pool(
     >>> min_pool(np.array([1, 5, 2, 0, 3, 4]), 3)
     array([1, 0])
     """
-    shared = (nodata, min_count, boundary, layout, axes, window, stride, padding, dilation, ceil_mode)
-    return reduce(_extremum, x, where, out, False, return_indices, *shared)
+    shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
+    return reduce(_extremum, x, where, out, *shared, False, return_indices)
 
 
 def avg_pool(
@@ -105,6 +110,7 @@ def avg_pool(
     where: Array | None = None,
     min_count: int | None = None,
     boundary: Boundaries = "skip",
+    fill: float | None = None,
     count_include_pad: bool = False,
     divisor: int | None = None,
     dtype: Any = None,
@@ -116,10 +122,11 @@ def avg_pool(
     array([2., 7.])
 
     The sum is divided by the number of real elements; `count_include_pad` adds declared padding, and
-    `divisor` overrides both. Integer means round half to even.
+    `divisor` overrides both. Integer means round half to even. A mean that would equal `nodata` moves to the
+    nearest other value of its dtype.
     """
-    shared = (nodata, min_count, boundary, layout, axes, window, stride, padding, dilation, ceil_mode)
-    return reduce(_mean, x, where, out, count_include_pad, divisor, dtype, *shared)
+    shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
+    return reduce(_mean, x, where, out, *shared, count_include_pad, divisor, dtype)
 
 
 def sum_pool(
@@ -136,6 +143,7 @@ def sum_pool(
     where: Array | None = None,
     min_count: int | None = None,
     boundary: Boundaries = "skip",
+    fill: float | None = None,
     dtype: Any = None,
     out: Array | None = None,
 ) -> Array:
@@ -144,10 +152,11 @@ def sum_pool(
     >>> sum_pool(np.array([200, 100, 1, 2], np.uint8), 2)
     array([300,   3])
 
-    Integers and bool sum to int64 (uint64 to uint64) unless `dtype` says otherwise, and saturate.
+    Integers and bool sum to int64 (uint64 to uint64), and a sum that this cannot hold is an OverflowError. On
+    a GPU, under a tracer, and in a `dtype` that is named, it saturates.
     """
-    shared = (nodata, min_count, boundary, layout, axes, window, stride, padding, dilation, ceil_mode)
-    return reduce(_sum, x, where, out, dtype, *shared)
+    shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
+    return reduce(_sum, x, where, out, *shared, dtype)
 
 
 def var_pool(
@@ -164,6 +173,7 @@ def var_pool(
     where: Array | None = None,
     min_count: int | None = None,
     boundary: Boundaries = "skip",
+    fill: float | None = None,
     ddof: float = 0,
     dtype: Any = None,
     out: Array | None = None,
@@ -175,8 +185,8 @@ def var_pool(
 
     Integers give float64 unless `dtype` says otherwise. A window of `ddof` or fewer elements gives NaN.
     """
-    shared = (nodata, min_count, boundary, layout, axes, window, stride, padding, dilation, ceil_mode)
-    return reduce(_variance, x, where, out, False, ddof, dtype, *shared)
+    shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
+    return reduce(_variance, x, where, out, *shared, ddof, dtype)
 
 
 def std_pool(
@@ -193,6 +203,7 @@ def std_pool(
     where: Array | None = None,
     min_count: int | None = None,
     boundary: Boundaries = "skip",
+    fill: float | None = None,
     ddof: float = 0,
     dtype: Any = None,
     out: Array | None = None,
@@ -202,8 +213,8 @@ def std_pool(
     >>> std_pool(np.array([1.0, 7.0, 5.0, 5.0]), 2)
     array([3., 0.])
     """
-    shared = (nodata, min_count, boundary, layout, axes, window, stride, padding, dilation, ceil_mode)
-    return reduce(_variance, x, where, out, True, ddof, dtype, *shared)
+    shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
+    return reduce(_deviation, x, where, out, *shared, ddof, dtype)
 
 
 def median_pool(
@@ -220,6 +231,7 @@ def median_pool(
     where: Array | None = None,
     min_count: int | None = None,
     boundary: Boundaries = "skip",
+    fill: float | None = None,
     method: str = "linear",
     dtype: Any = None,
     out: Array | None = None,
@@ -229,8 +241,8 @@ def median_pool(
     >>> median_pool(np.array([1, 90, 2, 4, 3]), 3, 1, "same", boundary="edge")
     array([1, 2, 4, 3, 3])
     """
-    shared = (nodata, min_count, boundary, layout, axes, window, stride, padding, dilation, ceil_mode)
-    return reduce(_quantile, x, where, out, 0.5, method, dtype, *shared)
+    shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
+    return reduce(_quantile, x, where, out, *shared, 0.5, method, dtype)
 
 
 def quantile_pool(
@@ -247,6 +259,7 @@ def quantile_pool(
     where: Array | None = None,
     min_count: int | None = None,
     boundary: Boundaries = "skip",
+    fill: float | None = None,
     q: float,
     method: str = "linear",
     dtype: Any = None,
@@ -260,8 +273,8 @@ def quantile_pool(
     `method` is "linear", "lower" or "higher". The dtype is kept unless `dtype` is given, and an integer
     between two elements rounds half to even. The gradient goes to the one or two elements chosen.
     """
-    shared = (nodata, min_count, boundary, layout, axes, window, stride, padding, dilation, ceil_mode)
-    return reduce(_quantile, x, where, out, q, method, dtype, *shared)
+    shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
+    return reduce(_quantile, x, where, out, *shared, q, method, dtype)
 
 
 def count_pool(
@@ -280,8 +293,8 @@ def count_pool(
     dtype: Any = None,
 ) -> Array:
     """How many elements of each window count. For the drop-ins."""
-    shared = (nodata, None, boundary, layout, axes, window, stride, padding, dilation, ceil_mode)
-    return reduce(_count, x, where, None, dtype, *shared)
+    shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, None, boundary, None)
+    return reduce(_count, x, where, None, *shared, dtype)
 
 
 def lp_pool(
@@ -320,6 +333,7 @@ def mode_pool(
     where: Array | None = None,
     min_count: int | None = None,
     boundary: Boundaries = "skip",
+    fill: float | None = None,
     ties: str = "smallest",
     out: Array | None = None,
 ) -> Array:
@@ -330,8 +344,8 @@ def mode_pool(
 
     Of tied labels, `ties` takes the "smallest", or the "first" in row-major order, which favours none.
     """
-    shared = (nodata, min_count, boundary, layout, axes, window, stride, padding, dilation, ceil_mode)
-    return reduce(_mode, x, where, out, ties, *shared)
+    shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
+    return reduce(_mode, x, where, out, *shared, ties)
 
 
 def adaptive_max_pool(
@@ -391,51 +405,64 @@ def output_shape(
     return parse_geometry(extents, *geometry).output_shape(extents)
 
 
-def _extremum(x: Any, where: Any, largest: bool, return_indices: object, *shared: Any) -> Described:
-    given = parse_selection(x, where, *shared)
-    results = _results(given.source, return_indices, *shared[3:5])
-    return given.described(MinMaxPool, largest=largest, results=results)
+@reduction
+def _extremum(given: Selected, largest: bool, return_indices: object) -> Described:
+    results = _results(given.source, return_indices, given.shared.layout, given.shared.axes)
+    return given.described(MinMaxPool, has_identity=True, largest=largest, results=results)
 
 
-def _mean(
-    x: Any, where: Any, count_include_pad: object, divisor: object, dtype: object, *shared: Any
-) -> Described:
-    given = parse_selection(x, where, *shared)
+@reduction
+def _mean(given: Selected, count_include_pad: object, divisor: object, dtype: object) -> Described:
     result = _result_dtype(given.source, dtype, given.source.dtype)
     return given.described(SumPool, divisor=parse_divisor(count_include_pad, divisor), dtype=result)
 
 
-def _sum(x: Any, where: Any, dtype: object, *shared: Any) -> Described:
-    given = parse_selection(x, where, *shared)
-    result = _result_dtype(given.source, dtype, sum_dtype(given.source.dtype))
-    return given.described(SumPool, divisor=1, dtype=result)
+@units.gives_unit(units.total)
+@reduction
+def _sum(given: Selected, dtype: object) -> Described:
+    source = given.source
+    result = _result_dtype(source, dtype, sum_dtype(source.dtype, source.backend.available_dtype("int64")))
+    kind = sum_kind(source.dtype, result, given.pooling.taps) if dtype is None else SumPool
+    return given.described(kind, has_identity=True, divisor=1, dtype=result)
 
 
-def _variance(x: Any, where: Any, root: bool, ddof: object, dtype: object, *shared: Any) -> Described:
-    given = parse_selection(x, where, *shared)
-    result = _result_dtype(
-        given.source, dtype, given.source.dtype if given.source.dtype in FLOAT_BITS else "float64"
-    )
+@units.gives_unit(units.squared_difference)
+@reduction
+def _variance(given: Selected, ddof: object, dtype: object) -> Described:
+    return _spread(given, ddof, dtype, root=False)
+
+
+@units.gives_unit(units.difference)
+@reduction
+def _deviation(given: Selected, ddof: object, dtype: object) -> Described:
+    return _spread(given, ddof, dtype, root=True)
+
+
+def _spread(given: Selected, ddof: object, dtype: object, *, root: bool) -> Described:
+    source = given.source
+    result = _result_dtype(source, dtype, source.dtype if source.dtype in FLOAT_BITS else "float64")
     return given.described(VarPool, root=root, ddof=float(constant("ddof", ddof)), dtype=result)
 
 
-def _quantile(x: Any, where: Any, q: object, method: object, dtype: object, *shared: Any) -> Described:
-    given = parse_selection(x, where, *shared)
+@reduction
+def _quantile(given: Selected, q: object, method: object, dtype: object) -> Described:
     result = _result_dtype(given.source, dtype, given.source.dtype)
     return given.described(
         QuantilePool, q=float(constant("q", q)), method=choice("method", method), dtype=result
     )
 
 
-def _mode(x: Any, where: Any, ties: object, *shared: Any) -> Described:
-    return parse_selection(x, where, *shared).described(ModePool, ties=choice("ties", ties))
+@reduction
+def _mode(given: Selected, ties: object) -> Described:
+    return given.described(ModePool, ties=choice("ties", ties))
 
 
-def _count(x: Any, where: Any, dtype: object, *shared: Any) -> Described:
-    given = parse_selection(x, where, *shared)
-    return given.described(CountPool, dtype=_result_dtype(given.source, dtype, "int64"))
+@reduction
+def _count(given: Selected, dtype: object) -> Described:
+    return given.described(CountPool, has_identity=True, dtype=_result_dtype(given.source, dtype, "int64"))
 
 
+@units.gives_unit(units.total)
 def _norm(x: Any, p: object, *geometry: Any) -> Described:
     source, power = float_array("x", x), constant("p", p)
     pooling = parse_geometry(source.shape, *geometry)

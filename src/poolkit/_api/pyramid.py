@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from poolkit._api.arrays import real_array
+from poolkit._api import units
+from poolkit._api.arrays import maskable_array, run
 from poolkit._api.axes import Integers, PooledAxes, pooled_axes
 from poolkit._api.pyramid_means import mean_levels
 from poolkit._api.scalars import check_length, choice, integer, is_sequence, parse_nodata
@@ -13,8 +14,9 @@ from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES, holds, sum_dtype
 from poolkit._geometry import Shape, ceil_divide, is_below, is_unbounded, product, tiling
 from poolkit._ops.base import Operation
 from poolkit._ops.checks import check_extents
+from poolkit._ops.exact_sum import sum_kind
 from poolkit._ops.min_max_pool import MinMaxPool
-from poolkit._ops.mode_pool import ModePool
+from poolkit._ops.mode_pool import TIES, ModePool
 from poolkit._ops.quantile import QuantilePool
 from poolkit._ops.sum_pool import SumPool
 from poolkit._ops.windowed import Nodata
@@ -36,7 +38,7 @@ def pyramid(
     layout: str | None = None,
     axes: Integers | None = None,
     nodata: float | None = None,
-    ties: str = "smallest",
+    ties: str = "first",
 ) -> list[Array]:
     """Levels 1, 2, ... of `x`, each smaller than the last by `window`.
 
@@ -47,16 +49,24 @@ def pyramid(
     the rest that of `x`. Level k equals one `ceil_mode` pool of `x` with `window**k`, so rounding does not
     drift; only modes and medians are taken level by level. Without `levels`, it goes on until every reduced
     axis has length 1. `factors` gives one window per level in place of `window` and `levels`. `layout`,
-    `axes` and `nodata` are as in `max_pool`, and `ties` as in `mode_pool`.
+    `axes` and `nodata` are as in `max_pool`, and `ties` as in `mode_pool`. Its default favours no label, so
+    that labels keep their share of the area from level to level.
     """
-    source = real_array("x", x)
     arguments = (window, reduce, levels, factors, layout, axes, nodata, ties)
+    if units.carries_unit(x):
+        rule = units.total if reduce == "sum" else units.same
+        return list(units.with_unit(lambda numbers, _: _levels(numbers, reduce, arguments), x, None, rule))
+    return _levels(x, reduce, arguments)
+
+
+def _levels(x: Array, reduce: str, arguments: Sequence[Any]) -> list[Array]:
+    source = maskable_array("x", x)
     pooled, steps, skipped, operations = remembered(_parse, (source.array,), *arguments)
-    if reduce in ("avg", "mean"):
+    if reduce in ("avg", "mean") and not source.is_masked:
         return mean_levels(source, pooled, steps, skipped)
     results = [source.array]
     for operation, level in operations:
-        results += source.backend.apply(operation, [results[level]])
+        results += run(source.backend, operation, [results[level]])
     return results[1:]
 
 
@@ -71,11 +81,14 @@ def _parse(
     nodata: Any,
     ties: Any,
 ) -> tuple[tuple[int, ...], list[Shape], Nodata, list[tuple[Operation, int]]]:
-    """The pooled axes, the windows, nodata and, but for means, each level's operation and source level."""
-    source = real_array("x", x)
+    """The pooled axes, the windows, nodata, and each level's operation with the level that it reads.
+
+    Means of an array without a mask have no operations here, since `mean_levels` takes them.
+    """
+    source = maskable_array("x", x)
     _check_reduction(reduce, source.dtype)
-    if choice("ties", ties) != "smallest" and reduce != "mode":
-        raise ValueError(f'ties is {ties!r}, but reduce is {reduce!r}; only "mode" has ties to settle')
+    if choice("ties", ties) not in TIES:
+        raise ValueError(f"ties is {ties!r}; use one of {TIES}")
     pooled = pooled_axes(source.shape, layout, axes)
     extents = [source.shape[axis] for axis in pooled.ascending]
     check_extents(source.shape, pooled.axes)
@@ -83,7 +96,7 @@ def _parse(
     steps = _steps(extents, _windows(pooled, extents, window, levels, factors))
     operations: list[tuple[Operation, int]] = []
     whole = [1] * len(extents)
-    for level, step in enumerate([] if reduce in ("avg", "mean") else steps):
+    for level, step in enumerate([] if reduce in ("avg", "mean") and not source.is_masked else steps):
         pooling, whole = (
             tiling(pooled.ascending, step),
             [size * step[rank] for rank, size in enumerate(whole)],
@@ -94,10 +107,15 @@ def _parse(
         elif reduce == "median":
             operation = QuantilePool(pooling, 0.5, "linear", skipped, source.dtype, order)
         elif reduce == "sum":
-            dtype = source.backend.available_dtype(sum_dtype(source.dtype))
+            dtype = sum_dtype(source.dtype, source.backend.available_dtype("int64"))
             if skipped is not None or not _keeps_sums(source.dtype, dtype, product(whole)):
                 pooling, level = tiling(pooled.ascending, whole), 0
-            operation = SumPool(pooling, 1, skipped, dtype, order)
+            operation = sum_kind(source.dtype, dtype, product(whole))(pooling, 1, skipped, dtype, order)
+        elif reduce in ("avg", "mean"):
+            operation, level = (
+                SumPool(tiling(pooled.ascending, whole), "real", skipped, source.dtype, order),
+                0,
+            )
         operation.check([source.meta])
         operations.append((operation, level))
     return pooled.ascending, steps, skipped, operations

@@ -5,12 +5,14 @@ edges and nodata call for a count per window, and the array library's own arithm
 """
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from poolkit._api.arrays import Argument
 from poolkit._arrays import Array
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
+from poolkit._frozen import frozen
 from poolkit._geometry import Shape, is_unbounded, product, rounds_up, tiling
 from poolkit._ops.jacobian import count_taps
 from poolkit._ops.sum_pool import Divisor, SumPool
@@ -25,8 +27,20 @@ _TAPS_WORTH_COUNTING = 256
 _LARGEST_FLOAT32 = float(2**128 - 2**104)
 
 
+@frozen
+class _UnmaskedSum(SumPool):
+    """Refuses a chunk that turns out to be masked, since the divisors of the levels know of no mask."""
+
+    @property
+    def takes_mask(self) -> bool:
+        return False
+
+
 class _Sums(NamedTuple):
-    """Sums over windows of the source and, with nodata, how many elements each one holds."""
+    """Sums over windows of the source and, with nodata, how many elements each one holds.
+
+    No dtype holds every sum of float64, so those are kept divided by the number of taps in `window`.
+    """
 
     window: Shape
     totals: Array
@@ -65,6 +79,7 @@ class _Means:
         self.extents = [source.shape[axis] for axis in axes]
         self.namespace = source.backend.namespace
         self.widest_integer = source.backend.available_dtype("int64")
+        self.is_scaled = source.dtype == "float64"
         self.single = (1,) * len(axes)
         self.sums = _Sums(self.single, source.array)
         self.levels: list[Array] = []
@@ -87,7 +102,7 @@ class _Means:
         ragged = [
             size < self.extents[rank] and self.extents[rank] % size > 0 for rank, size in enumerate(window)
         ]
-        is_even = self.nodata is None and not any(ragged)
+        is_even = self.nodata is None and not any(ragged) and (taps == product(window) or not self.is_scaled)
         is_first = self.sums.totals is self.source.array
         dtype = self._sum_dtype(taps, narrow=is_even)
         worthwhile = _TAPS_WORTH_SUMMING if is_even else _TAPS_WORTH_COUNTING
@@ -95,10 +110,14 @@ class _Means:
             return self.source.array, self._operation(window, self.source.dtype, "real", self.nodata)
         if not is_even:
             self._advance(window, dtype)
-            return self._quotients(), self._operation(self.single, self.source.dtype)
+            # This rounds the means to the source's dtype, and keeps them off nodata as it does so.
+            return self._quotients(), self._operation(self.single, self.source.dtype, "real", self.nodata)
         if not is_last and product(self._step_to(window)) >= _TAPS_WORTH_SUMMING:
             self._advance(window, dtype)
-        return self.sums.totals, self._operation(self._step_to(window), self.source.dtype, taps)
+        step = self._step_to(window)
+        return self.sums.totals, self._operation(
+            step, self.source.dtype, product(step) if self.is_scaled else taps
+        )
 
     def _sum_dtype(self, taps: int, *, narrow: bool) -> str | None:
         """A dtype that holds any sum of this many elements, or None if the library has none."""
@@ -137,12 +156,30 @@ class _Means:
     def _quotients(self) -> Array:
         _, totals, counts = self.sums
         divisors = self._ragged_counts() if counts is None else counts + (counts == 0)
-        if self.source.dtype in FLOAT_BITS:
-            means = totals / divisors
-        else:
-            floors = totals // divisors
-            means = floors + rounds_up(floors, totals - floors * divisors, divisors)
+        divide = self._float_quotients if self.source.dtype in FLOAT_BITS else self._integer_quotients
+        means = divide(totals, divisors)
         return means if counts is None else self.namespace.where(counts > 0, means, self.nodata)
+
+    def _integer_quotients(self, totals: Array, divisors: Array) -> Array:
+        floors = totals // divisors
+        means = floors + rounds_up(floors, totals - floors * divisors, divisors)
+        if self.nodata is None:
+            return means
+        return self.namespace.where(means != self.nodata, means, 2 * floors + 1 - means)
+
+    def _float_quotients(self, totals: Array, divisors: Array) -> Array:
+        backend, where, wide = self.source.backend, self.namespace.where, self.source.backend.dtype(totals)
+        if self.is_scaled:
+            means = totals / (backend.astype(divisors, wide) / product(self.sums.window))
+            # Rounding twice may carry a mean of the largest numbers past them.
+            means = where(abs(totals) < math.inf, means.clip(-sys.float_info.max, sys.float_info.max), means)
+        else:
+            means = totals / divisors
+        if self.nodata is None or not abs(self.nodata) < math.inf:
+            return means
+        # An addition keeps the gradient. The step is no denormal, which XLA would take for 0.
+        lost_bits, least = (0, 2.0**-1022) if wide == "float64" else (53 - 24, 2.0**-126)
+        return where(means == self.nodata, means + max(math.ulp(self.nodata) * 2**lost_bits, least), means)
 
     def _ragged_counts(self) -> Array:
         window, totals, _ = self.sums
@@ -152,10 +189,11 @@ class _Means:
         )
 
     def _operation(self, window: Shape, dtype: str, divisor: Divisor = 1, nodata: Nodata = None) -> SumPool:
-        return SumPool(tiling(self.axes, window), divisor, nodata, dtype, self.order)
+        return _UnmaskedSum(tiling(self.axes, window), divisor, nodata, dtype, self.order)
 
     def _total(self, array: Array, window: Shape, dtype: str, nodata: Nodata = None) -> Array:
-        return self._read(array, self._operation(window, dtype, nodata=nodata))[-1]
+        divisor = product(window) if self.is_scaled and dtype in FLOAT_BITS else 1
+        return self._read(array, self._operation(window, dtype, divisor, nodata))[-1]
 
     def _read(self, array: Array, *totals: SumPool) -> Sequence[Array]:
         """The levels that wait for this array, and then these totals of it."""

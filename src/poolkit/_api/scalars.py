@@ -120,6 +120,15 @@ def parse_nodata(nodata: Any, dtype: str) -> Nodata:
     return as_element(number, dtype)
 
 
+def parse_fill(fill: Any, dtype: str) -> Nodata:
+    """For a result of this dtype."""
+    if fill is None:
+        return None
+    number = constant("fill", fill)
+    check_nodata(number, dtype, "result", "fill")
+    return as_element(number, dtype)
+
+
 def as_element(number: float, dtype: str) -> float:
     """The one spelling of a number that the dtype holds."""
     if dtype in INTEGER_RANGES:

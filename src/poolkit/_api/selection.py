@@ -1,32 +1,42 @@
-"""Runs a reduction whose elements are selected: by nodata, where, min_count, boundary, or a masked array."""
+"""Parses the arguments that reductions share: their windows, and which of the elements count."""
 
-import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from poolkit._api.arrays import Argument, any_array, apply, real_array
+from poolkit._api.arrays import Argument, any_array, maskable_array
 from poolkit._api.axes import pooled_axes
 from poolkit._api.calls import Described, call
-from poolkit._api.scalars import integer, parse_nodata
+from poolkit._api.scalars import integer, parse_fill, parse_nodata
 from poolkit._api.windows import parse_pooling
 from poolkit._dtypes import FLOAT_BITS
 from poolkit._geometry import Pooling
 from poolkit._ops.checks import check_mask
-from poolkit._ops.count_pool import count_data
 from poolkit._ops.windowed import Nodata, Reduction, Selection
 
 
-class _Hidden(NamedTuple):
-    """In place of `where`: true for the elements of a masked array that do not count."""
+class Shared(NamedTuple):
+    """Those arguments, as the caller gave them.
 
-    mask: Any
+    They pass the call cache as a plain tuple in this order, which is quicker to make and to look up.
+    """
+
+    window: Any
+    stride: Any
+    padding: Any
+    dilation: Any
+    ceil_mode: Any
+    layout: Any
+    axes: Any
+    nodata: Any
+    min_count: Any
+    boundary: Any
+    fill: Any
 
 
 class Selected(NamedTuple):
-    """The arguments that such reductions share, parsed."""
+    """The same, parsed as far as they can be before the result's dtype is known."""
 
+    shared: Shared
     inputs: list[Argument]
     pooling: Pooling
     nodata: Nodata
@@ -36,38 +46,60 @@ class Selected(NamedTuple):
     def source(self) -> Argument:
         return self.inputs[0]
 
-    def described(self, kind: Callable[..., Reduction], **fields: Any) -> Described:
-        """The operation of this kind with these further fields."""
+    def described(
+        self, kind: Callable[..., Reduction], *, has_identity: bool = False, **fields: Any
+    ) -> Described:
+        """The operation of this kind with these further fields.
+
+        A sum or an extreme `has_identity`: a result for no elements at all, which an integer dtype can hold.
+        """
+        dtype = fields.get("dtype", self.source.dtype)
+        selection = self.selection._replace(fill=parse_fill(self.shared.fill, dtype))
         operation = kind(
-            pooling=self.pooling,
-            nodata=self.nodata,
-            order=self.source.order,
-            selection=self.selection,
-            **fields,
+            pooling=self.pooling, nodata=self.nodata, order=self.source.order, selection=selection, **fields
         )
-        dtype, (mask, least) = operation.result_dtypes()[0] or self.source.dtype, self.selection
-        if least and self.nodata is None and dtype not in FLOAT_BITS and mask is not False:
+        is_marked = self.nodata is not None or selection.fill is not None or dtype in FLOAT_BITS
+        if is_marked or self.source.is_masked:
+            return operation, self.inputs
+        if selection.min_count:
             raise ValueError(
-                f"min_count is {least}, but a result of dtype {dtype} has no NaN for a window with fewer "
-                "elements; give nodata, or a float dtype"
+                f"min_count is {selection.min_count}, but a result of dtype {dtype} has no NaN for a window "
+                "with fewer elements; give fill or nodata, or a float dtype"
+            )
+        if selection.mask and operation.fewest and not has_identity:
+            raise ValueError(
+                f"where is given, but a result of dtype {dtype} has no NaN for a window with nothing left; "
+                "give fill or nodata, or a float dtype"
             )
         return operation, self.inputs
 
 
-def parse_selection(
-    x: Any, where: Any, nodata: Any, min_count: Any, boundary: Any, layout: Any, axes: Any, *windows: Any
-) -> Selected:
-    source = real_array("x", x)
-    pooled = pooled_axes(source.shape, layout, axes)
-    pooling = parse_pooling(source.shape, pooled, *windows, boundary=boundary, dtype=source.dtype)
-    least = None if min_count is None else integer("min_count", min_count, least=0)
+def reduction(build: Callable[..., Described]) -> Callable[..., Described]:
+    """Makes `build(selected, *own)` the function that describes a call of `reduce`."""
+
+    def describe(x: Any, where: Any, *arguments: Any) -> Described:
+        count = len(Shared._fields)
+        return build(_parse(x, where, Shared(*arguments[:count])), *arguments[count:])
+
+    return describe
+
+
+def reduce(describe: Callable[..., Described], x: Any, where: Any, out: Any, *arguments: Any) -> Any:
+    """Runs a `reduction`. The arguments are the `Shared` ones, and then its own."""
     if where is None:
-        return Selected([source], pooling, parse_nodata(nodata, source.dtype), Selection(None, least))
-    is_hidden = isinstance(where, _Hidden)
-    mask = _mask(source, where.mask if is_hidden else where)
-    return Selected(
-        [source, mask], pooling, parse_nodata(nodata, source.dtype), Selection(not is_hidden, least)
-    )
+        return call(describe, (x,), out, None, *arguments)
+    return call(describe, (x, where), out, *arguments)
+
+
+def _parse(x: Any, where: Any, shared: Shared) -> Selected:
+    source = maskable_array("x", x)
+    pooled = pooled_axes(source.shape, shared.layout, shared.axes)
+    windows = (shared.window, shared.stride, shared.padding, shared.dilation, shared.ceil_mode)
+    pooling = parse_pooling(source.shape, pooled, *windows, boundary=shared.boundary, dtype=source.dtype)
+    least = None if shared.min_count is None else integer("min_count", shared.min_count, least=0)
+    inputs = [source] if where is None else [source, _mask(source, where)]
+    selection = Selection(None if where is None else True, least)
+    return Selected(shared, inputs, pooling, parse_nodata(shared.nodata, source.dtype), selection)
 
 
 def _mask(source: Argument, where: Any) -> Argument:
@@ -76,37 +108,3 @@ def _mask(source: Argument, where: Any) -> Argument:
     missing = len(source.shape) - len(mask.shape)
     check_mask(mask.meta._replace(shape=(1,) * missing + mask.shape), source.meta, mask.shape)
     return any_array("where", mask.array[(*[None] * missing, ...)]) if missing else mask
-
-
-def reduce(describe: Callable[..., Described], x: Any, where: Any, out: Any, *arguments: Any) -> Any:
-    """`describe(x, where, *arguments)` parses the call."""
-    masked = sys.modules.get("numpy.ma")
-    if masked is not None and isinstance(x, masked.MaskedArray):
-        return _reduce_masked(describe, x, where, out, *arguments)
-    if where is None:
-        return call(describe, (x,), out, None, *arguments)
-    return call(describe, (x, where), out, *arguments)
-
-
-def _reduce_masked(describe: Callable[..., Any], x: Any, where: Any, out: Any, *arguments: Any) -> Any:
-    source, hidden = real_array("x", np.ma.getdata(x)), np.ma.getmask(x)
-    if where is not None:
-        hidden = _mask(source, where).array <= hidden
-    operation, inputs = describe(source.array, _Hidden(hidden), *arguments)
-    is_pair = isinstance(out, (tuple, list)) and len(out) > 0
-    given, *others = out if is_pair else [out]
-    if out is not None and (not isinstance(given, np.ma.MaskedArray) or given.hardmask):
-        raise TypeError(
-            "x is a masked array, but out cannot take its mask; pass a masked array with a soft mask"
-        )
-    data = None if out is None else (given.data, *others) if is_pair else given.data
-    results = apply(operation, *inputs, out=data)
-    values, *indices = results if isinstance(results, tuple) else [results]
-    lacking = count_data(source.backend, operation, [each.array for each in inputs]) < operation.fewest
-    if out is None:
-        given = np.ma.MaskedArray(
-            values, lacking, fill_value=x.fill_value if x.dtype == values.dtype else None
-        )
-    else:
-        given.mask = lacking
-    return (given, *indices) if indices else given

@@ -10,6 +10,7 @@ import numpy as np
 from poolkit._arrays import Array
 from poolkit._geometry import Shape, dense_strides
 from poolkit._ops.base import Operation
+from poolkit._runtime import override
 
 
 @functools.lru_cache(maxsize=256)
@@ -39,6 +40,27 @@ class Backend(ABC):
         self, operation: Operation, inputs: Sequence[Array], out: Sequence[Array] = ()
     ) -> Sequence[Array]:
         """The results of a checked operation, with the library's autograd and tracing kept informed."""
+
+    def apply_audited(
+        self, operation: Operation, inputs: Sequence[Array], out: Sequence[Array] = ()
+    ) -> Sequence[Array]:
+        return self.audited(operation, inputs, self.apply(operation, inputs, out))
+
+    def audited(
+        self, operation: Operation, inputs: Sequence[Array], results: Sequence[Array]
+    ) -> Sequence[Array]:
+        """The results, unless their values can be seen and the operation refuses them."""
+        if operation.is_audited and self.shows_values(results[0]) and not override().dry_run:
+            operation.audit(self, inputs, results)
+        return results
+
+    def shows_values(self, array: Array) -> bool:
+        """Whether the array is in host memory, and no tracer hides it."""
+        return isinstance(array, np.ndarray)
+
+    def is_masked(self, array: Array) -> bool:
+        """Whether the array, or each of its pieces, is a `numpy.ma` array."""
+        return False
 
     def apply_together(self, operations: Sequence[Operation], array: Array) -> Sequence[Array]:
         """The one result of each operation on the same array."""

@@ -1,10 +1,13 @@
 """Which elements of a window count, and what a window gives when too few do."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from poolkit._dtypes import FLOAT_BITS, holds
 from poolkit._kernels.reducer import Loadable
-from poolkit._lang import Condition, Parameter, Type, Value, convert, rounded_to, select
+from poolkit._lang import FLOAT32, Condition, Parameter, Type, Value, convert, rounded_to, select, type_of
 
 
 class Selector(NamedTuple):
@@ -14,6 +17,8 @@ class Selector(NamedTuple):
     nodata_is_nan: bool
     mask: bool | None  # what the second operand, if there is one, holds where an element counts
     least: Parameter | None  # the fewest elements that give a result, if that is more than 1
+    fill: Parameter | None = None  # the result of a window with fewer
+    beside: tuple[Parameter, ...] = ()  # nodata's `neighbours`, if no real result may equal it
 
     @staticmethod
     def of(nodata: float | None, mask: bool | None, least: int, stored: Type, *others: Type) -> "Selector":
@@ -36,15 +41,53 @@ class Selector(NamedTuple):
 
     def marks(self, result: Type) -> bool:
         """Whether a window without a result can be told from one of padding alone."""
-        return bool(self.nodata) or result.is_float
+        return bool(self.fill or self.nodata) or result.is_float
 
     def marked(self, lacking: Condition, result: Value) -> Value:
         if not self.marks(result.type):
             return result
-        return select(lacking, self._nodata(result.type) if self.nodata else math.nan, result)
+        mark = self.fill.get() if self.fill else self._nodata(result.type) if self.nodata else math.nan
+        return select(lacking, mark, result)
+
+    def off_nodata(self, result: Value, rounded_up: Condition) -> Value:
+        """A result that equals nodata becomes its neighbour: the lower one if the result was rounded up."""
+        if not self.beside:
+            return result
+        compared = FLOAT32 if result.type.is_half else result.type
+        is_nodata = convert(result, compared).equals(convert(self._nodata(result.type), compared))
+        return select(is_nodata, select(rounded_up, *(each.get() for each in self.beside)), result)
 
     def _nodata(self, element: Type) -> Value:
         return next(value for value in self.nodata if value.element == element).get()
+
+
+def rounded(selector: Selector | None, exact: Value, result: Type) -> Value:
+    """A float as the nearest value of the result's type, other than a nodata that is to be avoided."""
+    nearest = convert(exact, result)
+    if not (selector and selector.beside):
+        return nearest
+    return selector.off_nodata(
+        nearest, result.bits < exact.type.bits and convert(nearest, exact.type) > exact
+    )
+
+
+def neighbours(nodata: Any, source: str, result: str) -> tuple[float, float]:
+    """The values of the result's dtype just below and above a finite nodata.
+
+    At either end of the dtype's range, the only neighbour is given twice.
+    """
+    element = type_of(result)
+    if element.is_float:
+        stored = float(rounded_to(type_of(source), nodata)) if source in FLOAT_BITS else nodata
+        number = rounded_to(element, stored)
+        with np.errstate(over="ignore"):
+            below, above = (
+                float(np.nextafter(number, rounded_to(element, end))) for end in (-np.inf, np.inf)
+            )
+    else:
+        below, above = nodata - 1, nodata + 1
+    is_held = [abs(each) < math.inf and holds(result, each) for each in (below, above)]
+    return below if is_held[0] else above, above if is_held[1] else below
 
 
 def selected(selector: Selector | None, element: Loadable, compared: Type) -> tuple[Value, Condition]:

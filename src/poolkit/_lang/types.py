@@ -15,6 +15,11 @@ class Type(NamedTuple):
         return self.bits // 8
 
     @property
+    def name(self) -> str:
+        """The name of the dtype that is stored as this type."""
+        return "bool" if self.kind == "bool" else f"{self.kind}{self.bits}"
+
+    @property
     def is_float(self) -> bool:
         return self.kind in ("float", "bfloat")
 

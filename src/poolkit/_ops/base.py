@@ -24,6 +24,7 @@ class Operation(ABC):
     name: ClassVar[str]
     operands: ClassVar[tuple[str, ...]]  # that it always has
     returns_list: ClassVar[bool] = False  # as an operator
+    is_audited: ClassVar[bool] = False  # whether results whose values can be seen must pass `audit`
 
     order: Order  # of the results that are allocated for it
 
@@ -83,6 +84,15 @@ class Operation(ABC):
     def keeps_unit(self) -> bool:
         """Whether the first result has the physical unit of the first input."""
         return True
+
+    @property
+    def takes_mask(self) -> bool:
+        """Whether the first input may be a masked array, whose mask then acts as `where`."""
+        return False
+
+    def audit(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> None:
+        """For an operation that `is_audited`: raises if the results are not the true ones."""
+        raise NotImplementedError
 
     @property
     def is_linear(self) -> bool:

@@ -70,11 +70,11 @@ def check_result_dtype(x: TensorMeta, dtype: str) -> None:
         raise TypeError(f"dtype is {dtype}, but {x.name} has dtype {x.dtype}; use a float dtype, then round")
 
 
-def check_nodata(nodata: object, dtype: str, role: str = "input") -> None:
+def check_nodata(nodata: object, dtype: str, role: str = "input", name: str = "nodata") -> None:
     """A symbolic number is checked when its program runs."""
     if isinstance(nodata, complex) or (isinstance(nodata, (int, float)) and not holds(dtype, nodata)):
         raise ValueError(
-            f"nodata is {nodata!r}, which the {role}'s dtype {dtype} cannot hold; "
+            f"{name} is {nodata!r}, which the {role}'s dtype {dtype} cannot hold; "
             "use one that it can, or another dtype"
         )
 

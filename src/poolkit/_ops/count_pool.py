@@ -10,7 +10,7 @@ from poolkit._dtypes import FLOAT_BITS, tap_dtype
 from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling
 from poolkit._kernels.reducer import PLAIN, Fold, OutputVector, Reducer, State, Traits, counting
-from poolkit._kernels.selection import Selector, selected
+from poolkit._kernels.selection import Selector, neighbours, selected
 from poolkit._lang import Isa, Type, Value, convert
 from poolkit._ops.base import operation
 from poolkit._ops.checks import check_result_dtype
@@ -73,15 +73,23 @@ def all_kept(xp: Algebra, reduction: Reduction, inputs: Sequence[Array]) -> Arra
 def marked(
     xp: Algebra, reduction: Reduction, inputs: Sequence[Array], result: Array, mark: int | None = None
 ) -> Array:
-    """What `Selector.marked` does, for an equivalent. `mark` replaces nodata or NaN."""
-    nodata, (mask, min_count) = reduction.nodata, reduction.selection
-    if nodata is None and (
-        (mask is None and not min_count) or (mark is None and xp.dtype(result) not in FLOAT_BITS)
-    ):
+    """What `Selector.marked` does, for an equivalent. `mark` replaces fill, nodata or NaN."""
+    nodata, (mask, min_count, fill) = reduction.nodata, reduction.selection
+    if nodata is None and fill is None and mask is None and not min_count:
         return result
-    number = mark if mark else math.nan if nodata is None else xp.scalar(nodata, inputs[0])
+    stored = None if nodata is None else xp.scalar(nodata, inputs[0])
+    number = next((each for each in (mark, fill, stored) if each is not None), math.nan)
+    if number is math.nan and xp.dtype(result) not in FLOAT_BITS:
+        return result
     has_result = xp.astype(count_data(xp, reduction, inputs), "int64") >= reduction.fewest
     return xp.namespace.where(has_result, result, xp.scalar(number, result))
+
+
+def off_nodata(xp: Algebra, nodata: float, x: Array, result: Array, rounded_up: Array) -> Array:
+    """What `Selector.off_nodata` does, for a result of `x` in an array library's own terms."""
+    below, above = (xp.scalar(each, result) for each in neighbours(nodata, xp.dtype(x), xp.dtype(result)))
+    is_nodata = result == xp.scalar(xp.scalar(nodata, x), result)
+    return xp.namespace.where(is_nodata, xp.namespace.where(rounded_up, below, above), result)
 
 
 @frozen

@@ -32,6 +32,9 @@ class Algebra(Protocol):
     def scalar(self, number: float, like: Array) -> Array:
         """The number, rounded to the dtype of `like`."""
 
+    def extremes(self, array: Array) -> tuple[int, int]:
+        """The smallest and largest element of an integer array in host memory."""
+
     def sum_over(self, count: int, function: Callable[[Any], Array]) -> Array:
         """The sum of `function(0)` up to `function(count - 1)`, whose argument may be traced."""
 

@@ -83,7 +83,7 @@ class MinMaxPool(Reduction):
         elif stored.is_half and isa.packs_half and not selector:
             comparator = PairComparator(stored, compared, self.largest)
         elif selector and selector.nodata_is_nan and isa.family == "x86":
-            if self.results == ("values",) and not selector.least:
+            if self.results == ("values",) and not (selector.least or selector.fill):
                 masking = None if selector.mask is None else selector._replace(nodata=(), nodata_is_nan=False)
                 return MinMax(NaNSkippingComparator(stored, compared, self.largest), masking, None)
             comparator = NoNaNComparator(stored, compared, self.largest)

@@ -9,6 +9,7 @@ from poolkit._dtypes import tap_dtype
 from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling
 from poolkit._kernels.ranks import RankReducer, Ranks
+from poolkit._kernels.selection import rounded
 from poolkit._lang import (
     FLOAT32,
     FLOAT64,
@@ -69,6 +70,10 @@ class QuantilePool(Reduction):
     def result_dtypes(self) -> tuple[str | None, ...]:
         return (self.dtype,)
 
+    def avoids_nodata(self, source: str) -> bool:
+        is_element = self.method != "linear" and self.dtype == source
+        return not is_element and self.may_hit_nodata(source, stays_between=True)
+
     @property
     def skips_cheaply(self) -> bool:
         """A network for a known number of elements is several times as fast as one for any number. And the
@@ -101,7 +106,8 @@ class QuantilePool(Reduction):
 
     def residuals(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
         wide = "float64" if "float64" in (xp.dtype(inputs[0]), self.dtype) else "float32"
-        taps = QuantileTaps(self.pooling, self.q, self.method, self.nodata, wide, self.order, self.selection)
+        selection = self.selection._replace(fill=None)
+        taps = QuantileTaps(self.pooling, self.q, self.method, self.nodata, wide, self.order, selection)
         return xp.apply(taps, inputs)[: 3 if self.method == "linear" else 1]
 
     def jacobian(self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array]) -> Sequence[Term | Series]:
@@ -126,6 +132,9 @@ class QuantileTaps(QuantilePool):
     def result_dtypes(self) -> tuple[str | None, ...]:
         return (*[tap_dtype(self.pooling.taps)] * 2, self.dtype)
 
+    def avoids_nodata(self, source: str) -> bool:
+        return False
+
     def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> "Quantile":
         fields: dict[str, Any] = vars(super().reducer(isa, types, windows)) | {"shares_rows": False}
         return Chosen(**fields, tap=types[-2], last_tap=Parameter(self.pooling.taps - 1))
@@ -146,7 +155,7 @@ class Quantile(RankReducer):
             rank, select(has_nan, 0, count) > 0, fraction is not None and fraction > 0
         )
         if fraction is None:
-            result = _converted(lower, self.result)
+            result = self._converted(lower)
         else:
             result = self._between(lower, select(fraction > 0, upper, lower), fraction)
         result = select(
@@ -177,24 +186,31 @@ class Quantile(RankReducer):
         if self.result.is_float:
             real = FLOAT32 if self.q is None and self.result != FLOAT64 and self.key == FLOAT32 else FLOAT64
             low, high = convert(lower, real), convert(upper, real)
-            return convert(
-                select(lower.equals(upper), low, _mixed(low, high, fraction if self.q else None)), self.result
-            )
+            mixed = select(lower.equals(upper), low, _mixed(low, high, fraction if self.q else None))
+            return rounded(self.selector, mixed, self.result)
         if self.q is None:
             odd = lower ^ upper
             floor = (lower & upper) + (odd >> 1)
-            return _converted(floor + (odd & floor & 1), self.result)
+            carry = odd & floor & 1
+            return self._converted(floor + carry, carry.differs(0))
         # No float holds every 64-bit distance, so its halves are scaled apart. An even base keeps ties even.
         low, high = (convert(convert(each, INT64), UINT64) for each in (lower, upper))
         top, bottom = (
             convert(half, FLOAT64) * fraction for half in ((high - low) >> 32, (high - low) & 0xFFFF_FFFF)
         )
         whole = round_to_integer(top)
-        rest = round_to_integer(
-            (top - convert(whole, FLOAT64)) * 2.0**32 + (bottom + convert(low & 1, FLOAT64))
-        )
-        rounded = convert(bitcast(low & -2, INT64) + (whole << 32) + rest, self.key)
-        return _converted(rounded, self.result)
+        exact = (top - convert(whole, FLOAT64)) * 2.0**32 + (bottom + convert(low & 1, FLOAT64))
+        rest = round_to_integer(exact)
+        nearest = convert(bitcast(low & -2, INT64) + (whole << 32) + rest, self.key)
+        return self._converted(nearest, small_as_type(rest, FLOAT64) > exact)
+
+    def _converted(self, key: Value, rounded_up: Condition = False) -> Value:
+        """A key as a result. An integer that the result cannot hold saturates."""
+        result, selector = self.result, self.selector
+        if result.is_float:
+            return rounded(selector, convert(key, FLOAT64) if selector and selector.beside else key, result)
+        key = clamp(key, max(result.lowest, key.type.lowest), min(result.highest, key.type.highest))
+        return selector.off_nodata(convert(key, result), rounded_up) if selector else convert(key, result)
 
 
 def _mixed(low: Value, high: Value, fraction: Value | None) -> Value:
@@ -204,13 +220,6 @@ def _mixed(low: Value, high: Value, fraction: Value | None) -> Value:
     distance, remainder = high - low, 1 - fraction
     stepped = select(fraction < 0.5, low + distance * fraction, high - distance * remainder)
     return select(absolute(distance) < math.inf, stepped, low * remainder + high * fraction)
-
-
-def _converted(key: Value, result: Type) -> Value:
-    """An integer that the result cannot hold saturates."""
-    if not result.is_float:
-        key = clamp(key, max(result.lowest, key.type.lowest), min(result.highest, key.type.highest))
-    return convert(key, result)
 
 
 @frozen

@@ -10,7 +10,7 @@ from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling, Shape, extents_of, product, rounds_up
 from poolkit._kernels.division import FLOAT64_BITS, SMALL_DIVISOR, divide_to_even, tabled_divisors
 from poolkit._kernels.reducer import PLAIN, Element, Fold, OutputVector, Reducer, State, Traits, add, choose
-from poolkit._kernels.selection import Selector
+from poolkit._kernels.selection import Selector, rounded
 from poolkit._kernels.windows import WindowBounds
 from poolkit._lang import (
     BOOL,
@@ -32,7 +32,7 @@ from poolkit._lang import (
 )
 from poolkit._ops.base import Operation, operation
 from poolkit._ops.checks import check_nodata, check_result_dtype
-from poolkit._ops.count_pool import count_data, kept_elements, marked
+from poolkit._ops.count_pool import count_data, kept_elements, marked, off_nodata
 from poolkit._ops.equivalents import Arrays, WindowAlgebra, check_summable, count_elements, summing_dtype
 from poolkit._ops.jacobian import Algebra, Series, Term, count_taps, weigh
 from poolkit._ops.windowed import EVERYTHING, Backward, Nodata, Reduction, Selection
@@ -74,6 +74,11 @@ class SumPool(Reduction):
     @property
     def fewest(self) -> int:
         return 0 if self.selection.min_count == 0 and not isinstance(self.divisor, str) else super().fewest
+
+    def avoids_nodata(self, source: str) -> bool:
+        """A mean does. A sum is left as it is, and so is what makes an empty window 0."""
+        is_mean = self.divisor != 1 and self.fewest > 0
+        return is_mean and self.may_hit_nodata(source, stays_between=self.divisor == "real")
 
     def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> Reducer:
         source, result, divisor, taps = types[0], types[-1], self.divisor, self.pooling.taps
@@ -167,12 +172,16 @@ class SumPool(Reduction):
             divisor = _divisors(xp, self.pooling, self.divisor, x.shape, x)
         if self.dtype in FLOAT_BITS:
             real = wide if source in FLOAT_BITS else "float64"
-            result = xp.astype(xp.astype(total, real) / xp.astype(divisor, real), self.dtype)
+            exact = xp.astype(total, real) / xp.astype(divisor, real)
+            result = xp.astype(exact, self.dtype)
+            rounded_up = xp.astype(result, real) > exact
         else:
             floor, remainder = divmod(total * xp.namespace.sign(divisor), abs(divisor))
             lowest, highest = INTEGER_RANGES[self.dtype]
-            rounded = floor + rounds_up(floor, remainder, abs(divisor))
-            result = xp.astype(rounded.clip(lowest, min(highest, 2**63 - 1)), self.dtype)
+            rounded_up = rounds_up(floor, remainder, abs(divisor))
+            result = xp.astype((floor + rounded_up).clip(lowest, min(highest, 2**63 - 1)), self.dtype)
+        if self.nodata is not None and self.avoids_nodata(source):
+            result = off_nodata(xp, self.nodata, x, result, rounded_up)
         return [marked(xp, self, inputs, result)]
 
 
@@ -283,14 +292,24 @@ class Sum(Reducer):
         return Fold(identity, lift, add)
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
-        if self.counter and self.count_bits:
-            state = state[0] >> self.count_bits, convert(state[0] & (2**self.count_bits - 1), self.counter)
+        state = self.unpacked(state)
         quotient = self._quotient(-state[0] if self.negated else state[0], self._divisor(state, output))
         return [
             self.selector.marked(self.selector.lacks(state[1]), quotient)
             if self.selector and self.counter
             else quotient
         ]
+
+    def unpacked(self, state: State) -> State:
+        """The sum and, if there is one, the count, though the state may hold both in one number."""
+        if self.counter and self.count_bits:
+            return state[0] >> self.count_bits, convert(state[0] & (2**self.count_bits - 1), self.counter)
+        return state
+
+    def saturated(self, integer: Value) -> Value:
+        """The nearest integer that the result's type holds."""
+        result, own = self.result, integer.type
+        return clamp(integer, max(result.lowest, own.lowest), min(result.highest, own.highest))
 
     def _divisor(self, state: State, output: OutputVector) -> Integer:
         if not isinstance(self.divisor, str):
@@ -308,12 +327,14 @@ class Sum(Reducer):
                 total = (small_as_type if self.sum_bits <= FLOAT64_BITS else convert)(total, real_type)
             real = (small_as_type if self.small_divisor else as_type)(divisor, total.type)
             # Lanes often share a reciprocal, and rounding to 16 bits dwarfs its error.
-            return convert(total * (1 / real) if result.is_half else total / real, result)
+            return rounded(self.selector, total * (1 / real) if result.is_half else total / real, result)
         quotient = divide_to_even(
             total, divisor, self.sum_bits, small_divisor=self.small_divisor, tabled=self.tabled
         )
-        lowest, highest = max(result.lowest, total.type.lowest), min(result.highest, total.type.highest)
-        return convert(clamp(quotient, lowest, highest), result)
+        held = convert(self.saturated(quotient), result)
+        if not (self.selector and self.selector.beside):
+            return held
+        return self.selector.off_nodata(held, quotient * as_type(divisor, total.type) > total)
 
 
 def count_in_window(output: OutputVector, divisor: Counted) -> Integer:

@@ -77,6 +77,10 @@ class VarPool(Reduction):
     def keeps_unit(self) -> bool:
         return self.root
 
+    @property
+    def fewest_unmasked(self) -> int:
+        return max(self.fewest, math.floor(self.ddof) + 1)
+
     def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> Reducer:
         source, result = types[0], types[-1]
         ddof = Parameter(self.ddof, FLOAT64)
@@ -132,7 +136,8 @@ class VarPool(Reduction):
             centred = weigh(xp, centred - self._pivot(xp, residuals), *kept)
             mean = xp.apply(summed, (centred,))[0] / count.clip(1, None)
         else:
-            averaged = SumPool(self.pooling, "real", self.nodata, wide, self.order, self.selection)
+            selection = self.selection._replace(fill=None)
+            averaged = SumPool(self.pooling, "real", self.nodata, wide, self.order, selection)
             centred, mean = weigh(xp, centred, *kept), weigh(xp, xp.apply(averaged, residuals)[0], scale != 0)
         has_result = scale != 0
         return [

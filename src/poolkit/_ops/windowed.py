@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple, Self
 
 from poolkit._arrays import Array, TensorMeta
+from poolkit._dtypes import INTEGER_RANGES
 from poolkit._geometry import Pooling, Shape, ceil_divide, extents_of, tiling, with_extents
 from poolkit._kernels.reducer import Reducer
-from poolkit._kernels.selection import Selector
-from poolkit._lang import Isa, Type
+from poolkit._kernels.selection import Selector, neighbours
+from poolkit._lang import Isa, Parameter, Type, type_of
 from poolkit._ops.base import Operation, shifted
 from poolkit._ops.checks import (
     check_axes,
@@ -43,10 +44,11 @@ _TILE_ELEMENTS = 1 << 14
 
 
 class Selection(NamedTuple):
-    """Beside nodata: which elements count, and how many a result needs."""
+    """Beside nodata: which elements count, how many a result needs, and what a window with fewer gives."""
 
     mask: bool | None = None  # what the second input, if there is one, holds where an element counts
     min_count: int | None = None
+    fill: Nodata = None
 
 
 EVERYTHING = Selection()
@@ -102,6 +104,7 @@ class Reduction(WindowOperation):
         super().check(inputs)
         x, *masks = inputs
         check_nodata(self.nodata, x.dtype)
+        check_nodata(self.selection.fill, self.result_dtypes()[0] or x.dtype, "result", "fill")
         check_range("min_count", self.selection.min_count or 0, least=0)
         for boundary in self.pooling.boundary:
             check_boundary(boundary, x.dtype)
@@ -116,14 +119,41 @@ class Reduction(WindowOperation):
         """How many elements a window needs to have a result."""
         return self.selection.min_count or 1
 
+    @property
+    def fewest_unmasked(self) -> int:
+        """How many elements a window of a masked array needs for its result to be left unmasked."""
+        return self.fewest
+
+    @property
+    def takes_mask(self) -> bool:
+        return "selection" in vars(self) and not self.pooling.is_adaptive
+
+    def avoids_nodata(self, source: str) -> bool:
+        """Whether a result that happens to equal nodata moves to the nearest other value of its dtype."""
+        return False
+
+    def may_hit_nodata(self, source: str, *, stays_between: bool) -> bool:
+        """Whether a real result could equal a finite nodata. It may be known to stay between its elements."""
+        if self.nodata is None or not abs(self.nodata) < math.inf:
+            return False
+        keeps_range = stays_between and self.result_dtypes()[0] == source
+        return not (keeps_range and self.nodata in INTEGER_RANGES.get(source, ()))
+
     def selector(self, windows: Windows, stored: Type, *others: Type) -> Selector | None:
         """None if all elements count, and no window has too few. It holds nodata in all of these types."""
-        may_lack = self.selection.min_count and (windows.skips_padding or self.fewest > windows.terms)
-        if self.nodata is None and self.selection.mask is None and not may_lack:
+        mask, min_count, fill = self.selection
+        may_lack = min_count and (windows.skips_padding or self.fewest > windows.terms)
+        may_fill = fill is not None and any(axis.may_be_empty for axis in windows.values())
+        if self.nodata is None and mask is None and not (may_lack or may_fill):
             return None
-        return Selector.of(
-            self.nodata, self.selection.mask, min(self.fewest, windows.terms + 1), stored, *others
-        )
+        selector = Selector.of(self.nodata, mask, min(self.fewest, windows.terms + 1), stored, *others)
+        result = self.result_dtypes()[0] or stored.name
+        if fill is not None:
+            selector = selector._replace(fill=Parameter(fill, type_of(result)))
+        if self.avoids_nodata(stored.name):
+            beside = neighbours(self.nodata, stored.name, result)
+            selector = selector._replace(beside=tuple(Parameter(each, type_of(result)) for each in beside))
+        return selector
 
     @property
     def indices_result(self) -> int | None:

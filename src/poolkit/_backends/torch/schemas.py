@@ -30,6 +30,15 @@ class _Codec(NamedTuple):
     decode: Callable[[Arguments, TensorMeta], Any]
 
 
+class _Addition(NamedTuple):
+    """Arguments for a part that a field gained after a release. They follow those of all the fields."""
+
+    field: str
+    declarations: tuple[str, ...]  # each with a default
+    encode: Callable[[Any], Sequence[Any]]  # takes the operation
+    decode: Callable[[Arguments, TensorMeta, Any], Any]  # gives the operation with this part
+
+
 def _encode_pooling(pooling: Pooling) -> Sequence[Any]:
     windows = [Window(bins=window.bins) if window.bins else window for window in pooling.windows]
     columns = [[window[field] for window in windows] for field in range(len(_WINDOW_LISTS))]
@@ -120,6 +129,22 @@ _CODECS = {
     ),
 }
 
+
+def _decode_fill(given: Arguments, x: TensorMeta, operation: Any) -> Any:
+    fill = _decode_number(given.get("fill"), x._replace(dtype=operation.result_dtypes()[0] or x.dtype))
+    return operation.replace(selection=operation.selection._replace(fill=fill))
+
+
+# In the order in which they were added, which stored programs hold. A new one goes last.
+_ADDITIONS = (
+    _Addition(
+        "selection",
+        ("Scalar? fill=None",),
+        lambda operation: (_encode_number(operation.selection.fill),),
+        _decode_fill,
+    ),
+)
+
 _TYPES = {bool: "bool", int: "int", float: "float", str: "str", tuple[int, ...]: "int[]"}
 _MAY_BE_SYMBOLIC = ("size", "blocks")
 
@@ -138,8 +163,15 @@ _FIELDS = {
     name: [(field.name, _codec(field)) for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
     for name, kind in OPERATIONS.items()
 }
+_APPENDED = {
+    name: [each for each in _ADDITIONS if each.field in dict(fields)] for name, fields in _FIELDS.items()
+}
 _DECLARATIONS = {
-    name: [each for _, codec in _FIELDS[name] for each in codec.declarations] for name in _FIELDS
+    name: [
+        *(each for _, codec in fields for each in codec.declarations),
+        *(each for addition in _APPENDED[name] for each in addition.declarations),
+    ]
+    for name, fields in _FIELDS.items()
 }
 
 
@@ -161,6 +193,8 @@ def encode(operation: Any, inputs: Sequence[Any]) -> list[Any]:
         arguments += (
             [mask, *values, *_encode_boundary(operation.pooling.boundary)] if name == "selection" else values
         )
+    for addition in _APPENDED[operation.name]:
+        arguments += addition.encode(operation)
     return arguments
 
 
@@ -170,4 +204,7 @@ def decode(name: str, arguments: Sequence[Any], x: TensorMeta) -> Operation:
         declaration.split()[1].partition("=")[0]: tuple(value) if isinstance(value, list) else value
         for declaration, value in zip(_DECLARATIONS[name], arguments, strict=False)
     }
-    return OPERATIONS[name](*(codec.decode(given, x) for _, codec in _FIELDS[name]))
+    operation = OPERATIONS[name](*(codec.decode(given, x) for _, codec in _FIELDS[name]))
+    for addition in _APPENDED[name]:
+        operation = addition.decode(given, x, operation)
+    return operation

@@ -1,0 +1,104 @@
+"""Quantities of astropy and Pint: their numbers are pooled, and the result gets the unit that it should."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from poolkit._arrays import Array
+
+Describer = TypeVar("Describer", bound=Callable[..., Any])
+
+# From a quantity of 1 in the input's unit to a quantity in the result's.
+UnitRule = Callable[[Any], Any]
+
+_RULES: dict[object, UnitRule] = {}
+
+
+def same(one: Any) -> Any:
+    return one
+
+
+def difference(one: Any) -> Any:
+    """The unit itself, unless it has an offset or is logarithmic, as degrees Celsius and magnitudes are."""
+    return one - one
+
+
+def squared_difference(one: Any) -> Any:
+    return (one - one) ** 2
+
+
+def total(one: Any) -> Any:
+    """Pint itself refuses to add temperatures that have an offset."""
+    if _unit(one + one) != _unit(one):
+        raise TypeError(f"x has the unit {_unit(one)}, which a sum does not keep; convert it to a linear one")
+    return one
+
+
+def gives_unit(rule: UnitRule) -> Callable[[Describer], Describer]:
+    """Marks the function that describes a call, if its result's unit is not simply the input's."""
+
+    def mark(describe: Describer) -> Describer:
+        _RULES[describe] = rule
+        return describe
+
+    return mark
+
+
+def rule_of(describe: object) -> UnitRule:
+    return _RULES.get(describe, same)
+
+
+def carries_unit(x: Any, out: Any = None) -> bool:
+    """Whether `x` is a quantity, and its result is to be one. A plain `out` takes only the numbers."""
+    return _is_quantity(x) and (out is None or _is_quantity(_first(out)))
+
+
+def magnitude(x: Any) -> Array:
+    """The numbers of a quantity, without a copy. Anything else is returned as it is."""
+    if _is_pint(x):
+        return x.magnitude
+    return x.value if _is_quantity(x) else x
+
+
+def with_unit(pool: Callable[[Array, Any], Any], x: Any, out: Any, rule: UnitRule = same) -> Any:
+    """`pool(x, out)` on their numbers, with a unit on the result: on each of a list, or a tuple's first."""
+    unit = _unit(rule(_quantity(x, 1.0, _unit(x))))
+    if out is None:
+        result = pool(magnitude(x), None)
+        if isinstance(result, list):
+            return [_quantity(x, level, unit) for level in result]
+        return _with_first(result, _quantity(x, _first(result), unit))
+    given = _first(out)
+    if _is_pint(given) != _is_pint(x) or _unit(given) != unit:
+        raise ValueError(f"out has the unit {_unit(given)}, but the result has {unit}; pass an out in that")
+    return _with_first(pool(magnitude(x), _with_first(out, magnitude(given))), given)
+
+
+def _first(arrays: Any) -> Any:
+    return arrays[0] if isinstance(arrays, (tuple, list)) and arrays else arrays
+
+
+def _with_first(arrays: Any, first: Any) -> Any:
+    return (first, *arrays[1:]) if isinstance(arrays, (tuple, list)) else first
+
+
+def _is_pint(x: Any) -> bool:
+    pint = sys.modules.get("pint")
+    return pint is not None and isinstance(x, pint.facets.plain.PlainQuantity)
+
+
+def _is_quantity(x: Any) -> bool:
+    astropy = sys.modules.get("astropy.units")
+    return _is_pint(x) or (astropy is not None and isinstance(x, astropy.Quantity))
+
+
+def _unit(quantity: Any) -> Any:
+    return quantity.units if _is_pint(quantity) else quantity.unit
+
+
+def _quantity(like: Any, numbers: Any, unit: Any) -> Any:
+    """A quantity of the same library, and for Pint of the same registry, that shares the numbers' memory."""
+    if _is_pint(like):
+        return type(like)(numbers, unit)
+    astropy = sys.modules["astropy.units"]
+    return astropy.Quantity(numbers, unit, dtype=None, copy=isinstance(numbers, float), subok=True)
