@@ -15,7 +15,7 @@ import tensorflow as tf
 import poolkit as pk
 import poolkit.tf
 
-PLANE, VOLUME = (2, 64, 65, 32), (2, 7, 8, 9, 4)
+PLANE, VOLUME = (2, 64, 65, 32), (2, 15, 16, 17, 16)
 POOL = {"ksize": [1, 3, 3, 1], "strides": [1, 2, 2, 1], "padding": "SAME"}
 
 
@@ -165,7 +165,7 @@ def test_what_goes_to_tensorflow_has_a_reason():
         "MaxPool": "served",
         "AvgPool": "a small tensor",
         "MaxPoolGrad": "dtype int32",
-        "MaxPoolWithArgmax": "a window of NaN alone",
+        "MaxPoolWithArgmax": "NaN or infinity",
         "SpaceToDepth": "dtype string",
     }
     assert_unchanged(call, set(reasons.items()))
@@ -174,19 +174,6 @@ def test_what_goes_to_tensorflow_has_a_reason():
 def test_a_small_tensor_is_served_if_its_windows_are_wide():
     x = distinct((1, 32, 32, 1))
     assert_unchanged(lambda: tf.nn.max_pool2d(x, 11, 1, "SAME"), served("MaxPool"))
-
-
-def test_a_small_tensor_escapes_tensorflows_faults_too():
-    def row(values, dtype=tf.float32):
-        return tf.reshape(tf.constant(values, dtype), [1, 1, -1, 1])
-
-    window = [1, 1, 4, 1], [1] * 4, "VALID"
-    with poolkit.tf.enable():
-        assert tf.nn.max_pool2d(row([-np.inf] * 4), *window) == -np.inf
-        assert tf.nn.max_pool2d(row([np.nan, 1, 3, 2]), *window) == 3
-        assert tf.nn.avg_pool2d(row([60000] * 4, tf.float16), *window) == 60000
-        _, dx, _ = two_orders(lambda x: tf.nn.max_pool3d(x, (1, 1, 2), 1, "VALID"), row([5, 5])[None])
-    assert dx.numpy().ravel().tolist() == [5, 0]
 
 
 X = np.ones(PLANE, np.float32)
@@ -329,6 +316,30 @@ def test_keras_fit_learns_the_same_weights():
         np.testing.assert_allclose(mine, theirs, atol=1e-6)
 
 
+@pytest.mark.parametrize("version", ["2.17.1", "2.23.0-rc0", "3.0.0"])
+def test_an_untested_version_is_refused(monkeypatch, version):
+    monkeypatch.setattr(tf, "__version__", version)
+    before = pk.usage()
+    with pytest.raises(RuntimeError, match=f"not been tested with TensorFlow {version}.*2.18 to 2.22"):
+        poolkit.tf.enable()
+    tf.raw_ops.MaxPool(input=X, **POOL)
+    assert pk.usage() == before
+
+
+def test_a_kernel_that_was_built_while_off_is_served_later():
+    poolkit.tf.enable()
+    poolkit.tf.disable()
+    x, pool = distinct(PLANE), tf.function(lambda x: tf.nn.max_pool2d(x, 5, 4, "SAME"), autograph=False)
+    assert_unchanged(lambda: pool(x), served("MaxPool"))
+
+
+def run_alone(program, *arguments, **variables):
+    path = os.pathsep.join(map(str, (Path(pk.__file__).parents[1], Path(__file__).parent)))
+    command, environment = [sys.executable, "-c", program, *arguments], {"PYTHONPATH": path} | variables
+    finished = subprocess.run(command, env=os.environ | environment, capture_output=True, timeout=300)
+    assert finished.returncode == 0, finished.stderr.decode()
+
+
 FIRST_PROCESS = """
 import sys, pytest, tensorflow as tf, poolkit as pk, poolkit.tf
 from poolkit.tf import _registry
@@ -401,8 +412,4 @@ for layout, shape, rank in (
 def test_first_use_saving_exit_and_onednn(tmp_path):
     """In two processes for all of them, since importing TensorFlow takes many seconds."""
     for program, onednn in ((FIRST_PROCESS, "0"), (SECOND_PROCESS, "1")):
-        path = os.pathsep.join(map(str, (Path(pk.__file__).parents[1], Path(__file__).parent)))
-        environment = {"TF_ENABLE_ONEDNN_OPTS": onednn, "PYTHONPATH": path}
-        command = [sys.executable, "-c", program, tmp_path]
-        finished = subprocess.run(command, env=os.environ | environment, capture_output=True, timeout=300)
-        assert finished.returncode == 0, finished.stderr.decode()
+        run_alone(program, tmp_path, TF_ENABLE_ONEDNN_OPTS=onednn)

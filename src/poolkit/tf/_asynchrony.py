@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorflow.python.eager.context import Context
 
-from poolkit.tf._relay import is_on, may_call_python
+from poolkit.tf._relay import is_on
 
 _SETTINGS = {name: getattr(Context, name) for name in ("execution_mode", "executor")}
 
@@ -28,7 +28,7 @@ def _assign(setting: Any, context: Context, value: object) -> None:
 def leave_if_asynchronous(context: Context) -> None:
     if not context.is_async():
         return
-    was_on, is_on.value, may_call_python.value = is_on.value, 0, 0
+    was_on, is_on.value = is_on.value, 0
     if was_on:
         warnings.warn(
             "TensorFlow runs ops asynchronously, so poolkit is switched off; "

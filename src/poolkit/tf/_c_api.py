@@ -82,14 +82,9 @@ class Status:
         weakref.finalize(self, api.TF_DeleteStatus, self.address).atexit = False
 
 
-def node_of(construction: int) -> NodeDef:
-    """The node whose kernel is being constructed."""
-    api = functions()
-    buffer = api.TF_OpKernelConstruction_GetNodeDef(construction, Status())
-    try:
-        return NodeDef.FromString(ctypes.string_at(*(c_size_t * 2).from_address(buffer)))
-    finally:
-        api.TF_DeleteBuffer(buffer)
+def node_in(buffer: int) -> NodeDef:
+    """The node that a TF_Buffer holds."""
+    return NodeDef.FromString(ctypes.string_at(*(c_size_t * 2).from_address(buffer)))
 
 
 class Tensors:

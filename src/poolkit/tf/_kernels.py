@@ -10,10 +10,11 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.python.eager.context import context as eager_context
 
 from poolkit._switch import SERVED, count
-from poolkit.tf import _asynchrony, _registry
-from poolkit.tf._c_api import Status, Tensors, functions, node_of
-from poolkit.tf._relay import HANDLED, PASSED, Kernel, compile_relay, is_on, may_call_python
-from poolkit.tf._serving import CHANNELS_FIRST, OPS, Declined, Node, serve
+from poolkit.tf import _asynchrony, _converters, _registry
+from poolkit.tf._c_api import Status, Tensors, functions, node_in
+from poolkit.tf._node import Declined, Node
+from poolkit.tf._relay import HANDLED, PASSED, Kernel, compile_relay, is_on
+from poolkit.tf._serving import CHANNELS_FIRST, OPS, serve
 
 _XLA_DEVICE = "XLA_CPU_JIT"
 _ONEDNN_PREFIX = "_MklNative"
@@ -24,28 +25,21 @@ _LACKING = {"DepthToSpace": "NCHW", "SpaceToDepth": "NCHW", "MaxPoolGradGradWith
 
 _xla_constructors: set[int] = set()
 
-# Each distinct node, with the reason if none of its calls is served. A kernel holds its number.
-_nodes: list[tuple[Node, str | None]] = [
-    (Node("unknown", "", True, False), "interrupted while it was set up")
-]
+# Each distinct node, with the reason if none of its calls is served. A kernel holds its number, from 1.
+_nodes: list[tuple[Node, str | None]] = []
 
 
 def switch_on() -> None:
-    context = eager_context()
-    clear_kernel_cache = context.clear_kernel_cache
     _install()
-    if not may_call_python.value:
-        may_call_python.value = 1
-        # An op or a function that has already run would keep its stock kernel.
-        clear_kernel_cache()
     is_on.value = 1
-    _asynchrony.leave_if_asynchronous(context)
+    _asynchrony.leave_if_asynchronous(eager_context())
 
 
 @functools.cache
 def _install() -> None:
     """Once for the process. Whatever can fail comes before the first change."""
     functions()
+    clear_kernel_cache = eager_context().clear_kernel_cache
     stock = _registry.stock_constructors({*OPS, *(_ONEDNN_PREFIX + op for op in OPS)}, ("CPU", _XLA_DEVICE))
     refusal = Status(
         tf.errors.INVALID_ARGUMENT,
@@ -58,6 +52,9 @@ def _install() -> None:
     for op, data_format in _LACKING.items():
         _registry.register(_definition(op, data_format), relay)
     _asynchrony.watch()
+    _converters.watch()
+    # An op or a function that has already run would keep its stock kernel.
+    clear_kernel_cache()
 
 
 def _definition(op: str, data_format: str | None) -> KernelDef:
@@ -70,7 +67,21 @@ def _definition(op: str, data_format: str | None) -> KernelDef:
 
 
 def _prepare(address: int, construction: int) -> int:
-    kernel, definition = Kernel.from_address(address), node_of(construction)
+    node, _ = _node_of(address)
+    # A stock constructor may refuse the node, which is right only while poolkit is off.
+    return PASSED if node.has_stock_kernel else HANDLED
+
+
+def _node_of(address: int) -> tuple[Node, str | None]:
+    """A kernel's entry in `_nodes`. It is made at first sight, since the kernel may be built while off."""
+    kernel = Kernel.from_address(address)
+    if not kernel.number:
+        kernel.number = _number(*_described(kernel))
+    return _nodes[kernel.number - 1]
+
+
+def _described(kernel: Kernel) -> tuple[Node, str | None]:
+    definition = node_in(kernel.definition)
     op, dtype = definition.op.removeprefix(_ONEDNN_PREFIX), tf.as_dtype(definition.attr["T"].type).name
     node = Node(op, dtype, bool(kernel.constructor), op != definition.op, **_attributes(definition))
     reason = None
@@ -85,9 +96,7 @@ def _prepare(address: int, construction: int) -> int:
         reason = "packed channels"
     elif node.data_format in CHANNELS_FIRST and not node.is_onednn:
         node = node._replace(has_stock_kernel=False)
-    kernel.number = _number(node, reason)
-    # A stock constructor may refuse the node, which is right only while poolkit is off.
-    return HANDLED if is_on.value and not node.has_stock_kernel else PASSED
+    return node, reason
 
 
 def _attributes(definition: NodeDef) -> dict[str, Any]:
@@ -103,11 +112,11 @@ def _attributes(definition: NodeDef) -> dict[str, Any]:
 @functools.cache
 def _number(node: Node, reason: str | None) -> int:
     _nodes.append((node, reason))
-    return _nodes.index((node, reason))
+    return _nodes.index((node, reason)) + 1
 
 
 def _serve(address: int, context: int) -> int:
-    node, reason = _nodes[Kernel.from_address(address).number]
+    node, reason = _node_of(address)
     outcome = reason or _run(node, context)
     count("tensorflow", node.op, outcome)
     if reason == _XLA:

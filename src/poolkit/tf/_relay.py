@@ -7,8 +7,10 @@ tf.data that still run. And it stays in order when Ctrl-C cuts a callback short.
 import atexit
 import ctypes
 import os
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from ctypes import c_int64, c_void_p
 
 from poolkit._runtime.cpu import host_processor
@@ -24,25 +26,29 @@ Callback = Callable[[int, int], int]
 
 
 class Kernel(ctypes.Structure):
-    """One node's kernel. `number` is Python's to set."""
+    """One node's kernel. `definition` is a TF_Buffer with the node. `number` is Python's to set, from 0."""
 
-    _fields_ = (("constructor", c_void_p), ("stock", c_void_p), ("number", c_int64))
+    _fields_ = (("constructor", c_void_p), ("stock", c_void_p), ("definition", c_void_p), ("number", c_int64))
 
 
 # The relay reads these after Python has freed its objects, so they live on the C heap.
 _libc = ctypes.CDLL(None)
 _libc.calloc.restype = c_void_p
-is_on, may_call_python, _in_python, _factory = (c_int64.from_address(_libc.calloc(1, 8)) for _ in range(4))
+is_on, _pauses, _in_python, _factory = (c_int64.from_address(_libc.calloc(1, 8)) for _ in range(4))
+_counting_pauses = threading.Lock()
 
 _RELAY = """
-%Kernel = type {{ ptr, ptr, i64 }}
+%Kernel = type {{ ptr, ptr, ptr, i64 }}
 
-define internal i1 @is_handled(ptr %flag, ptr %callback, ptr %kernel, ptr %context) {{
+define internal i1 @is_handled(ptr %callback, ptr %kernel, ptr %context) {{
     %answer = alloca i64
     store i64 {PASSED}, ptr %answer
     atomicrmw add ptr {in_python}, i64 1 seq_cst
-    %state = load atomic i64, ptr %flag seq_cst, align 8
-    %is_open = icmp ne i64 %state, 0
+    %state = load atomic i64, ptr {is_on} seq_cst, align 8
+    %pauses = load atomic i64, ptr {pauses} seq_cst, align 8
+    %is_on = icmp ne i64 %state, 0
+    %is_unpaused = icmp eq i64 %pauses, 0
+    %is_open = and i1 %is_on, %is_unpaused
     br i1 %is_open, label %ask, label %leave
 ask:
     store i64 0, ptr %answer
@@ -73,9 +79,13 @@ define internal ptr @construct(ptr %construction, ptr %constructor) noinline {{
 define internal ptr @create(ptr %construction) {{
     %constructor = call ptr {get_specific}(i32 {key})
     %kernel = call ptr {calloc}(i64 1, i64 {size})
-    %fields = insertvalue %Kernel zeroinitializer, ptr %constructor, 0
+    %status = call ptr {new_status}()
+    %definition = call ptr {get_definition}(ptr %construction, ptr %status)
+    call void {delete_status}(ptr %status)
+    %first_field = insertvalue %Kernel zeroinitializer, ptr %constructor, 0
+    %fields = insertvalue %Kernel %first_field, ptr %definition, 2
     store %Kernel %fields, ptr %kernel
-    %is_handled = call i1 @is_handled(ptr {may_call_python}, ptr {prepare}, ptr %kernel, ptr %construction)
+    %is_handled = call i1 @is_handled(ptr {prepare}, ptr %kernel, ptr %construction)
     %has_none = icmp eq ptr %constructor, null
     %goes_without = or i1 %is_handled, %has_none
     br i1 %goes_without, label %done, label %construct
@@ -97,7 +107,7 @@ define internal ptr @method(ptr %object, i64 %place) {{
 }}
 
 define internal void @compute(ptr %kernel, ptr %context) {{
-    %is_handled = call i1 @is_handled(ptr {is_on}, ptr {serve}, ptr %kernel, ptr %context)
+    %is_handled = call i1 @is_handled(ptr {serve}, ptr %kernel, ptr %context)
     br i1 %is_handled, label %done, label %pass
 pass:
     %fields = load %Kernel, ptr %kernel
@@ -126,6 +136,8 @@ destroy:
     call void %method(ptr %stock)
     br label %done
 done:
+    %definition = extractvalue %Kernel %fields, 2
+    call void {delete_buffer}(ptr %definition)
     call void {free}(ptr %kernel)
     ret void
 }}
@@ -144,21 +156,25 @@ def compile_relay(
 ) -> tuple[Callbacks, list[int]]:
     """The relay for an op with no stock kernel, and a constructor to stand in for each stock one.
 
-    `prepare(kernel, construction)` sees each new node, and has HANDLED one that needs no stock kernel.
-    `serve(kernel, context)` is called for each run while `is_on`. With no stock kernel, a run that is PASSED
-    fails with `refusal`.
+    Both callbacks are called only while `is_on` and not `paused`. `prepare(kernel, construction)` sees a new
+    node, and has HANDLED one that needs no stock kernel. `serve(kernel, context)` is called for each run.
+    With no stock kernel, a run that is PASSED fails with `refusal`.
     """
     key = ctypes.c_uint()
     _libc.pthread_key_create(ctypes.byref(key), None)
     addresses = {
         "is_on": ctypes.addressof(is_on),
-        "may_call_python": ctypes.addressof(may_call_python),
+        "pauses": ctypes.addressof(_pauses),
         "in_python": ctypes.addressof(_in_python),
         "factory": ctypes.addressof(_factory),
         "prepare": _answering(prepare),
         "serve": _answering(serve),
         "refusal": refusal.address,
         "fail": functions().TF_OpKernelContext_Failure,
+        "new_status": functions().TF_NewStatus,
+        "delete_status": functions().TF_DeleteStatus,
+        "get_definition": functions().TF_OpKernelConstruction_GetNodeDef,
+        "delete_buffer": functions().TF_DeleteBuffer,
         "interrupt": ctypes.pythonapi.PyErr_SetInterrupt,
         "calloc": _libc.calloc,
         "free": _libc.free,
@@ -186,6 +202,19 @@ def compile_relay(
     return relay, replacements
 
 
+@contextmanager
+def paused() -> Iterator[None]:
+    """Within this block no relay asks for the GIL, so its holder can wait for kernels."""
+    with _counting_pauses:
+        _pauses.value += 1
+    try:
+        _wait_for_callbacks()
+        yield
+    finally:
+        with _counting_pauses:
+            _pauses.value -= 1
+
+
 def _answering(callback: Callback) -> object:
     # A callback that raises returns garbage, so the answer goes to a place that the relay has cleared.
     def answer(kernel: int, context: int, place: int) -> None:
@@ -198,6 +227,10 @@ def _answering(callback: Callback) -> object:
 
 def _leave_python() -> None:
     """A thread that asks for the GIL during finalisation is killed, which aborts the process."""
-    is_on.value = may_call_python.value = 0
+    is_on.value = 0
+    _wait_for_callbacks()
+
+
+def _wait_for_callbacks() -> None:
     while _in_python.value:
         time.sleep(0.001)

@@ -18,10 +18,11 @@ from poolkit._api.gradients import (
 from poolkit._api.pooling import avg_pool, max_pool, output_shape
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
 from poolkit._geometry import Shape
+from poolkit.tf import _faults
 from poolkit.tf._argmax import numbered_geometry
 from poolkit.tf._attributes import geometry
+from poolkit.tf._node import Array, Declined, Node
 
-Array = np.ndarray[Any, Any]
 Allocate = Callable[[Shape], Array]
 
 CHANNELS_FIRST = ("NCHW", "NCDHW")
@@ -34,27 +35,6 @@ _FEWEST_READS = 1 << 16
 _FEWEST_FOR_ONEDNN, _ONEDNN_OVERLAP, _ONEDNN_LANES = 1 << 21, 8, 16
 
 
-class Declined(Exception):
-    """The reason why TensorFlow's own kernel is to run."""
-
-
-class Node(NamedTuple):
-    """An op and its attributes."""
-
-    op: str
-    dtype: str
-    has_stock_kernel: bool
-    is_onednn: bool
-    data_format: str = "NHWC"
-    ksize: tuple[int, ...] = ()
-    strides: tuple[int, ...] = ()
-    padding: str = ""
-    explicit_paddings: tuple[int, ...] | None = None
-    include_batch_in_index: bool = False
-    block_size: int = 0
-    workspace_enabled: bool = False
-
-
 def serve(node: Node, inputs: Sequence[Array], allocate: Allocate) -> None:
     """Fill the outputs. Invalid arguments are a ValueError, TypeError or IndexError."""
     if node.op.endswith("V2"):
@@ -64,32 +44,34 @@ def serve(node: Node, inputs: Sequence[Array], allocate: Allocate) -> None:
 
 
 def _max(node: Node, allocate: Allocate, x: Array) -> None:
-    windows, shape = _windows(node, x.shape, x)
-    max_pool(x, **windows, nodata=_skipped(node), out=allocate(shape))
+    windows, shape = _windows(node, x.shape)
+    # NaN reaches the result, which is less to look through than the input.
+    _faults.check_finite(node, max_pool(x, **windows, nodata=_skipped(node), out=allocate(shape)))
     if node.is_onednn:
         allocate((0,))  # the workspace, which nothing reads
 
 
 def _max_grad(node: Node, allocate: Allocate, x: Array, y: Array, dy: Array) -> None:
-    windows, shape = _windows(node, x.shape, x)
+    windows, shape = _windows(node, x.shape)
     _check_shape("orig_output", y, shape)
-    max_pool_grad(x, dy, **windows, nodata=math.nan, out=allocate(x.shape))
+    _faults.check_finite(node, x)
+    max_pool_grad(x, dy, **windows, nodata=_skipped(node), out=allocate(x.shape))
 
 
 def _max_grad_grad(node: Node, allocate: Allocate, x: Array, y: Array, ddx: Array) -> None:
-    windows, shape = _windows(node, x.shape, x)
+    windows, shape = _windows(node, x.shape)
     _check_shape("orig_output", y, shape)
-    max_pool_grad_grad(x, ddx, **windows, nodata=math.nan, out=allocate(shape))
+    _faults.check_finite(node, x)
+    max_pool_grad_grad(x, ddx, **windows, nodata=_skipped(node), out=allocate(shape))
 
 
 def _argmax(node: Node, allocate: Allocate, x: Array) -> None:
-    windows, shape = _windows(node, x.shape, x)
+    windows, shape = _windows(node, x.shape)
+    _faults.check_normal(node, x)
     y, argmax = allocate(shape), allocate(shape)
     wide = argmax if argmax.dtype == np.int64 else np.empty(shape, np.int64)
-    max_pool(x, **windows, nodata=_skipped(node), return_indices=True, out=(y, wide))
-    # Its index would be -1, on which tf.gather and tf.scatter_nd fail.
-    if wide.min() < 0:
-        raise Declined("a window of NaN alone")
+    max_pool(x, **windows, return_indices=True, out=(y, wide))
+    _faults.check_finite(node, y)
     if wide is not argmax:
         argmax[...] = wide
 
@@ -111,6 +93,7 @@ def _argmax_grad_grad(node: Node, allocate: Allocate, x: Array, ddx: Array, argm
 
 def _mean(node: Node, allocate: Allocate, x: Array) -> None:
     windows, shape = _windows(node, x.shape)
+    _faults.check_summable(node, x)
     avg_pool(x, **windows, out=allocate(shape))
 
 
@@ -134,14 +117,16 @@ def _move(node: Node, allocate: Allocate, x: Array) -> None:
     (depth_to_space if to_space else space_to_depth)(x, block, layout=node.data_format, out=allocate(shape))
 
 
-def _windows(node: Node, shape: Shape, compared: Array | None = None) -> tuple[dict[str, Any], Shape]:
-    """The native keywords and the pooled shape, for a call that is worth serving."""
-    _check_size(node, shape, compared)
-    return _translated(node, shape)
+def _windows(node: Node, shape: Shape) -> tuple[dict[str, Any], Shape]:
+    """The native keywords and the pooled shape, for a call that poolkit is to serve."""
+    _check_size(node, shape)
+    translated = _translated(node, shape)
+    _faults.check_attributes(node, shape)
+    return translated
 
 
-def _check_size(node: Node, shape: Shape, compared: Array | None = None) -> None:
-    """Pass on a small call, unless a fault of the stock kernel would make its result depend on its size."""
+def _check_size(node: Node, shape: Shape) -> None:
+    """Decline a small call, if there is a stock kernel to take it."""
     size = math.prod(shape)
     overlap = math.prod(node.ksize) / max(math.prod(node.strides), 1)
     if node.is_onednn:
@@ -151,8 +136,8 @@ def _check_size(node: Node, shape: Shape, compared: Array | None = None) -> None
         return
     if not node.has_stock_kernel or size * max(overlap, 1) >= _FEWEST_READS:
         return
-    has_faults = "3D" in node.op or (node.op.startswith("Avg") and FLOAT_BITS[node.dtype] < 32)
-    if size == 0 or not (has_faults or (compared is not None and not np.isfinite(compared).all())):
+    # Its stock kernel breaks ties otherwise than XLA's and ours, which should not depend on a batch's size.
+    if size == 0 or node.op != "MaxPool3DGrad":
         raise Declined("a small tensor")
 
 
@@ -171,7 +156,8 @@ def _translated(node: Node, shape: Shape) -> tuple[dict[str, Any], Shape]:
 
 
 def _skipped(node: Node) -> float | None:
-    return math.nan if node.dtype in FLOAT_BITS else None
+    """Where TensorFlow has no kernel to leave NaN to, it is skipped, as by the drop-ins."""
+    return math.nan if node.dtype in FLOAT_BITS and not node.has_stock_kernel else None
 
 
 def _check_shape(name: str, array: Array, shape: Shape) -> None:

@@ -7,6 +7,10 @@ from contextlib import AbstractContextManager
 
 from poolkit._switch import switched_on
 
+# The relay writes into TensorFlow's registry, whose layout no version promises to keep.
+_OLDEST, _NEWEST = (2, 18), (2, 22)
+_ADVICE = "so nothing was changed; use a Linux wheel of {}.{} to {}.{}".format(*_OLDEST, *_NEWEST)
+
 _installing = threading.Lock()
 
 
@@ -17,6 +21,8 @@ def enable() -> AbstractContextManager[object]:
     """
     import tensorflow as tf
 
+    if not _OLDEST <= tuple(map(int, tf.__version__.split(".")[:2])) <= _NEWEST:
+        raise RuntimeError(f"poolkit has not been tested with TensorFlow {tf.__version__}, {_ADVICE}")
     try:
         from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
@@ -34,8 +40,7 @@ def enable() -> AbstractContextManager[object]:
             _kernels.switch_on()
     except (ImportError, AttributeError) as error:
         raise RuntimeError(
-            f"TensorFlow {tf.__version__} lacks a hook that poolkit needs ({error}), so nothing was changed; "
-            "use a Linux wheel of 2.18 to 2.22"
+            f"TensorFlow {tf.__version__} lacks a hook that poolkit needs ({error}), {_ADVICE}"
         ) from error
     return switched_on(lambda: None if was_on else disable())
 
