@@ -9,6 +9,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as Spec
 
 import poolkit as pk
+from test_jax_unchanged import PLACEMENTS, placed
 
 # This must come before JAX's first computation, which is why no test module computes on import.
 jax.config.update("jax_num_cpu_devices", 2)
@@ -78,6 +79,38 @@ def test_other_gradients_stay_sharded(axis_type, function):
         dx = gradient(jax.device_put(X, sharding))
     assert dx.sharding.is_equivalent_to(sharding, 4)
     np.testing.assert_array_equal(dx, gradient(X))
+
+
+FUNCTIONS = {
+    "max": partial(pk.max_pool, **STEM),
+    "mean": partial(pk.avg_pool, **STEM),
+    "reflected_sum": partial(pk.sum_pool, **STEM, boundary="reflect"),
+    "masked_min": lambda x: pk.min_pool(x, **STEM, where=jax.numpy.asarray(X[:1, ..., :1] > -1), min_count=1),
+    "norm": partial(pk.lp_pool, **STEM),
+    "deviation": partial(pk.std_pool, **STEM),
+    "median": partial(pk.median_pool, **STEM),
+    "adaptive_max": partial(pk.adaptive_max_pool, size=3, layout="NHWC"),
+    "adaptive_mean": partial(pk.adaptive_avg_pool, size=3, layout="NHWC"),
+    "unpool": lambda x: pk.max_unpool(*pk.max_pool(x, **STEM, return_indices=True), (8, 10), layout="NHWC"),
+    "mean_grad": partial(pk.avg_pool_grad, size=(16, 20), **STEM),
+    "max_grad_grad": lambda x: pk.max_pool_grad_grad(x, x, **STEM),
+}
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS[1:])
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.sampled(15)
+def test_every_gradient_on_every_mesh(for_seeds, name, placement):
+    def passes(x):
+        y, backward = jax.vjp(FUNCTIONS[name], x)
+        return y, *backward(y)
+
+    def check(generator):
+        results = placed(generator, passes, (X,), [0, 3], placement)()
+        for mine, expected in zip(results, jax.jit(passes)(X), strict=True):
+            np.testing.assert_allclose(mine, expected, rtol=1e-5, atol=1e-5)
+
+    for_seeds(1, check)
 
 
 def test_shard_map():

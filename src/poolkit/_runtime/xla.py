@@ -117,7 +117,7 @@ def load_handler(definitions: Iterable[str], traits: int = 0) -> int:
 
 
 def pointer(function: Any) -> str:
-    """An address or a ctypes function as a constant: compiled code is offered no symbols."""
+    """An address or a ctypes function as a constant, so that the code links without looking up a symbol."""
     return f"inttoptr (i64 {ctypes.cast(function, ctypes.c_void_p).value} to ptr)"
 
 

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from poolkit._runtime import llvm, thread_pool, xla
 from poolkit._runtime.base import Launch
 from poolkit._runtime.cpu import host_processor
+from poolkit._runtime.system import MADV_HUGEPAGE
 from poolkit._runtime.worker import ARGUMENTS, CHUNK, FINISHED, INLINE_ATOMICS, SHARE_WORDS, WORK
 
 # XLA's threads spin briefly between tasks and then sleep.
@@ -32,7 +33,7 @@ def cpu_handler(launches: Sequence[Launch], large: Sequence[tuple[int, int]] = (
             f"%start{number} = call i64 @address(ptr %frame, i64 {number})",
             f"%page{number} = and i64 %start{number}, {-mmap.PAGESIZE}",
             f"call i32 {xla.pointer(ctypes.CDLL(None).madvise)}"
-            f"(i64 %page{number}, i64 {size}, i32 {mmap.MADV_HUGEPAGE})",
+            f"(i64 %page{number}, i64 {size}, i32 {MADV_HUGEPAGE})",
         ]
     for number, launch in enumerate(launches):
         job = f"%job{number}"

@@ -14,7 +14,7 @@ _SWITCHES = {
     "jax": "poolkit.jax",
     "tensorflow": "poolkit.tf",
 }
-_SERVES_GPUS = {"torch"}
+_SERVES_GPUS = {"torch", "jax"}
 
 
 class _Request:

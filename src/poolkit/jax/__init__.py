@@ -3,33 +3,36 @@
 import sys
 from contextlib import AbstractContextManager
 
+from poolkit._api.scalars import flag
 from poolkit._switch import switched_on
 
 __all__ = ["disable", "enable"]
 
 
-def enable() -> AbstractContextManager[object]:
-    """Make JAX's max, min and sum `reduce_window` and their gradients run poolkit's kernels on the CPU.
+def enable(*, cuda: bool = True) -> AbstractContextManager[object]:
+    """Make JAX's max, min and sum `reduce_window` and their gradients run poolkit's kernels.
 
+    On an NVIDIA GPU, poolkit takes large arrays whose windows overlap much. `cuda=False` leaves GPUs alone.
     It holds for the whole process. In a `with` statement, it is undone at the end of the block.
     Switching clears JAX's caches, so jitted functions compile again.
     """
     import jax
 
+    platforms = frozenset({"cpu", "cuda"} if flag("cuda", cuda) else {"cpu"})
     try:
         from poolkit.jax import _rules
 
-        was_on = _rules.switch(on=True)
+        before = _rules.switch(platforms)
     except (ImportError, AttributeError) as error:
         raise RuntimeError(
             f"JAX {jax.__version__} lacks a hook that poolkit needs ({error}), so nothing was changed; "
-            "use JAX 0.10"
+            "use JAX 0.10 to 0.12"
         ) from error
-    return switched_on(lambda: None if was_on else disable())
+    return switched_on(lambda: _rules.switch(before))
 
 
 def disable() -> None:
     """Give JAX its own kernels back."""
     rules = sys.modules.get("poolkit.jax._rules")
     if rules is not None:
-        rules.switch(on=False)
+        rules.switch(frozenset())

@@ -24,7 +24,9 @@ def extreme_gradient(dy: Array, x: Array, *, largest: bool, **geometry: Any) -> 
     y, taps = JAX.apply(MinMaxPool(pooling, largest, None, ("values", "taps"), order), (x,))
     is_plain = has_plain_winners(y, largest)
     winners = lax.cond(is_plain, lambda: taps, lambda: _jax_taps(x, pooling, largest, taps))
-    return JAX.apply(MaxPoolBackward(pooling, extents_of(x.shape, pooling.axes), order), (dy, winners))[0]
+    # By JAX's rule too, the winner within a row does not depend on the window's other rows.
+    backward = MaxPoolBackward(pooling, extents_of(x.shape, pooling.axes), order, box_extremes=True)
+    return JAX.apply(backward, (dy, winners))[0]
 
 
 def has_plain_winners(y: Array, largest: bool) -> Array:

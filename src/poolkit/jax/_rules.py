@@ -1,4 +1,4 @@
-"""Lowering rules for the CPU that take the place of JAX's own, and fall back on them."""
+"""Lowering rules that take the place of JAX's own, and fall back on them."""
 
 # Parts of JAX have no annotations.
 # mypy: allow-untyped-calls
@@ -10,17 +10,19 @@ from typing import Any
 
 import jax
 from jax._src.interpreters.mlir import _lowerings, _platform_specific_lowerings, _uncacheable_primitives
+from jax.experimental.shard_alike import shard_alike
 from jax.extend.core import Primitive
 from jax.extend.core.primitives import reduce_window_sum_p
 from jax.interpreters import mlir
 
+from poolkit._backends.jax import devices, handlers
 from poolkit._switch import count
-from poolkit.jax._devices import lower_per_device
-from poolkit.jax._serving import SERVERS, Declined, Server
+from poolkit.jax._gains import is_needed_for_determinism, why_no_gain
+from poolkit.jax._serving import SERVERS, Declined, Server, why_values_differ
 from poolkit.jax._sum_gradient import as_gradient
 
-# JAX's entry for each primitive that is switched over, or None where it has no rule for the CPU alone.
-_displaced: dict[Primitive, Any] = {}
+# JAX's entry for each platform and primitive that is switched over, or None where it has only a general rule.
+_displaced: dict[tuple[str, Primitive], Any] = {}
 _switching = threading.Lock()
 
 # One stock rule may lower to another primitive, which is then no call of the user's.
@@ -30,42 +32,59 @@ _in_stock_rule = ContextVar("in_stock_rule", default=False)
 _STOCK = Primitive("poolkit_stock")
 
 
-def switch(*, on: bool) -> bool:
-    """Returns whether it was on before."""
-    entries = _platform_specific_lowerings["cpu"]
+def switch(platforms: frozenset[str]) -> frozenset[str]:
+    """Serve these platforms and no others, and return those that were served before."""
     with _switching:
-        was_on = bool(_displaced)
-        if on and not was_on:
-            stock = {each: (entries.get(each) or _lowerings[each]).rule for each in SERVERS}
-            _displaced.update({each: entries.get(each) for each in SERVERS})
-            for each, rule in stock.items():
-                mlir.register_lowering(each, functools.partial(_lower, each, rule), platform="cpu")
-        while _displaced and not on:
-            primitive, entry = _displaced.popitem()
-            if entry is None:
-                del entries[primitive]
-            else:
-                entries[primitive] = entry
-        if on != was_on:
+        before = frozenset(platform for platform, _ in _displaced)
+        for platform in platforms - before:
+            _take_over(platform)
+        for platform in before - platforms:
+            _give_back(platform)
+        if platforms != before:
             # A cached rule is lowered in a function of its own, and cannot see what made its operand.
-            (_uncacheable_primitives.add if on else _uncacheable_primitives.discard)(reduce_window_sum_p)
+            (_uncacheable_primitives.add if platforms else _uncacheable_primitives.discard)(
+                reduce_window_sum_p
+            )
             jax.clear_caches()
-    return was_on
+    return before
 
 
-def _lower(primitive: Primitive, rule: Any, context: Any, *operands: Any, **parameters: Any) -> Any:
-    if not _in_stock_rule.get():
-        stock = functools.partial(
-            _STOCK.bind, original=primitive, rule=rule, parameters=tuple(parameters.items())
-        )
-        try:
-            server = _server(primitive, context, stock, parameters)
-        except Declined as reason:
-            count("jax", primitive.name, str(reason))
+def _take_over(platform: str) -> None:
+    entries = _platform_specific_lowerings[platform]
+    stock = {primitive: (entries.get(primitive) or _lowerings[primitive]).rule for primitive in SERVERS}
+    for primitive, rule in stock.items():
+        _displaced[platform, primitive] = entries.get(primitive)
+        mlir.register_lowering(primitive, functools.partial(_lower, platform, primitive, rule), platform)
+
+
+def _give_back(platform: str) -> None:
+    entries = _platform_specific_lowerings[platform]
+    for primitive in SERVERS:
+        entry = _displaced.pop((platform, primitive))
+        if entry is None:
+            del entries[primitive]
         else:
-            count("jax", primitive.name)
-            return _lower_served(primitive, server, context, *operands)
-    return _lower_stock(context, *operands, original=primitive, rule=rule, parameters=parameters)
+            entries[primitive] = entry
+
+
+def _lower(
+    platform: str, primitive: Primitive, rule: Any, context: Any, *operands: Any, **parameters: Any
+) -> Any:
+    jaxs_own = {"original": primitive, "rule": rule, "parameters": tuple(parameters.items())}
+    if _in_stock_rule.get():
+        return _lower_stock(context, *operands, **jaxs_own)
+    try:
+        server = _server(platform, primitive, context, functools.partial(_STOCK.bind, **jaxs_own), parameters)
+    except Declined as reason:
+        count("jax", primitive.name, str(reason))
+        return _lower_stock(context, *operands, **jaxs_own)
+    count("jax", primitive.name)
+    results = _lower_served(primitive, server, context, *operands)
+    if devices.is_sharded_by_xla(context) and jax.config.values["jax_use_shardy_partitioner"]:
+        # XLA shards the result as it would shard its own, and then drops that as dead code.
+        pair = *results, *_lower_stock(context.replace(), *operands, **jaxs_own)
+        results = mlir.lower_fun(shard_alike)(context.replace(avals_in=[*context.avals_out] * 2), *pair)[:1]
+    return results
 
 
 def _lower_served(primitive: Primitive, server: Server, context: Any, *operands: Any) -> Any:
@@ -74,22 +93,31 @@ def _lower_served(primitive: Primitive, server: Server, context: Any, *operands:
         server, dy = gradient
         operands = (dy,)
         context = context.replace(avals_in=[jax.core.ShapedArray(tuple(dy.type.shape), result.dtype)])
-    return lower_per_device(context, server.run, server.axes, *operands)
+    return devices.lower_per_device(context, server.run, server.axes, *operands)
 
 
-def _server(primitive: Primitive, context: Any, stock: Any, parameters: dict[str, Any]) -> Server:
+def _server(
+    platform: str, primitive: Primitive, context: Any, stock: Any, parameters: dict[str, Any]
+) -> Server:
     module, arrays = context.module_context, context.avals_in
     if module.lowering_parameters.for_export or len(module.platforms) > 1:
         raise Declined("exported")
-    axes = module.axis_context
-    if isinstance(axes, mlir.SPMDAxisContext) and axes.manual_axes != set(axes.mesh.axis_names):
+    if platform not in module.platforms:
+        raise Declined("offloaded to the host")
+    if devices.is_in_shard_map(context) and devices.spans_devices(context):
         raise Declined("a shard_map over part of a mesh")
     server = SERVERS[primitive](stock, *arrays, **parameters)
     specs = [array.sharding.spec for array in arrays if array.ndim]
     if any(spec[axis] is not None for spec in specs for axis in server.axes):
         raise Declined("a pooled axis is sharded")
+    if not is_needed_for_determinism(platform, primitive):
+        reason = why_no_gain(platform, context, server)
+        if reason := reason or why_values_differ(platform, primitive, str(arrays[0].dtype), server):
+            raise Declined(reason)
+    if platform == "cuda" and not handlers.can_launch_on_gpus():
+        raise Declined("no CUDA driver or bindings")
     try:
-        with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+        with jax.sharding.use_abstract_mesh(devices.NO_MESH):
             jax.eval_shape(server.run, *(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays))
     except (ValueError, TypeError) as error:
         raise Declined("arguments that poolkit refuses") from error

@@ -26,8 +26,8 @@ _EXTREMES: dict[Primitive, Function] = {
     primitives.le_p: min_pool,
 }
 
-# Below this many taps in all, XLA's loop, which it can fuse with its neighbours, is as fast as a call.
-_FEWEST_TAPS = 1 << 12
+# A 16-bit gradient that adds up no more terms than this differs from JAX's only in its last places.
+_MOST_HALF_TERMS = 4
 
 
 class Declined(Exception):
@@ -35,8 +35,17 @@ class Declined(Exception):
 
 
 class Server(NamedTuple):
+    """How poolkit would serve one call of a primitive."""
+
     run: Any  # takes the primitive's operands
-    axes: tuple[int, ...]  # the pooled ones
+    geometry: dict[str, Any]  # as the native functions take it
+    elements: int  # of the array that is pooled
+    reads: int  # of all windows together
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """The pooled ones."""
+        return tuple(self.geometry["axes"])
 
 
 def _bound(
@@ -71,10 +80,10 @@ def _bound(
     shape = lax.reduce_window_shape_tuple(
         x.shape, window_dimensions, window_strides, padding, None, dilations
     )
-    if x.size == 0 or math.prod(shape) * math.prod(window) < _FEWEST_TAPS:
+    if x.size == 0 or 0 in shape:
         raise Declined("a small array")
     geometry = {"window": window, "stride": stride, "padding": pads, "dilation": dilation, "axes": axes}
-    return Server(functools.partial(pool, **geometry), axes)
+    return Server(functools.partial(pool, **geometry), geometry, x.size, math.prod(shape) * math.prod(window))
 
 
 def _reduction(pool: Function, dtypes: Sequence[str], stock: Function, x: Any, **geometry: Any) -> Server:
@@ -87,27 +96,42 @@ def _general(stock: Function, *operands: Any, jaxpr: Any, consts: Any, **geometr
     is_one_step = [(step.invars, step.outvars) for step in jaxpr.eqns] == [(jaxpr.invars, jaxpr.outvars)]
     if not is_one_step or merge not in (primitives.max_p, primitives.min_p):
         raise Declined("a reducer or an initial value of its own")
-    pool, axes = _bound(_EXTREMES[merge], operands[0], _REAL_DTYPES, **geometry)
-    return Server(lambda x, initial: merge.bind(pool(x), initial), axes)
+    pool = _bound(_EXTREMES[merge], operands[0], _REAL_DTYPES, **geometry)
+    return pool._replace(run=lambda x, initial: merge.bind(pool.run(x), initial))
 
 
 def _scatter(stock: Function, dy: Any, x: Any, *, select_prim: Primitive, **geometry: Any) -> Server:
     """The gradient of a max or min."""
-    pool, axes = _bound(_EXTREMES[select_prim], x, tuple(FLOAT_BITS), **geometry)
+    pool = _bound(_EXTREMES[select_prim], x, tuple(FLOAT_BITS), **geometry)
     largest = select_prim is primitives.ge_p
-    return Server(functools.partial(extreme_gradient, largest=largest, **pool.keywords), axes)
+    return pool._replace(run=functools.partial(extreme_gradient, largest=largest, **pool.geometry))
 
 
 def _gather(stock: Function, tangent: Any, x: Any, *, select_prim: Primitive, **geometry: Any) -> Server:
     """The forward derivative of a max or min, and its second-order gradient."""
-    pool, axes = _bound(_EXTREMES[select_prim], x, tuple(FLOAT_BITS), **geometry)
+    pool = _bound(_EXTREMES[select_prim], x, tuple(FLOAT_BITS), **geometry)
 
     def run(tangent: jax.Array, x: jax.Array) -> Any:
-        y, pick = jax.linearize(pool, x)
+        y, pick = jax.linearize(pool.run, x)
         is_plain = has_plain_winners(y, select_prim is primitives.ge_p)
         return lax.cond(is_plain, lambda: pick(tangent), lambda: stock(tangent, x))
 
-    return Server(run, axes)
+    return pool._replace(run=run)
+
+
+def why_values_differ(platform: str, primitive: Primitive, dtype: str, server: Server) -> str | None:
+    """The reason why JAX's result would be further from poolkit's than rounding, or None."""
+    # XLA rounds to 16 bits after every term, so that a long sum stalls: a thousand ones in bfloat16 are 256.
+    if FLOAT_BITS.get(dtype) == 16:
+        sizes = zip(server.geometry["window"], server.geometry["stride"], strict=True)
+        covering = math.prod(math.ceil(window / stride) for window, stride in sizes)
+        adds_many = primitive is primitives.select_and_scatter_add_p and covering > _MOST_HALF_TERMS
+        if primitive is primitives.reduce_window_sum_p or adds_many:
+            return "a sum in 16 bits"
+    # There JAX packs each value and its tangent into 64 bits, and so compares only their upper halves.
+    if (platform, primitive, dtype) == ("cuda", primitives.select_and_gather_add_p, "float64"):
+        return f"dtype {dtype}"
+    return None
 
 
 # Each takes the stock operation, and the types of the primitive's operands with its parameters.

@@ -12,12 +12,13 @@ from jax.extend.mlir.dialects import stablehlo
 
 from poolkit._api.gradients import avg_pool_grad
 from poolkit._api.pooling import output_shape
+from poolkit._geometry import extents_of
 from poolkit.jax._serving import Server
 
 
 def as_gradient(total: Server, operand: Any, size: tuple[int, ...]) -> tuple[Server, Any] | None:
     """The same sum as a gradient with the shape `size`, and the operand for that."""
-    pad, geometry = operand.owner, total.run.keywords
+    pad, geometry = operand.owner, total.geometry
     if not isinstance(pad, stablehlo.PadOp) or not _is_zero(pad.padding_value):
         return None
     if any(stride != 1 for stride in geometry["stride"]) or any(map(any, geometry["padding"])):
@@ -35,7 +36,9 @@ def as_gradient(total: Server, operand: Any, size: tuple[int, ...]) -> tuple[Ser
     forward = geometry | {"stride": strides, "padding": padding}
     if output_shape(size, **forward) != tuple(pad.operand.type.shape):
         return None
-    return total._replace(run=functools.partial(avg_pool_grad, size=size, divisor=1, **forward)), pad.operand
+    # A device may hold only part of the other axes.
+    spread = functools.partial(avg_pool_grad, size=extents_of(size, total.axes), divisor=1, **forward)
+    return total._replace(run=spread), pad.operand
 
 
 def _is_zero(value: Any) -> bool:

@@ -32,9 +32,15 @@ class Jax(Backend):
         self, operation: Operation, inputs: Sequence[Array], out: Sequence[Array] = ()
     ) -> Sequence[Array]:
         limit = operation.index_limit([array.shape for array in inputs])
-        if limit is not None and all(map(_is_in_host_memory, inputs)) and not override().dry_run:
+        if limit is not None and all(map(self.shows_values, inputs)) and not override().dry_run:
             self.check_indices(inputs[1], limit)
         return tuple(bind(operation, *inputs))
+
+    def shows_values(self, array: Array) -> bool:
+        """Whether the array is in host memory, and no tracer hides it."""
+        if isinstance(array, jax.core.Tracer):
+            return False
+        return array.is_fully_addressable and all(device.platform == "cpu" for device in array.devices())
 
     def available_dtype(self, dtype: str) -> str:
         """The 32-bit counterpart of a 64-bit dtype, unless jax_enable_x64 is set."""
@@ -46,12 +52,6 @@ class Jax(Backend):
         # Without the checkpoint, a backward pass would keep the weights of every term.
         add = jax.checkpoint(lambda total, number: (total + function(number), None))
         return jax.lax.scan(add, function(0), jnp.arange(1, count))[0]
-
-
-def _is_in_host_memory(array: jax.Array) -> bool:
-    if isinstance(array, jax.core.Tracer):
-        return False
-    return array.is_fully_addressable and all(device.platform == "cpu" for device in array.devices())
 
 
 JAX = Jax()

@@ -64,6 +64,16 @@ def handler_for(
         return _registered[platform, name]
 
 
+def can_launch_on_gpus() -> bool:
+    """Whether this process has GPUs, and the driver and the bindings that poolkit's kernels need."""
+    try:
+        for device in _cuda_devices():
+            _runtime.for_device(device)
+        return bool(launch_kernel_address())
+    except (ImportError, OSError, RuntimeError):
+        return False
+
+
 def plan_on(target: Target, operation: Operation, arrays: Sequence[Any]) -> Plan:
     """The plan for these inputs and results, which XLA lays out in row-major order."""
     layouts = []
