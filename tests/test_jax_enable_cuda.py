@@ -84,9 +84,7 @@ def test_the_others_stay_as_they_were_with_a_reason(registered, name, shape, opt
     expected = lowered(function, shape)
     with poolkit.jax.enable():
         text = lowered(function, shape)
-    assert not handlers_in(text)
-    for operator in ("stablehlo.reduce_window", "stablehlo.select_and_scatter"):
-        assert text.count(operator) == expected.count(operator)
+    assert text == expected
     assert {outcome for _, outcome in outcomes()} == {reason}
 
 

@@ -113,6 +113,20 @@ def test_every_gradient_on_every_mesh(for_seeds, name, placement):
     for_seeds(1, check)
 
 
+@pytest.mark.parametrize("placement", ["one device", "automatic", "explicit"])
+def test_64_bits_that_are_on_only_around_the_call(for_seeds, placement):
+    def rounded_mean(x):
+        with jax.enable_x64():
+            means = pk.avg_pool(x, **STEM, dtype="float64")
+            return pk.max_pool(means, **STEM).astype("float32")
+
+    def check(generator):
+        result = placed(generator, rounded_mean, (X,), [0, 3], placement)()
+        np.testing.assert_array_equal(result, rounded_mean(X))
+
+    for_seeds(1, check)
+
+
 def test_shard_map():
     mapped = jax.shard_map(
         both_passes, mesh=mesh_of(AxisType.Auto), in_specs=Spec("devices"), out_specs=Spec("devices")

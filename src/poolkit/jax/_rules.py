@@ -74,12 +74,18 @@ def _lower(
     if _in_stock_rule.get():
         return _lower_stock(context, *operands, **jaxs_own)
     try:
-        server = _server(platform, primitive, context, functools.partial(_STOCK.bind, **jaxs_own), parameters)
+        _check_program(platform, context)
+        server = SERVERS[primitive](
+            functools.partial(_STOCK.bind, **jaxs_own), *context.avals_in, **parameters
+        )
+        _check_sharding(context, server)
+        server, inner, inputs = _without_zeros(primitive, server, context, operands)
+        _check_call(platform, primitive, inner, server)
     except Declined as reason:
         count("jax", primitive.name, str(reason))
         return _lower_stock(context, *operands, **jaxs_own)
     count("jax", primitive.name)
-    results = _lower_served(primitive, server, context, *operands)
+    results = devices.lower_per_device(inner, server.run, server.axes, *inputs)
     if devices.is_sharded_by_xla(context) and jax.config.values["jax_use_shardy_partitioner"]:
         # XLA shards the result as it would shard its own, and then drops that as dead code.
         pair = *results, *_lower_stock(context.replace(), *operands, **jaxs_own)
@@ -87,29 +93,37 @@ def _lower(
     return results
 
 
-def _lower_served(primitive: Primitive, server: Server, context: Any, *operands: Any) -> Any:
-    (result,) = context.avals_out
+def _without_zeros(
+    primitive: Primitive, server: Server, context: Any, operands: Any
+) -> tuple[Server, Any, Any]:
+    """The call itself, or for the gradient of a sum, the call that takes it before JAX has spaced it out."""
+    (result,), source = context.avals_out, context.avals_in[0]
     if primitive is reduce_window_sum_p and (gradient := as_gradient(server, operands[0], result.shape)):
         server, dy = gradient
-        operands = (dy,)
-        context = context.replace(avals_in=[jax.core.ShapedArray(tuple(dy.type.shape), result.dtype)])
-    return devices.lower_per_device(context, server.run, server.axes, *operands)
+        return server, context.replace(avals_in=[source.update(shape=tuple(dy.type.shape))]), (dy,)
+    return server, context, operands
 
 
-def _server(
-    platform: str, primitive: Primitive, context: Any, stock: Any, parameters: dict[str, Any]
-) -> Server:
-    module, arrays = context.module_context, context.avals_in
+def _check_program(platform: str, context: Any) -> None:
+    """Decline a program that can hold no call of poolkit's."""
+    module = context.module_context
     if module.lowering_parameters.for_export or len(module.platforms) > 1:
         raise Declined("exported")
     if platform not in module.platforms:
         raise Declined("offloaded to the host")
     if devices.is_in_shard_map(context) and devices.spans_devices(context):
         raise Declined("a shard_map over part of a mesh")
-    server = SERVERS[primitive](stock, *arrays, **parameters)
-    specs = [array.sharding.spec for array in arrays if array.ndim]
+
+
+def _check_sharding(context: Any, server: Server) -> None:
+    specs = [array.sharding.spec for array in context.avals_in if array.ndim]
     if any(spec[axis] is not None for spec in specs for axis in server.axes):
         raise Declined("a pooled axis is sharded")
+
+
+def _check_call(platform: str, primitive: Primitive, context: Any, server: Server) -> None:
+    """Decline a call that poolkit would slow down, change or fail on."""
+    arrays = context.avals_in
     if not is_needed_for_determinism(platform, primitive):
         reason = why_no_gain(platform, context, server)
         if reason := reason or why_values_differ(platform, primitive, str(arrays[0].dtype), server):
@@ -121,7 +135,6 @@ def _server(
             jax.eval_shape(server.run, *(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays))
     except (ValueError, TypeError) as error:
         raise Declined("arguments that poolkit refuses") from error
-    return server
 
 
 def _lower_stock(context: Any, *operands: Any, original: Primitive, rule: Any, parameters: Any) -> Any:

@@ -5,6 +5,7 @@ array the size of the input.
 """
 
 import functools
+import math
 from typing import Any
 
 from jax.extend.mlir import ir
@@ -38,7 +39,8 @@ def as_gradient(total: Server, operand: Any, size: tuple[int, ...]) -> tuple[Ser
         return None
     # A device may hold only part of the other axes.
     spread = functools.partial(avg_pool_grad, size=extents_of(size, total.axes), divisor=1, **forward)
-    return total._replace(run=spread), pad.operand
+    reads = math.prod([*pad.operand.type.shape, *geometry["window"]])
+    return Server(spread, forward, math.prod(size), reads), pad.operand
 
 
 def _is_zero(value: Any) -> bool:

@@ -3,7 +3,9 @@
 # Parts of JAX have no annotations.
 # mypy: allow-untyped-calls
 
+import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -31,11 +33,24 @@ def _lower(platform: str | None, context: Any, *operands: Any, operation: Operat
     elif not platform:
         raise NotImplementedError(f"poolkit runs on CPUs and NVIDIA GPUs, not on {module.platforms[0]}")
     elif spans_devices(context):
-        on_parts = functools.partial(bind, operation)
+        on_parts = _in_width_of(context, functools.partial(bind, operation))
         return lower_per_device(context, on_parts, operation.coupled_axes, *operands)
     else:
         function = functools.partial(_call, platform)
-    return mlir.lower_fun(function, multiple_results=True)(context, *operands, operation=operation)
+    return _in_width_of(context, mlir.lower_fun(function))(context, *operands, operation=operation)
+
+
+def _in_width_of(context: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` with 64-bit dtypes on if the call has any. They may have been on only for tracing."""
+    is_wide = any(
+        array.dtype.name.endswith(("int64", "float64")) for array in (*context.avals_in, *context.avals_out)
+    )
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        with jax.enable_x64() if is_wide else contextlib.nullcontext():
+            return function(*arguments, **keywords)
+
+    return call
 
 
 def _call(platform: str, *inputs: jax.Array, operation: Operation) -> tuple[jax.Array, ...]:
