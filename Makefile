@@ -55,8 +55,7 @@ test-gpu:
 	$(PYTHON) -m pytest --gpu $(GPU_TESTS:%=tests/test_%.py) $(ARGS)
 
 bench-gpu:
-	$(PYTHON) -m benchmarks --device cuda --dtype float32 --log build/bench-gpu.txt $(ARGS)
-	$(PYTHON) -m benchmarks --device cuda --dtype float16 --log build/bench-gpu.txt $(ARGS)
+	$(PYTHON) -m benchmarks.gpu $(ARGS)
 
 # With PyTorch's cache off, each tensor is an allocation of its own, whose bounds the sanitizer can see.
 # Libraries probe the driver with calls that may fail harmlessly, and poolkit checks its own.

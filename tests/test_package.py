@@ -46,11 +46,15 @@ SIGNATURES = {
     "output_shape": f"shape, {GEOMETRY}",
     "set_num_threads": "n",
     "get_num_threads": "",
-    "enable": "",
+    "enable": "*, cuda=True",
     "disable": "",
     "usage": "",
 }
 DROP_INS = {"jax", "ndimage", "onnx", "tf", "torch", "xarray"}
+
+
+def test_the_version():
+    assert pk.__version__ == PROJECT["version"]
 
 
 def test_the_public_names():
@@ -97,7 +101,7 @@ try:
 except ImportError as error:
     print(error)
 """
-    (lowest,) = (entry.partition(">=")[2] for entry in PROJECT["dependencies"] if "llvmlite" in entry)
+    (lowest,) = re.findall(r"llvmlite>=([\d.]+)", " ".join(PROJECT["dependencies"]))
     assert re.search(f"llvmlite {lowest} or later.* 0.47.0 ", from_checkout("-c", program))
 
 

@@ -15,7 +15,7 @@ from poolkit._backends.call_cache import TRAITS
 from poolkit._backends.capacity import check_capacity
 from poolkit._backends.extras import refuse_mask
 from poolkit._backends.memory import MemoryBackend
-from poolkit._backends.numpy_memory import ArrayBuffer, aligned
+from poolkit._backends.numpy_memory import ArrayBuffer, aligned, by_default
 from poolkit._backends.pages import HUGE_PAGE
 from poolkit._backends.recycling import recycling
 from poolkit._geometry import Order, Shape, dense_strides
@@ -71,7 +71,7 @@ class NumPy(MemoryBackend):
         if size < HUGE_PAGE:
             return lambda first: empty()
         check_capacity(shape, element.itemsize)
-        return self.large_allocator(size, empty)
+        return by_default(self.large_allocator(size, empty), empty)
 
     def large_allocator(self, size: int, empty: Callable[[], Array]) -> Callable[[Array], Array]:
         return recycling(ArrayBuffer, size, lambda _: aligned(empty), lambda _, buffer: buffer.lend(empty))

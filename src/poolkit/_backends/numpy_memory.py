@@ -167,6 +167,12 @@ def _native() -> _Native:
     return _Native(context, c_void_p.from_address(handler.context), release)
 
 
+def by_default(allocate: Callable[[Array], Array], empty: Callable[[], Array]) -> Callable[[Array], Array]:
+    """`allocate`, unless the caller has set a memory handler, such as one that pins or tracks memory."""
+    handler_name = np._core.multiarray.get_handler_name  # type: ignore[attr-defined]
+    return lambda first: allocate(first) if handler_name() == "default_allocator" else empty()
+
+
 def aligned(empty: Callable[[], Array]) -> Array:
     """The new array that `empty` makes, with this handler."""
     return _native().context.copy().run(empty)

@@ -8,12 +8,14 @@ import atexit
 import functools
 import math
 import os
-import threading
 import time
 from collections.abc import Callable
 from typing import Protocol
 
 from poolkit._arrays import Array
+from poolkit._backends.pages import HUGE_PAGE
+from poolkit._runtime.real_threads import sleep, thread
+from poolkit._runtime.stacks import start_thread
 
 _DEFAULT_MEBIBYTES = 256
 
@@ -41,9 +43,14 @@ def _cap() -> int:
     return int(setting) << 20
 
 
+def _footprint(size: int) -> int:
+    """The most memory that a buffer takes: it is aligned within a larger allocation, or ends a huge page."""
+    return size + HUGE_PAGE
+
+
 def recycling(kind: type[Buffer], size: int, allocate: Allocate, reuse: Callable[..., Array]) -> Allocate:
     """`allocate`, or else `reuse(first, buffer)` with a free buffer of this kind and size."""
-    if size > _cap():
+    if _footprint(size) > _cap():
         return allocate
     last_call = -math.inf
 
@@ -71,7 +78,7 @@ class _Pool:
 
     def reset(self) -> None:
         # A finaliser or a signal handler may pool an array while its thread has the lock.
-        self.lock = threading.RLock()
+        self.lock = thread.RLock()
         self._held: dict[Buffer, tuple[int, float]] = {}  # each one's size, and when it was lent
         self._is_watched = False
 
@@ -86,7 +93,7 @@ class _Pool:
     def hold(self, buffer: Buffer, size: int) -> None:
         if not self._is_watched:
             try:
-                threading.Thread(target=self._watch, name="poolkit-recycling", daemon=True).start()
+                start_thread(self._watch)
             except RuntimeError:  # At shutdown or at a thread limit, nothing would give the memory back.
                 return
             self._is_watched = True
@@ -101,13 +108,13 @@ class _Pool:
     def _trim(self) -> None:
         room, cutoff = _cap(), time.monotonic() - _IDLE_SECONDS
         for buffer, (size, lent) in sorted(self._held.items(), key=lambda item: -item[1][1]):
-            room -= size
+            room -= _footprint(size)
             if room < 0 or lent < cutoff:
                 self._held.pop(buffer, None)
 
     def _watch(self) -> None:
         while True:
-            time.sleep(_WATCH_SECONDS)
+            sleep(_WATCH_SECONDS)
             with self.lock:
                 self._trim()
                 if not self._held:

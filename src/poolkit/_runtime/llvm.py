@@ -60,7 +60,8 @@ class Machine(NamedTuple):
     def link(self, text: str, function: str) -> "Linked":
         """Compile a module into this process.
 
-        The process's own symbols are not offered, so code that needs one is an exception, not a crash.
+        A call to an outside function links only if this process happens to have that symbol, so modules
+        must make none. The tests check their object code for that.
         """
         if sys.platform == "win32":
             raise RuntimeError(

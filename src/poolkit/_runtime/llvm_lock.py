@@ -13,6 +13,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import ParamSpec, TypeVar
 
+from poolkit._runtime.real_threads import thread
 from poolkit._runtime.stacks import STACK_BYTES, caller, on_another_thread
 
 Arguments = ParamSpec("Arguments")
@@ -23,7 +24,7 @@ _COMPILING_BYTES = 96 << 20
 
 # Whoever wants both takes them in this order. An interrupted caller gives up the first, and leaves the
 # second with the thread that finishes its work.
-_COMPILING, _IN_LLVM = threading.RLock(), threading.RLock()
+_COMPILING, _IN_LLVM = thread.RLock(), thread.RLock()
 
 if hasattr(os, "register_at_fork"):
     # A child must not inherit a compilation that no thread of its own will finish.
@@ -31,7 +32,7 @@ if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-class _ThisThread(threading.local):
+class _ThisThread(thread._local):
     is_in_llvm = False
 
 
@@ -58,7 +59,9 @@ def holding_llvm_lock(function: Callable[Arguments, Result]) -> Callable[Argumen
             return function(*arguments, **options)
         check_headroom(_COMPILING_BYTES)
         # Python runs signal handlers on the main thread alone, and at its very end runs no other.
-        is_main = threading.get_ident() == threading.main_thread().ident
+        main = threading.main_thread()
+        # A greenlet has an ident of its own, and after a fork the main thread's native id may be out of date.
+        is_main = threading.get_ident() == main.ident or thread.get_native_id() == main.native_id
         is_exposed = (is_main or caller.stack_bytes < STACK_BYTES) and not sys.is_finalizing()
         return on_another_thread(locked) if is_exposed else locked()
 

@@ -1,14 +1,13 @@
 """Threads with the stack that LLVM and the kernels need, whatever size the process has set for its own."""
 
-import _thread
 import ctypes
 import os
-import queue
 import sys
-import threading
 import weakref
 from collections.abc import Callable
 from typing import TypeVar
+
+from poolkit._runtime.real_threads import SimpleQueue, thread
 
 Result = TypeVar("Result")
 
@@ -18,7 +17,7 @@ STACK_BYTES = 8 << 20
 # Holds a kernel's buffers and its spills, beside the caller's own frames.
 _LEAST_FOR_KERNELS = 256 << 10
 
-_sizing = threading.RLock()
+_sizing = thread.RLock()
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -26,22 +25,22 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def start_thread(start: Callable[[], object]) -> None:
-    """Python has one setting for the whole process, so it is raised while `start` starts a thread."""
+def start_thread(run: Callable[[], object]) -> None:
+    """Starts a daemon thread. Python has one stack size for the whole process, which is raised meanwhile."""
     with _sizing:
-        previous = _thread.stack_size(STACK_BYTES)
+        previous = thread.stack_size(STACK_BYTES)
         try:
-            _thread.stack_size(max(previous, STACK_BYTES))
-            start()
+            thread.stack_size(max(previous, STACK_BYTES))
+            thread.start_new_thread(run, ())
         finally:
-            _thread.stack_size(previous)
+            thread.stack_size(previous)
 
 
 def on_another_thread(call: Callable[[], Result]) -> Result:
     """Without `threading.Thread`, whose own locks an interruption can leave held."""
     results: list[Result] = []
     errors: list[BaseException] = []
-    ended: queue.SimpleQueue[object] = queue.SimpleQueue()
+    ended: SimpleQueue[object] = SimpleQueue()
 
     def run() -> None:
         try:
@@ -55,7 +54,7 @@ def on_another_thread(call: Callable[[], Result]) -> Result:
     handed, watcher = [run], weakref.ref(run, ended.put)
     del run
     try:
-        start_thread(lambda: _thread.start_new_thread(handed.pop(), ()))
+        start_thread(handed.pop())
     except RuntimeError:  # At shutdown, or at a limit on threads.
         results.append(call())
     else:
@@ -68,7 +67,7 @@ def on_another_thread(call: Callable[[], Result]) -> Result:
     )
 
 
-class _Caller(threading.local):
+class _Caller(thread._local):
     def __init__(self) -> None:
         self.stack_bytes = _stack_bytes() if sys.platform == "linux" else _LEAST_FOR_KERNELS
         self.can_run_kernels = self.stack_bytes >= _LEAST_FOR_KERNELS
@@ -78,7 +77,8 @@ def _stack_bytes() -> int:
     """Of this thread."""
     libc, size = ctypes.CDLL(None), ctypes.c_size_t(STACK_BYTES)
     attributes = (ctypes.c_int64 * 16)()  # Larger than any pthread_attr_t.
-    if libc.pthread_getattr_np(ctypes.c_ulong(threading.get_ident()), attributes) == 0:
+    libc.pthread_self.restype = ctypes.c_void_p
+    if libc.pthread_getattr_np(ctypes.c_void_p(libc.pthread_self()), attributes) == 0:
         libc.pthread_attr_getstacksize(attributes, ctypes.byref(size))
         libc.pthread_attr_destroy(attributes)
     return size.value

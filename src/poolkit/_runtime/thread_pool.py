@@ -4,10 +4,8 @@ import array
 import ctypes
 import functools
 import os
-import queue
 import sys
 import threading
-import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -15,7 +13,9 @@ from poolkit._geometry import ceil_divide
 from poolkit._lang import Isa
 from poolkit._runtime.base import Launch
 from poolkit._runtime.llvm import Machine
+from poolkit._runtime.real_threads import SimpleQueue, sleep, thread
 from poolkit._runtime.stacks import caller, on_another_thread, start_thread
+from poolkit._runtime.system import usable_cores
 from poolkit._runtime.worker import ARGUMENTS, FINISHED, SHARE_WORDS, WORK, worker_module
 
 # What a thread must have to do before it repays being woken. A library's threads spin between calls;
@@ -56,7 +56,7 @@ def set_limit(count: int) -> None:
 def _default_limit() -> int:
     setting = os.environ.get("POOLKIT_NUM_THREADS", "").strip()
     if not setting:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return usable_cores()
     if not setting.isdecimal() or int(setting) < 1:
         raise ValueError(f"POOLKIT_NUM_THREADS is {setting!r}; set it to a positive integer, or unset it")
     return int(setting)
@@ -143,7 +143,7 @@ class _Task(NamedTuple):
         self.owners.clear()
 
 
-_yield_processor: Callable[[], None] = getattr(os, "sched_yield", lambda: time.sleep(0))
+_yield_processor: Callable[[], None] = getattr(os, "sched_yield", lambda: sleep(1e-6))
 
 
 class _Pool:
@@ -151,15 +151,15 @@ class _Pool:
         self.reset()
 
     def reset(self) -> None:
-        self._tasks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._growing = threading.Lock()
+        self._tasks: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._growing = thread.allocate_lock()
         self._helpers = 0
 
     def offer(self, task: _Task, helpers: int) -> None:
         with self._growing:
             while self._helpers < helpers:
                 try:
-                    start_thread(threading.Thread(target=self._serve, name="poolkit", daemon=True).start)
+                    start_thread(self._serve)
                 except RuntimeError:  # At shutdown or at a thread limit, the caller does more itself.
                     break
                 self._helpers += 1
@@ -167,6 +167,7 @@ class _Pool:
             self._tasks.put(functools.partial(task.help, helper + 1))
 
     def _serve(self) -> None:
+        threading.current_thread().name = "poolkit"  # for debuggers and profilers
         while True:
             self._tasks.get()()
 
