@@ -70,6 +70,37 @@ def test_random_windows_and_chunks_along_one_axis(request):
             assert_matches_reference("avg_pool", x, chunks, count_include_pad=True, **options)
 
 
+def random_chunks(generator, array):
+    edges = [np.sort(generator.integers(0, extent + 1, generator.integers(1, 6))) for extent in array.shape]
+    chunks = [tuple(np.diff([0, *along, n]).tolist()) for along, n in zip(edges, array.shape, strict=True)]
+    return da.from_array(array, tuple(chunks))
+
+
+def test_random_gradients_boundaries_and_adaptive_windows(for_seeds):
+    def check(generator):
+        window, stride, dilation = generator.integers(1, [5, 6, 3]).tolist()
+        x = generator.integers(0, 9, generator.integers(7, 20)).astype(float)
+        options = {"window": window, "stride": stride, "dilation": dilation}
+        options |= {"padding": [tuple(generator.integers(0, 9, 2).tolist())], "ceil_mode": x[0] > 4}
+        dy = generator.integers(1, 99, pk.output_shape(x.shape, **options)) * 12.0
+        boundary = ["reflect", "symmetric", "edge", "wrap", 5.0][generator.integers(5)]
+        calls = [
+            (pk.max_pool_grad, [x, dy], options),
+            (pk.max_pool_grad_grad, [x, np.arange(x.size) + 1.0], options),
+            (pk.avg_pool_grad, [dy], options | {"size": x.size, "count_include_pad": x[1] > 4}),
+            (pk.max_pool, [x], options | {"boundary": boundary, "return_indices": True}),
+            (pk.adaptive_max_pool, [x], {"size": int(generator.integers(1, 30)), "return_indices": True}),
+            (pk.adaptive_avg_pool, [x], {"size": int(generator.integers(1, 30))}),
+        ]
+        function, arrays, options = calls[generator.integers(len(calls))]
+        lazy = function(*(random_chunks(generator, each) for each in arrays), **options)
+        (computed,) = dask.compute(lazy, scheduler="sync")
+        for result, wanted in zip(as_tuple(computed), as_tuple(function(*arrays, **options)), strict=True):
+            np.testing.assert_allclose(result, wanted, rtol=1e-14, strict=True, err_msg=str(options))
+
+    for_seeds(12, check)
+
+
 def test_packed_channels_empty_batches_and_adaptive_windows():
     packed = np.arange(2 * 4 * 6 * 4, dtype=np.int8).reshape(1, 2, 4, 6, 4)
     assert_matches_reference("space_to_depth", packed, (1, 1, 3, 3, 2), block=2, layout="NCHW_VECT_C")
@@ -145,13 +176,9 @@ def test_what_is_not_offered_says_so_and_loads_nothing():
     store = CountingStore(np.ones((4, 4)))
     x = da.from_array(store, 2)
     for call, error, message in [
-        (lambda: pk.max_pool_grad(x, x[:2, :2], 2), TypeError, "not offered"),
-        (lambda: pk.avg_pool_grad(x, 8, 2), TypeError, "not offered"),
-        (lambda: pk.max_unpool(x, x.astype(int), 8), TypeError, "not offered"),
-        (lambda: pk.adaptive_avg_pool(x, 1009), ValueError, "rechunk"),
         (lambda: pk.max_pool(x, 2, out=x[:2, :2]), TypeError, "in place"),
         (lambda: pk.max_pool(x[x > 0], 2), ValueError, "compute_chunk_sizes"),
-        (lambda: pk.max_pool(da.ma.masked_equal(x, 0), 2), TypeError, "masked"),
+        (lambda: pk.max_pool(x, 2, where=da.ma.masked_equal(x, 0) > 0), TypeError, "masked"),
     ]:
         with pytest.raises(error, match=message):
             call()

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from poolkit._api import units
 from poolkit._api.arrays import Argument, any_array, apply, float_array, real_array
 from poolkit._api.axes import Integers, pooled_axes
 from poolkit._api.calls import Described, call
@@ -10,6 +11,7 @@ from poolkit._api.scalars import parse_divisor, parse_nodata
 from poolkit._api.windows import Padding, parse_geometry, parse_pooling
 from poolkit._arrays import Array
 from poolkit._backends import call_cache
+from poolkit._backends.stored import STORED, deferred
 from poolkit._geometry import Pooling, extents_of, with_extents
 from poolkit._ops.base import Operation
 from poolkit._ops.indexed import Gather, Scatter
@@ -179,11 +181,12 @@ def _scatter(values: Any, indices: Any, size: Any, layout: Any, axes: Any, adds:
 
 def _maximums_gradient(source: Argument, pooling: Pooling, dy: Any) -> tuple[Operation, Argument]:
     gradient = source.gradient("dy", dy, pooling.output_shape(source.shape))
-    return MaxPoolBackward(pooling, extents_of(source.shape, pooling.axes), source.order), gradient
+    size = extents_of(source.shape, pooling.axes)
+    return MaxPoolBackward(pooling, size, source.order, box_extremes=True), gradient
 
 
 def _selection(source: Argument, pooling: Pooling, ddx: Any) -> tuple[Operation, Argument]:
-    return SelectAtArgmax(pooling, source.order), source.gradient("ddx", ddx, source.shape)
+    return SelectAtArgmax(pooling, source.order, box_extremes=True), source.gradient("ddx", ddx, source.shape)
 
 
 def _at_winners(
@@ -194,12 +197,17 @@ def _at_winners(
     if key is not None and (known := call_cache.get(key)):
         backend, finding, using = known
         return backend.apply(using, (given, *backend.apply(finding, (x,))))[0]
-    source = float_array("x", x)
+    if units.carries_unit(given, out):
+        return units.with_unit(lambda bare, out: _at_winners(describe, x, bare, out, *arguments), given, out)
+    source = float_array("x", units.magnitude(x))
     pooling = parse_geometry(source.shape, *arguments[1:])
     using, gradient = describe(source, pooling, given)
     source.check_no_alias(out)
     finding = MinMaxPool(pooling, True, parse_nodata(arguments[0], source.dtype), ("taps",), source.order)
-    result = apply(using, gradient, any_array("taps", apply(finding, source)), out=out)
+    finding.check([source.meta])
+    # The winners of a store are found for one piece at a time, as the second operation reads them.
+    taps = deferred("x", finding, source.array) if source.backend is STORED else apply(finding, source)
+    result = apply(using, gradient, any_array("taps", taps), out=out)
     if key is not None and source.array is x and gradient.array is given:
         call_cache.put(key, (source.backend, finding, using))
     return result

@@ -1,5 +1,6 @@
 """NumPy arrays from what no supported library owns: nested lists, images, buffers, TensorFlow's tensors."""
 
+import itertools
 import numbers
 import sys
 from collections import deque
@@ -11,7 +12,8 @@ import numpy as np
 from poolkit._arrays import Array
 from poolkit._backends import backend_of
 from poolkit._backends.extras import check_extras, refuse_mask
-from poolkit._backends.stored import in_pieces
+from poolkit._backends.pieces.parts import bare, is_masked
+from poolkit._backends.stored import is_large, stored_array
 from poolkit._geometry import MOST_AXES
 
 # DLPack's device types for ordinary and for page-locked host memory.
@@ -40,16 +42,18 @@ def as_numpy(name: str, value: Any) -> tuple[Array, str | None]:
             f"{name} is a {type(value).__name__} on a GPU; pass it as a PyTorch tensor or a CuPy array, "
             "which from_dlpack makes without a copy"
         )
+    elif (sample := _first_read(value)) is not None:
+        # A mask of `numpy.ma` goes with each piece. netCDF4's variables have a flag of that name.
+        reads_masks = is_masked(sample) or getattr(value, "mask", None) is True
+        unit = None if reads_masks else check_extras(name, value, *_inner_layers(sample), sample)
+        return _read_or_stored(name, value, sample), unit
     else:
-        corner = _empty_corner(value)
-        layers = [value, *_inner_layers(value if corner is None else corner)]
-        unit = check_extras(name, *layers, corner)
+        layers = [value, *_inner_layers(value)]
         lazy = next(filter(_is_dask, layers), None)
-        source = value if lazy is None else lazy
-        if (lazy is not None or corner is not None) and (stored := in_pieces(name, source, source.dtype)):
-            return stored, unit
-        # A wrapper's own conversion would strip the masks of chunks.
-        value = value if lazy is None else lazy.compute()
+        unit = check_extras(name, *(layers if lazy is None else itertools.filterfalse(is_masked, layers)))
+        if lazy is not None:
+            # A wrapper's own conversion would strip the masks of chunks.
+            return _read_or_stored(name, lazy, lazy._meta if is_large(lazy) else lazy.compute()), unit
     try:
         # Not asarray, which would strip the mask from what a netCDF variable gives.
         array = np.asanyarray(value)
@@ -59,6 +63,14 @@ def as_numpy(name: str, value: Any) -> tuple[Array, str | None]:
         raise TypeError(f"{name} is of type {type(value).__name__}; pass an array, a tensor or a nested list")
     refuse_mask(name, array)
     return np.asarray(array), unit or check_extras(name, array)
+
+
+def _read_or_stored(name: str, source: Any, sample: Any) -> Array:
+    """`sample` is all of a small source. With a mask that counts as stored too, to be treated alike."""
+    if is_large(source):
+        return stored_array(name, source, sample)
+    whole = bare(name, sample)
+    return stored_array(name, whole, whole) if is_masked(whole) else whole
 
 
 def _inner_layers(value: Any) -> Iterator[Any]:
@@ -82,21 +94,25 @@ def _wraps_dask(value: Any) -> bool:
     return hasattr(type(value), "__dask_graph__") and value.__dask_graph__() is not None
 
 
-def _empty_corner(value: Any) -> Any:
-    """Of a source that is read by slicing it: a slice without elements, which shows what a read gives."""
+def _first_read(value: Any) -> Any:
+    """Of a source that is read by slicing it: all of it, or one element of a large one.
+
+    That shows what reading gives, whatever the source declares. None is for any other value.
+    """
     if not isinstance(getattr(value, "dtype", None), np.dtype) or _wraps_dask(value):
         return None
-    if {*map(type, getattr(value, "shape", ()))} != {int}:
+    shape = getattr(value, "shape", ())
+    if not len(shape) or not all(isinstance(extent, numbers.Integral) for extent in shape):
         return None
     # xarray tells no other way whether it has read its file.
     is_loaded = getattr(value, "_in_memory", False) or hasattr(type(value), "magnitude")
     if is_loaded or any(hasattr(value, each) for each in _IN_MEMORY):
         return None
     try:
-        corner = value[(slice(0, 0),) * len(value.shape)]
+        part = value[(slice(0, 1) if is_large(value) else slice(None),) * len(shape)]
     except (TypeError, ValueError, LookupError):
         return None
-    return corner if hasattr(corner, "__array__") else None
+    return part if hasattr(part, "__array__") else None
 
 
 def _unwatched(tensorflow: Any, name: str, value: Any) -> Any:
@@ -126,13 +142,22 @@ def _check_rows(name: str, rows: Any, depth: int) -> str | None:
     if not others:
         return None
     units = {
-        _check_rows(name, row, depth - 1) if isinstance(row, (list, tuple, deque)) else as_numpy(name, row)[1]
+        _check_rows(name, row, depth - 1)
+        if isinstance(row, (list, tuple, deque))
+        else _unit_of_row(name, row)
         for row in rows
         if type(row) in others
     }
     if len(units) > 1:
         raise ValueError(f"{name} has rows in the units {sorted(map(str, units))}; convert them to one")
     return units.pop()
+
+
+def _unit_of_row(name: str, row: Any) -> str | None:
+    array, unit = as_numpy(name, row)
+    if not isinstance(array, np.ndarray) and array.is_masked:
+        refuse_mask(name, array.read((slice(1),) * array.ndim))
+    return unit
 
 
 def _is_off_the_host(value: Any) -> bool:

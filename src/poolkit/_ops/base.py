@@ -12,7 +12,6 @@ from poolkit._geometry import Order, Shape
 from poolkit._lang import Isa
 from poolkit._ops.equivalents import Arrays, WindowAlgebra
 from poolkit._ops.jacobian import Algebra, Factor, Series, Term
-from poolkit._ops.pieces import Piece
 from poolkit._plan.builder import PlanBuilder
 from poolkit._runtime.base import Plan
 from poolkit._runtime.llvm_lock import compiling
@@ -143,32 +142,8 @@ class Operation(ABC):
     def on_padded_copies(
         self, xp: Algebra, inputs: Arrays, apply: Callable[["Operation", Arrays], Arrays]
     ) -> Arrays:
-        """The results, by an `apply` that knows neither boundaries nor broadcasting. For lazy arrays."""
+        """The results, by an `apply` that knows neither boundaries nor broadcasting. For an export."""
         return apply(self, inputs)
-
-    def pieces(self, edges: Sequence[Sequence[int]]) -> list[list[Piece]]:
-        """Along each axis, the independent parts of the work on chunks with these edges."""
-        raise TypeError(
-            "gradients and max_unpool are not offered for a Dask array; call compute() on it first, "
-            "or use map_blocks with the pooled axes in one chunk"
-        )
-
-    @property
-    def has_boundary(self) -> bool:
-        """Whether pieces must be cut from `on_padded_copies`."""
-        return False
-
-    def in_stages(self, x: TensorMeta) -> "tuple[Operation, Operation] | None":
-        """For a window too large for a piece: an operation on parts of it, and one that joins those."""
-        return None
-
-    def on_pieces(self, pieces: Sequence[Piece], shape: Shape) -> "Operation":
-        """The operation for the elements of one piece along each axis of an input of this shape."""
-        return self
-
-    def from_pieces(self, results: Sequence[Array], pieces: Sequence[Piece], shape: Shape) -> Sequence[Array]:
-        """The NumPy results of `on_pieces`, as parts of those of a whole input of this shape."""
-        return results
 
 
 OPERATIONS: dict[str, type[Operation]] = {}

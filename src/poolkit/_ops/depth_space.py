@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import Self
 
 from poolkit._arrays import TensorMeta
-from poolkit._geometry import Order, Shape, Strided, Window, product, with_extents
+from poolkit._geometry import Order, Shape, Strided, product, with_extents
 from poolkit._lang import unsigned
 from poolkit._ops.base import Operation, operation, shifted
 from poolkit._ops.checks import check_axes, check_range
 from poolkit._ops.equivalents import Arrays, WindowAlgebra
-from poolkit._ops.pieces import Piece, chunk_by_chunk, window_pieces
 from poolkit._plan.builder import PlanBuilder, View
 
 # The lanes of NCHW_VECT_C.
@@ -100,18 +99,6 @@ class DepthSpace(Operation):
         if self.packed:
             y = moveaxis(y.reshape(*y.shape[:channel], -1, PACKED_CHANNELS, *y.shape[-2:]), channel + 1, -1)
         return [y]
-
-    def pieces(self, edges: Sequence[Sequence[int]]) -> list[list[Piece]]:
-        pieces, shape = chunk_by_chunk(edges), tuple(along[-1] for along in edges)
-        for axis in self.coupled_axes:
-            block = dict(zip(self.axes, self.blocks, strict=True)).get(axis)
-            if block is None:
-                pieces[axis] = [Piece(0, shape[axis], self.result_shape([shape])[axis])]
-            elif self.to_space:
-                pieces[axis] = [piece._replace(length=piece.length * block) for piece in pieces[axis]]
-            elif shape[axis]:
-                pieces[axis] = window_pieces(Window(block, block), False, edges[axis])
-        return pieces
 
     def schedule(self, plan: PlanBuilder) -> None:
         from poolkit._schedules import permute

@@ -5,12 +5,10 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-import numpy as np
-
 from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import INTEGER_RANGES, tap_dtype
 from poolkit._frozen import frozen
-from poolkit._geometry import Order, Pooling, Shape
+from poolkit._geometry import Order, Pooling
 from poolkit._kernels.comparators import (
     Comparator,
     HalfKeyComparator,
@@ -39,12 +37,10 @@ from poolkit._ops.count_pool import all_kept, marked
 from poolkit._ops.equivalents import Arrays, WindowAlgebra, numbered, taps_at
 from poolkit._ops.indexed import Gather
 from poolkit._ops.jacobian import Algebra
-from poolkit._ops.pieces import Piece
 from poolkit._ops.select_at_argmax import SelectAtArgmax
 from poolkit._ops.windowed import EVERYTHING, Nodata, Reduction, Selection
 from poolkit._plan import precision
-from poolkit._plan.builder import PlanBuilder, View
-from poolkit._plan.loop_nest import Windows, windows_by_axis
+from poolkit._plan.loop_nest import Windows
 
 
 @operation("extremum")
@@ -142,43 +138,6 @@ class MinMaxPool(Reduction):
                 taps_at(xp, self.pooling, x.shape, indices), tap_dtype(self.pooling.taps)
             )
         return [results[name] for name in self.results]
-
-    def pieces(self, edges: Sequence[Sequence[int]]) -> list[list[Piece]]:
-        """Taps are only for gradients, which chunked arrays do not offer."""
-        return Operation.pieces(self, edges) if "taps" in self.results else super().pieces(edges)
-
-    def in_stages(self, x: TensorMeta) -> tuple[Operation, Operation] | None:
-        stages = self.tiled_planes(x.shape) if self.results == ("values",) else None
-        return stages and (self.replace(pooling=stages[0]), self.replace(pooling=stages[1]))
-
-    def on_pieces(self, pieces: Sequence[Piece], shape: Shape) -> Operation:
-        local = super().on_pieces(pieces, shape)
-        return _MinMaxOfPiece(**vars(local), whole=shape) if "indices" in self.results else local
-
-    def from_pieces(self, results: Sequence[Array], pieces: Sequence[Piece], shape: Shape) -> Sequence[Array]:
-        """The piece's first index is added here, so that pieces of one shape share their plan."""
-        if "indices" in self.results:
-            indices, whole = results[1], windows_by_axis(self.pooling, shape)
-            first = sum(pieces[axis].start * along.index_stride for axis, along in whole.items())
-            selects = self.nodata is not None or self.selection != EVERYTHING
-            may_be_empty = selects or any(along.may_be_empty for along in whole.values())
-            indices += (indices >= 0) * np.int64(first) if may_be_empty else first
-        return results
-
-
-@frozen
-class _MinMaxOfPiece(MinMaxPool):
-    """Its indices step as those of an input of the shape `whole` do. Only Dask's tasks make one."""
-
-    whole: Shape = ()
-
-    def reduce(
-        self, plan: PlanBuilder, sources: Sequence[View], results: Sequence[View], windows: Windows
-    ) -> None:
-        step = 1
-        for axis in reversed(self.pooling.axes):
-            windows[axis], step = windows[axis]._replace(index_stride=step), step * self.whole[axis]
-        super().reduce(plan, sources, results, windows)
 
 
 @frozen

@@ -1,4 +1,4 @@
-"""Boundaries in an array library's own terms: for derivatives, and for lazy arrays."""
+"""Boundaries in an array library's own terms: for derivatives, and for exported programs."""
 
 from typing import Any
 

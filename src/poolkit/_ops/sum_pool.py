@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
 from poolkit._frozen import frozen
-from poolkit._geometry import Order, Pooling, Shape, extents_of, product, rounds_up
+from poolkit._geometry import Order, Pooling, Shape, extents_of, rounds_up
 from poolkit._kernels.division import FLOAT64_BITS, SMALL_DIVISOR, divide_to_even, tabled_divisors
 from poolkit._kernels.reducer import PLAIN, Element, Fold, OutputVector, Reducer, State, Traits, add, choose
 from poolkit._kernels.selection import Selector, rounded
@@ -150,16 +150,6 @@ class SumPool(Reduction):
             padded, real = (count_taps(xp, pooling, shape, count, padded=each) for each in (True, False))
             count = count + (padded - real)
         return count.clip(1, None)
-
-    def in_stages(self, x: TensorMeta) -> tuple[Operation, Operation] | None:
-        stages = self.tiled_planes(x.shape)
-        if not stages or self.nodata is not None or x.dtype in ("int64", "uint64"):
-            return None
-        count = product(extents_of(x.shape, self.pooling.axes))
-        return (
-            SumPool(stages[0], 1, None, "float64" if x.dtype in FLOAT_BITS else "int64", self.order),
-            self.replace(pooling=stages[1], divisor=count if isinstance(self.divisor, str) else self.divisor),
-        )
 
     def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
         x, source, taps = inputs[0], xp.dtype(inputs[0]), self.pooling.taps

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple, Self
 
 from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import INTEGER_RANGES
-from poolkit._geometry import Pooling, Shape, ceil_divide, extents_of, tiling, with_extents
+from poolkit._geometry import Pooling, Shape, with_extents
 from poolkit._kernels.reducer import Reducer
 from poolkit._kernels.selection import Selector, neighbours
 from poolkit._lang import Isa, Parameter, Type, type_of
@@ -28,19 +28,12 @@ from poolkit._ops.equivalents import Arrays
 from poolkit._ops.indexed import Gather
 from poolkit._ops.jacobian import Algebra, Factor
 from poolkit._ops.padding import indices_in_source, padded_copy, source_indices
-from poolkit._ops.pieces import Piece, chunk_by_chunk, window_pieces
 from poolkit._plan.builder import PlanBuilder, View
 from poolkit._plan.loop_nest import Windows, make_loop_nest
 from poolkit._schedules import border, dispatch
 
 # NaN is always the `math.nan` object, so that equal operations compare equal.
 Nodata = int | float | None
-
-# Past this, a task for each adaptive window costs more than joining the chunks would.
-_MOST_BINS_PER_CHUNK = 16
-
-# Larger tiles leave fewer partial results, and smaller ones leave room in a piece for channels.
-_TILE_ELEMENTS = 1 << 14
 
 
 class Selection(NamedTuple):
@@ -198,41 +191,6 @@ class Reduction(WindowOperation):
             else result
             for number, result in enumerate(results)
         ]
-
-    def pieces(self, edges: Sequence[Sequence[int]]) -> list[list[Piece]]:
-        pieces = chunk_by_chunk(edges)
-        for axis, window in zip(self.pooling.axes, self.pooling.windows, strict=True):
-            chunks, periods = len(pieces[axis]), math.gcd(edges[axis][-1], window.bins)
-            if periods < chunks and window.bins > _MOST_BINS_PER_CHUNK * chunks:
-                raise ValueError(
-                    f"x has {chunks} chunks along axis {axis}, across which each of {window.bins} windows "
-                    f"would need a task; pass x.rechunk({{{axis}: -1}}), or a size that divides the axis"
-                )
-            pieces[axis] = window_pieces(window, self.pooling.ceil_mode, edges[axis])
-        return pieces
-
-    @property
-    def has_boundary(self) -> bool:
-        return bool(self.pooling.boundary)
-
-    def tiled_planes(self, shape: Shape) -> tuple[Pooling, Pooling] | None:
-        """If one window takes all of each large plane: tiles of the plane, and the window over the tiles."""
-        axes, extents = self.pooling.axes, extents_of(shape, self.pooling.axes)
-        is_global = all(
-            window.bins == 1
-            or (window.size, window.dilation, window.before, window.after) == (extent, 1, 0, 0)
-            for window, extent in zip(self.pooling.windows, extents, strict=True)
-        )
-        if not is_global or self.selection != EVERYTHING or math.prod(extents) <= _TILE_ELEMENTS:
-            return None
-        tile: list[int] = []
-        for extent in reversed(extents):
-            tile.insert(0, min(extent, _TILE_ELEMENTS // math.prod(tile)))
-        return tiling(axes, tile), tiling(axes, [*map(ceil_divide, extents, tile)])
-
-    def on_pieces(self, pieces: Sequence[Piece], shape: Shape) -> Operation:
-        windows = tuple(pieces[axis].window for axis in self.pooling.axes)
-        return self.replace(pooling=self.pooling._replace(windows=windows))
 
 
 class Backward(WindowOperation):

@@ -3,18 +3,20 @@
 # Parts of Dask have no annotations.
 # mypy: allow-untyped-calls
 
-import functools
 import math
 from collections.abc import Sequence
 
 import dask.array
 from dask.array.utils import meta_from_array
 
-from poolkit._arrays import Array
+from poolkit._arrays import Array, TensorMeta
 from poolkit._backends.base import Backend
-from poolkit._backends.dask.graph import lazy_results
+from poolkit._backends.dask.graph import lazy_results, without_masks
 from poolkit._backends.dask.tasks import CHUNK
+from poolkit._backends.extras import refuse_mask
+from poolkit._backends.pieces.parts import is_masked
 from poolkit._ops.base import Operation
+from poolkit._ops.splits.stages import stages_of
 
 
 class Dask(Backend):
@@ -26,10 +28,23 @@ class Dask(Backend):
             raise ValueError(f"{name} has chunks of unknown size; call {name}.compute_chunk_sizes() first")
         CHUNK.check(name, meta_from_array(array))
 
+    def is_masked(self, array: Array) -> bool:
+        return is_masked(array._meta)
+
     def apply(
         self, operation: Operation, inputs: Sequence[Array], out: Sequence[Array] = ()
     ) -> Sequence[Array]:
-        return operation.on_padded_copies(self, inputs, functools.partial(lazy_results, like=inputs[0]))
+        x = inputs[0]
+        for array in inputs[operation.takes_mask :]:
+            refuse_mask("x" if array is x else "an array after the first", array._meta)
+        # Any chunk may turn out to be masked, whatever the array declares.
+        meta = TensorMeta("x", x.shape, self.dtype(x))
+        stages = stages_of(operation, meta, x.chunksize, is_masked=operation.takes_mask)
+        if stages is None:
+            return lazy_results(operation, inputs)
+        tiles = lazy_results(stages.of_tiles, [x if operation.takes_mask else without_masks(x)])
+        (result,) = lazy_results(stages.of_plane, tiles)
+        return [result.map_blocks(stages.finished, meta=result._meta)]
 
 
 DASK = Dask()

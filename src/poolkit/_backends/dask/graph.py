@@ -17,9 +17,13 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from poolkit._arrays import Array
-from poolkit._backends.dask.tasks import ChunkTask, Region, apply_to_pieces, cut_halo
+from poolkit._backends.base import numpy_dtype
+from poolkit._backends.dask.tasks import CHUNK, ChunkTask, Gathering, cut_halo, unmasked
+from poolkit._backends.pieces.parts import Region, is_masked, plan_largest, with_mask
+from poolkit._backends.pieces.tiling import pieces_along
 from poolkit._ops.base import Operation
-from poolkit._ops.pieces import Piece
+from poolkit._ops.splits import split_of
+from poolkit._ops.splits.base import Piece, Split
 from poolkit._runtime import override
 
 
@@ -32,23 +36,26 @@ class _Part(NamedTuple):
     place: int
 
 
-def lazy_results(operation: Operation, inputs: Sequence[Array], like: Array) -> tuple[Array, ...]:
-    """For inputs of one shape, however chunked. The tasks follow `like`: the first, before any padding."""
-    x = inputs[0]
-    edges = [[*along[:-1], extent] for along, extent in zip(_edges(like), x.shape, strict=True)]
-    pieces = operation.pieces([*map(_thick_edges, edges, operation.pieces(edges))])
+def without_masks(x: Array) -> Array:
+    """The same array, but a masked chunk is a TypeError."""
+    return x.map_blocks(unmasked, meta=unmasked(x._meta))
+
+
+def lazy_results(operation: Operation, inputs: Sequence[Array]) -> tuple[Array, ...]:
+    """For inputs that may be chunked differently. The tasks follow the chunks of the first."""
+    x, split = inputs[0], split_of(operation, [each.shape for each in inputs])
+    pieces = [
+        pieces_along(split, axis, _thick_edges(edges, split.halo(axis)))
+        for axis, edges in enumerate(_edges(x))
+    ]
     if override().dry_run:
-        largest = [max(along, key=lambda piece: piece.stop - piece.start) for along in pieces]
-        shape = [piece.stop - piece.start for piece in largest]
-        apply_to_pieces(operation, x.shape, largest, [np.empty(shape, each.dtype) for each in inputs])
-    name = (
-        f"poolkit-{operation.name}-{tokenize(repr(operation), [(each.name, each.chunks) for each in inputs])}"
-    )
-    graph = HighLevelGraph.from_collections(
-        name, _layer(name, operation, inputs, pieces), dependencies=inputs
-    )
-    chunks = tuple(tuple(piece.length for piece in along) for along in pieces)
-    metas = [np.empty((0,) * x.ndim, dtype or x.dtype) for dtype in operation.result_dtypes()]
+        plan_largest(CHUNK, split, pieces, [each.dtype for each in inputs])
+    token = tokenize(repr(operation), [(each.name, each.chunks, str(each.dtype)) for each in inputs])
+    name = f"poolkit-{operation.name}-{token}"
+    graph = HighLevelGraph.from_collections(name, _layer(name, split, inputs, pieces), dependencies=inputs)
+    chunks = tuple(tuple(len(piece.wanted) for piece in along) for along in pieces)
+    metas = [np.empty((0,) * x.ndim, numpy_dtype(dtype or x.dtype)) for dtype in operation.result_dtypes()]
+    metas[0] = with_mask(metas[0], x._meta)
     if len(metas) == 1:
         return (dask.array.Array(graph, name, chunks, meta=metas[0]),)
 
@@ -66,22 +73,26 @@ def lazy_results(operation: Operation, inputs: Sequence[Array], like: Array) -> 
 
 
 def _layer(
-    name: str, operation: Operation, inputs: Sequence[Array], pieces: Sequence[Sequence[Piece]]
+    name: str, split: Split, inputs: Sequence[Array], pieces: Sequence[Sequence[Piece]]
 ) -> dict[Any, Task]:
     parts = [
-        [[_parts(piece, edges) for piece in pieces[axis]] for axis, edges in enumerate(_edges(x))]
-        for x in inputs
+        [
+            [_parts(piece.reads[operand], edges) for piece in pieces[axis]]
+            for axis, edges in enumerate(_edges(x))
+        ]
+        for operand, x in enumerate(inputs)
     ]
+    metas = [x._meta if is_masked(x._meta) else np.empty(0, x.dtype) for x in inputs]
     layer = {}
     for place in np.ndindex(*map(len, pieces)):
         references: list[TaskRef] = []
-        moves: list[list[tuple[Region, Region]]] = [[] for _ in inputs]
+        gatherings = []
         for operand, x in enumerate(inputs):
             boxes = list(
                 itertools.product(*(parts[operand][axis][number] for axis, number in enumerate(place)))
             )
             # The task will run where its largest part lies, so that one is not worth a copy.
-            largest = max(boxes, key=_volume)
+            largest, taken = max(boxes, key=_volume), []
             for box in boxes:
                 key: Any = (x.name, *(part.chunk for part in box))
                 region: Region = tuple(slice(part.start, part.stop) for part in box)
@@ -91,15 +102,12 @@ def _layer(
                     layer[halo] = Task(halo, cut_halo, TaskRef(key), region)
                     key, region = halo, ()
                 references.append(TaskRef(key))
-                target = tuple(slice(part.place, part.place + part.stop - part.start) for part in box)
-                moves[operand].append((region, target))
-        task = ChunkTask(
-            operation,
-            inputs[0].shape,
-            [pieces[axis][n] for axis, n in enumerate(place)],
-            moves,
-            inputs[0].dtype,
-        )
+                taken.append(region)
+            places = [
+                tuple(slice(part.place, part.place + part.stop - part.start) for part in box) for box in boxes
+            ]
+            gatherings.append(Gathering(metas[operand], taken, places))
+        task = ChunkTask(split, [pieces[axis][number] for axis, number in enumerate(place)], gatherings)
         layer[name, *place] = Task((name, *place), task, *references)
     return layer
 
@@ -108,12 +116,11 @@ def _edges(x: Array) -> list[list[int]]:
     return [[0, *itertools.accumulate(sizes)] for sizes in x.chunks]
 
 
-def _thick_edges(edges: list[int], pieces: Sequence[Piece]) -> list[int]:
+def _thick_edges(edges: list[int], halo: int) -> list[int]:
     """The edges of groups of chunks that are half as thick as the halo, or more.
 
     A task for each thin chunk would join and read a whole window's worth of them.
     """
-    halo = max((before.stop - after.start for before, after in itertools.pairwise(pieces)), default=0)
     kept = edges[:1]
     for edge in edges[1:-1]:
         if 2 * (edge - kept[-1]) >= halo:
@@ -121,14 +128,15 @@ def _thick_edges(edges: list[int], pieces: Sequence[Piece]) -> list[int]:
     return [*kept, edges[-1]]
 
 
-def _parts(piece: Piece, edges: Sequence[int]) -> list[_Part]:
-    """Where the piece's elements lie. A piece without any gets an empty part, to have a shape and dtype."""
-    parts = []
-    for chunk in range(bisect.bisect_right(edges, piece.start) - 1, bisect.bisect_left(edges, piece.stop)):
-        start, stop = max(piece.start, edges[chunk]), min(piece.stop, edges[chunk + 1])
-        parts += [_Part(chunk, start - edges[chunk], stop - edges[chunk], start - piece.start)] * (
-            start < stop
-        )
+def _parts(ranges: Sequence[range], edges: Sequence[int]) -> list[_Part]:
+    """Where these elements lie. A piece without any gets an empty part, to have a shape and dtype."""
+    parts, place = [], 0
+    for each in ranges:
+        for chunk in range(bisect.bisect_right(edges, each.start) - 1, bisect.bisect_left(edges, each.stop)):
+            start, stop = max(each.start, edges[chunk]), min(each.stop, edges[chunk + 1])
+            if start < stop:
+                parts.append(_Part(chunk, start - edges[chunk], stop - edges[chunk], place))
+                place += stop - start
     return parts or [_Part(0, 0, 0, 0)]
 
 

@@ -1,20 +1,18 @@
 """What runs on a worker. Tasks carry operations, never plans: each process compiles for its own processor."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from poolkit._arrays import Array
-from poolkit._backends.extras import check_extras
+from poolkit._backends.extras import check_extras, refuse_mask
+from poolkit._backends.masked import fill_value_for
 from poolkit._backends.numpy import NumPy
 from poolkit._backends.numpy_memory import aligned
-from poolkit._geometry import Shape, memory_order
-from poolkit._ops.base import Operation
-from poolkit._ops.pieces import Piece
+from poolkit._backends.pieces.parts import Region, bare, in_dtype, is_masked, joined, run_piece
+from poolkit._ops.splits.base import Piece, Split
 from poolkit._runtime.serial import serial_for
-
-Region = tuple[slice, ...]
 
 
 class Chunk(NumPy):
@@ -25,8 +23,8 @@ class Chunk(NumPy):
             raise TypeError(
                 f"{name} has chunks of type {type(array).__name__}; make them NumPy arrays with map_blocks"
             )
-        super().check(name, array)
-        if type(array) is not np.ndarray:
+        super().check(name, np.asarray(array))
+        if type(array) is not np.ndarray and not is_masked(array):
             check_extras(name, array)
 
     def queue(self, array: Array) -> int:
@@ -45,48 +43,42 @@ def cut_halo(chunk: Array, region: Region) -> Array:
     return chunk[region].copy(order="K")
 
 
-def apply_to_pieces(
-    operation: Operation, shape: Shape, pieces: Sequence[Piece], inputs: Sequence[Array]
-) -> list[Array]:
-    order = memory_order(inputs[0].shape, inputs[0].strides)
-    local = operation.on_pieces(pieces, shape).replace(order=order)
-    wanted = tuple(slice(piece.length) for piece in pieces)
-    return [result[wanted] for result in CHUNK.apply(local, inputs)]
+def unmasked(chunk: Array) -> Array:
+    refuse_mask("x", chunk)
+    return chunk
+
+
+class Gathering(NamedTuple):
+    """How a task puts together its part of one input."""
+
+    meta: Array  # an empty array of the kind that the input declares
+    taken: Sequence[Region]  # of each chunk or halo
+    places: Sequence[Region]  # where these go
+
+    def part(self, shape: Sequence[int], chunks: Sequence[Array]) -> Array:
+        parts = [self._as_declared(chunk[region]) for chunk, region in zip(chunks, self.taken, strict=True)]
+        part = joined(tuple(shape), parts, self.places)
+        if is_masked(self.meta) and not is_masked(part):
+            return np.ma.MaskedArray(part, fill_value=fill_value_for(self.meta, part.dtype))
+        return part
+
+    def _as_declared(self, part: Any) -> Array:
+        CHUNK.check("x", part)
+        return in_dtype("x", bare("x", part), self.meta.dtype)
 
 
 class ChunkTask:
     """Joins the parts of chunks that one chunk of the result needs, and runs the operation on them."""
 
-    def __init__(
-        self,
-        operation: Operation,
-        shape: Shape,
-        pieces: Sequence[Piece],
-        moves: Sequence[Sequence[tuple[Region, Region]]],
-        dtype: np.dtype[Any],
-    ) -> None:
-        """`shape` and `dtype` are the first input's. Moves say what to take of a part, and where it goes."""
-        self.operation, self.shape, self.pieces, self.moves = operation, shape, pieces, moves
-        self.dtype = dtype
+    def __init__(self, split: Split, pieces: Sequence[Piece], gatherings: Sequence[Gathering]) -> None:
+        self.split, self.pieces, self.gatherings = split, pieces, gatherings
 
-    def __call__(self, *parts: Array) -> Array:
-        """Takes the parts of each input in turn."""
-        remaining = map(self._as_declared, parts)
-        inputs = [self._joined([next(remaining) for _ in moves], moves) for moves in self.moves]
-        results = apply_to_pieces(self.operation, self.shape, self.pieces, inputs)
-        first, *others = self.operation.from_pieces(results, self.pieces, self.shape)
+    def __call__(self, *chunks: Array) -> Array:
+        """Takes the chunks and halos of each input in turn."""
+        remaining = iter(chunks)
+        parts = [
+            each.part([piece.extent(number) for piece in self.pieces], [next(remaining) for _ in each.taken])
+            for number, each in enumerate(self.gatherings)
+        ]
+        first, *others = run_piece(CHUNK, self.split, self.pieces, parts)
         return (first, *others) if others else first
-
-    def _as_declared(self, part: Array) -> Array:
-        """A chunk's byte order need not be the one that its array declares."""
-        CHUNK.check("x", part)
-        return np.asarray(part, self.dtype if part.dtype.newbyteorder() == self.dtype else None)
-
-    def _joined(self, parts: Sequence[Array], moves: Sequence[tuple[Region, Region]]) -> Array:
-        if len(parts) == 1:
-            return parts[0][moves[0][0]]
-        largest = max(parts, key=np.size)
-        joined = np.empty_like(largest, shape=[piece.stop - piece.start for piece in self.pieces])
-        for part, (taken, place) in zip(parts, moves, strict=True):
-            joined[place] = part[taken]
-        return joined
