@@ -158,16 +158,19 @@ class _Pool:
     def offer(self, task: _Task, helpers: int) -> None:
         with self._growing:
             while self._helpers < helpers:
+                started: SimpleQueue[None] = SimpleQueue()
                 try:
-                    start_thread(self._serve)
+                    start_thread(functools.partial(self._serve, started))
                 except RuntimeError:  # At shutdown or at a thread limit, the caller does more itself.
                     break
                 self._helpers += 1
+                started.get()
         for helper in range(min(helpers, self._helpers)):
             self._tasks.put(functools.partial(task.help, helper + 1))
 
-    def _serve(self) -> None:
+    def _serve(self, started: SimpleQueue[None]) -> None:
         threading.current_thread().name = "poolkit"  # for debuggers and profilers
+        started.put(None)
         while True:
             self._tasks.get()()
 
