@@ -27,7 +27,7 @@ pytestmark = pytest.mark.backends(
     "native", "baseline", "vector256", "vector512", "simulated_gpu", "torch_cuda"
 )
 
-# The function, the dtype, and further arguments. `where` stands for a random mask.
+# The function, the dtype, and further arguments. True stands for a random mask, weights or heights.
 OPERATIONS = {
     "max": ("max_pool", "float32", {}),
     "min of halves": ("min_pool", "float16", {}),
@@ -44,6 +44,9 @@ OPERATIONS = {
     "median": ("median_pool", "float32", {}),
     "median of bytes": ("median_pool", "uint8", {"method": "lower"}),
     "masked quantile": ("quantile_pool", "float64", {"q": 0.3, "where": True}),
+    "weighted mean": ("avg_pool", "float32", {"weights": True}),
+    "weighted deviation": ("std_pool", "float32", {"weights": True, "where": True}),
+    "max with heights": ("max_pool", "float32", {"heights": True}),
     "mode": ("mode_pool", "int32", {"ties": "first"}),
 }
 
@@ -59,6 +62,8 @@ GEOMETRIES = [
     ((5, 6, 14, 1), (3, 3, 3), {"stride": 1, "padding": "same"}),
     ((6, 40, 1), (1, 40), {}),
     ((2, 37, 530), (1, 36), {"stride": 1}),
+    ((9, 70, 1), np.tri(4, 5, 1, dtype=bool) ^ np.eye(4, 5, dtype=bool), {"stride": 1, "padding": "same"}),
+    ((8, 11, 12), ~np.eye(3, dtype=bool), {"stride": 2, "padding": 1, "boundary": "edge"}),
 ]
 
 
@@ -71,6 +76,11 @@ def inputs(operation, geometry):
         options.pop("boundary", None)
     if "where" in options:
         options["where"] = torch.from_numpy(generator.random(shape) < 0.7)
+    sizes = window if isinstance(window, tuple) else window.shape
+    if "weights" in options:
+        options["weights"] = tuple(generator.random(size) for size in sizes)
+    if "heights" in options:
+        options["heights"] = generator.integers(-9, 9, sizes) * 2.0**-13
     if dtype.startswith("float"):
         values = (generator.permutation(np.prod(shape)).reshape(shape) % 2039 - 1000.25) / 128
     else:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from poolkit._boundary import Boundary
+from poolkit._footprint import Footprint
 
 Shape = tuple[int, ...]
 
@@ -125,6 +126,7 @@ class Pooling(NamedTuple):
     windows: tuple[Window, ...]
     ceil_mode: bool = False
     boundary: tuple[Boundary, ...] = ()  # for each axis, unless all skip their padding
+    footprint: Footprint | None = None  # unless each window is a plain box
 
     @property
     def filled(self) -> dict[int, Boundary]:
@@ -138,7 +140,7 @@ class Pooling(NamedTuple):
             if boundary != "skip":
                 padded[self.axes[rank]] += windows[rank].before + windows[rank].after
                 windows[rank] = Window(windows[rank].size, windows[rank].stride, windows[rank].dilation)
-        return Pooling(self.axes, tuple(windows), self.ceil_mode), tuple(padded)
+        return Pooling(self.axes, tuple(windows), self.ceil_mode, (), self.footprint), tuple(padded)
 
     @property
     def is_adaptive(self) -> bool:
@@ -146,7 +148,12 @@ class Pooling(NamedTuple):
 
     @property
     def taps(self) -> int:
+        """How many taps a window's box numbers, whether or not its footprint has them."""
         return product([window.size for window in self.windows])
+
+    @property
+    def present_taps(self) -> int:
+        return self.footprint.count(self.taps) if self.footprint else self.taps
 
     def output_shape(self, shape: Sequence[int]) -> Shape:
         if self.boundary:

@@ -18,7 +18,7 @@ from poolkit._api.scalars import (
     parse_divisor,
 )
 from poolkit._api.selection import Selected, reduce, reduction
-from poolkit._api.windows import Boundaries, Padding, parse_geometry
+from poolkit._api.windows import Boundaries, Padding, WindowShape, parse_geometry
 from poolkit._arrays import Array
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES, STORAGE, sum_dtype
 from poolkit._geometry import Pooling, Shape, adaptive_window, extents_of, is_below, product
@@ -35,7 +35,7 @@ from poolkit._ops.variance import VarPool
 
 def max_pool(
     x: Array,
-    window: Integers,
+    window: WindowShape,
     stride: Integers | None = None,
     padding: Padding = 0,
     *,
@@ -48,6 +48,7 @@ def max_pool(
     min_count: int | None = None,
     boundary: Boundaries = "skip",
     fill: float | None = None,
+    heights: Array | None = None,
     return_indices: bool = False,
     out: Array | None = None,
 ) -> Any:
@@ -60,18 +61,21 @@ def max_pool(
     window) and `dilation` take an integer or one per pooled axis; `padding` also takes (before, after)
     pairs, "valid", "same" and "same_lower". The first of equal elements wins, and NaN beats everything.
 
+    `window` may also be a footprint: a bool array with one axis per pooled axis, whose true elements are the
+    taps. `heights` has the window's shape, and is added to the taps first; integers saturate.
+
     Elements are skipped if they equal `nodata`, if `where` is false, or if a masked array hides them. A
     window with none left, or fewer than `min_count`, gives `fill`, or else `nodata`, or else NaN. Padding is
     skipped too, unless `boundary` fills it as `numpy.pad` would: by "reflect", "symmetric", "edge", "wrap"
     or a number.
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
-    return reduce(_extremum, x, where, out, *shared, True, return_indices)
+    return reduce(_extremum, x, where, out, *shared, heights, True, return_indices)
 
 
 def min_pool(
     x: Array,
-    window: Integers,
+    window: WindowShape,
     stride: Integers | None = None,
     padding: Padding = 0,
     *,
@@ -84,6 +88,7 @@ def min_pool(
     min_count: int | None = None,
     boundary: Boundaries = "skip",
     fill: float | None = None,
+    heights: Array | None = None,
     return_indices: bool = False,
     out: Array | None = None,
 ) -> Any:
@@ -93,12 +98,12 @@ def min_pool(
     array([1, 0])
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
-    return reduce(_extremum, x, where, out, *shared, False, return_indices)
+    return reduce(_extremum, x, where, out, *shared, heights, False, return_indices)
 
 
 def avg_pool(
     x: Array,
-    window: Integers,
+    window: WindowShape,
     stride: Integers | None = None,
     padding: Padding = 0,
     *,
@@ -111,6 +116,7 @@ def avg_pool(
     min_count: int | None = None,
     boundary: Boundaries = "skip",
     fill: float | None = None,
+    weights: Array | None = None,
     count_include_pad: bool = False,
     divisor: int | None = None,
     dtype: Any = None,
@@ -124,14 +130,17 @@ def avg_pool(
     The sum is divided by the number of real elements; `count_include_pad` adds declared padding, and
     `divisor` overrides both. Integer means round half to even. A mean that would equal `nodata` moves to the
     nearest other value of its dtype.
+
+    `weights` is an array of the window's shape, or a tuple of one vector per pooled axis. The weighted sum is
+    divided by the sum of the weights of the elements that count, so holes and edges are interpolated.
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
-    return reduce(_mean, x, where, out, *shared, count_include_pad, divisor, dtype)
+    return reduce(_mean, x, where, out, *shared, weights, count_include_pad, divisor, dtype)
 
 
 def sum_pool(
     x: Array,
-    window: Integers,
+    window: WindowShape,
     stride: Integers | None = None,
     padding: Padding = 0,
     *,
@@ -144,6 +153,7 @@ def sum_pool(
     min_count: int | None = None,
     boundary: Boundaries = "skip",
     fill: float | None = None,
+    weights: Array | None = None,
     dtype: Any = None,
     out: Array | None = None,
 ) -> Array:
@@ -152,16 +162,17 @@ def sum_pool(
     >>> sum_pool(np.array([200, 100, 1, 2], np.uint8), 2)
     array([300,   3])
 
-    Integers and bool sum to int64 (uint64 to uint64), and a sum that this cannot hold is an OverflowError. On
+    With `weights`, given as in `avg_pool`, this is a correlation, and integers give float64. Otherwise
+    integers and bool sum to int64 (uint64 to uint64), and a sum that this cannot hold is an OverflowError. On
     a GPU, under a tracer, and in a `dtype` that is named, it saturates.
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
-    return reduce(_sum, x, where, out, *shared, dtype)
+    return reduce(_sum, x, where, out, *shared, weights, dtype)
 
 
 def var_pool(
     x: Array,
-    window: Integers,
+    window: WindowShape,
     stride: Integers | None = None,
     padding: Padding = 0,
     *,
@@ -174,6 +185,7 @@ def var_pool(
     min_count: int | None = None,
     boundary: Boundaries = "skip",
     fill: float | None = None,
+    weights: Array | None = None,
     ddof: float = 0,
     dtype: Any = None,
     out: Array | None = None,
@@ -186,12 +198,12 @@ def var_pool(
     Integers give float64 unless `dtype` says otherwise. A window of `ddof` or fewer elements gives NaN.
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
-    return reduce(_variance, x, where, out, *shared, ddof, dtype)
+    return reduce(_variance, x, where, out, *shared, weights, ddof, dtype)
 
 
 def std_pool(
     x: Array,
-    window: Integers,
+    window: WindowShape,
     stride: Integers | None = None,
     padding: Padding = 0,
     *,
@@ -204,6 +216,7 @@ def std_pool(
     min_count: int | None = None,
     boundary: Boundaries = "skip",
     fill: float | None = None,
+    weights: Array | None = None,
     ddof: float = 0,
     dtype: Any = None,
     out: Array | None = None,
@@ -214,12 +227,12 @@ def std_pool(
     array([3., 0.])
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
-    return reduce(_deviation, x, where, out, *shared, ddof, dtype)
+    return reduce(_deviation, x, where, out, *shared, weights, ddof, dtype)
 
 
 def median_pool(
     x: Array,
-    window: Integers,
+    window: WindowShape,
     stride: Integers | None = None,
     padding: Padding = 0,
     *,
@@ -247,7 +260,7 @@ def median_pool(
 
 def quantile_pool(
     x: Array,
-    window: Integers,
+    window: WindowShape,
     stride: Integers | None = None,
     padding: Padding = 0,
     *,
@@ -279,7 +292,7 @@ def quantile_pool(
 
 def count_pool(
     x: Array,
-    window: Integers,
+    window: WindowShape,
     stride: Integers | None = None,
     padding: Padding = 0,
     *,
@@ -299,7 +312,7 @@ def count_pool(
 
 def lp_pool(
     x: Array,
-    window: Integers,
+    window: WindowShape,
     stride: Integers | None = None,
     padding: Padding = 0,
     *,
@@ -321,7 +334,7 @@ def lp_pool(
 
 def mode_pool(
     x: Array,
-    window: Integers,
+    window: WindowShape,
     stride: Integers | None = None,
     padding: Padding = 0,
     *,
@@ -384,7 +397,7 @@ def adaptive_avg_pool(
 
 def output_shape(
     shape: Sequence[int],
-    window: Integers,
+    window: WindowShape,
     stride: Integers | None = None,
     padding: Padding = 0,
     *,
@@ -406,41 +419,46 @@ def output_shape(
 
 
 @reduction
-def _extremum(given: Selected, largest: bool, return_indices: object) -> Described:
+def _extremum(given: Selected, heights: Any, largest: bool, return_indices: object) -> Described:
     results = _results(given.source, return_indices, given.shared.layout, given.shared.axes)
-    return given.described(MinMaxPool, has_identity=True, largest=largest, results=results)
+    return given.raised(heights).described(MinMaxPool, has_identity=True, largest=largest, results=results)
 
 
 @reduction
-def _mean(given: Selected, count_include_pad: object, divisor: object, dtype: object) -> Described:
+def _mean(
+    given: Selected, weights: Any, count_include_pad: object, divisor: object, dtype: object
+) -> Described:
     result = _result_dtype(given.source, dtype, given.source.dtype)
+    given = given.weighted(weights, is_mean=divisor is None)
     return given.described(SumPool, divisor=parse_divisor(count_include_pad, divisor), dtype=result)
 
 
 @units.gives_unit(units.total)
 @reduction
-def _sum(given: Selected, dtype: object) -> Described:
+def _sum(given: Selected, weights: Any, dtype: object) -> Described:
     source = given.source
+    if weights is not None:
+        given, result = given.weighted(weights, is_mean=False), _float_result(source, dtype)
+        return given.described(SumPool, has_identity=True, divisor=1, dtype=result)
     result = _result_dtype(source, dtype, sum_dtype(source.dtype, source.backend.available_dtype("int64")))
-    kind = sum_kind(source.dtype, result, given.pooling.taps) if dtype is None else SumPool
+    kind = sum_kind(source.dtype, result, given.pooling.present_taps) if dtype is None else SumPool
     return given.described(kind, has_identity=True, divisor=1, dtype=result)
 
 
 @units.gives_unit(units.squared_difference)
 @reduction
-def _variance(given: Selected, ddof: object, dtype: object) -> Described:
-    return _spread(given, ddof, dtype, root=False)
+def _variance(given: Selected, weights: Any, ddof: object, dtype: object) -> Described:
+    return _spread(given.weighted(weights, is_mean=True), ddof, dtype, root=False)
 
 
 @units.gives_unit(units.difference)
 @reduction
-def _deviation(given: Selected, ddof: object, dtype: object) -> Described:
-    return _spread(given, ddof, dtype, root=True)
+def _deviation(given: Selected, weights: Any, ddof: object, dtype: object) -> Described:
+    return _spread(given.weighted(weights, is_mean=True), ddof, dtype, root=True)
 
 
 def _spread(given: Selected, ddof: object, dtype: object, *, root: bool) -> Described:
-    source = given.source
-    result = _result_dtype(source, dtype, source.dtype if source.dtype in FLOAT_BITS else "float64")
+    result = _float_result(given.source, dtype)
     return given.described(VarPool, root=root, ddof=float(constant("ddof", ddof)), dtype=result)
 
 
@@ -501,6 +519,10 @@ def _results(source: Argument, return_indices: object, layout: Any, axes: Any) -
             f"return_indices must number {positions} positions, which {dtype} cannot; set jax_enable_x64"
         )
     return ("values", "indices")
+
+
+def _float_result(source: Argument, dtype: object) -> str:
+    return _result_dtype(source, dtype, source.dtype if source.dtype in FLOAT_BITS else "float64")
 
 
 def _result_dtype(source: Argument, dtype: object, default: str) -> str:

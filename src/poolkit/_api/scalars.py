@@ -67,7 +67,7 @@ def _index(name: str, value: Any) -> int:
 def _check_static(name: str, value: Any) -> None:
     jax = None if isinstance(value, (int, float)) else sys.modules.get("jax")
     if jax is not None and isinstance(value, jax.core.Tracer):
-        raise TypeError(f"{name} is traced by JAX, but must be static; pass a Python number")
+        raise TypeError(f"{name} is traced by JAX, but must be static; pass a Python number or a NumPy array")
 
 
 def real(name: str, value: Any) -> float:
@@ -84,12 +84,18 @@ def real(name: str, value: Any) -> float:
 
 def constant(name: str, value: Any) -> float:
     """A real number on which the result depends smoothly, but which gets no gradient."""
+    check_constant(name, value)
+    return real(name, value)
+
+
+def check_constant(name: str, value: Any) -> None:
+    """Refuses a number or an array that a library traces, or for which it expects a gradient."""
+    _check_static(name, value)
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         is_dual = torch.autograd.forward_ad.unpack_dual(value).tangent is not None
         if is_dual or (value.requires_grad and torch.is_grad_enabled()):
             raise TypeError(f"{name} requires a gradient, and would get none; pass {name}.detach()")
-    return real(name, value)
 
 
 def choice(name: str, value: object) -> str:

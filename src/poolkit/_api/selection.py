@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from poolkit._api.arrays import Argument, any_array, maskable_array
-from poolkit._api.axes import pooled_axes
+from poolkit._api.axes import PooledAxes, pooled_axes
 from poolkit._api.calls import Described, call
+from poolkit._api.footprints import with_heights, with_weights
 from poolkit._api.scalars import integer, parse_fill, parse_nodata
 from poolkit._api.windows import parse_pooling
 from poolkit._dtypes import FLOAT_BITS
@@ -45,6 +46,16 @@ class Selected(NamedTuple):
     @property
     def source(self) -> Argument:
         return self.inputs[0]
+
+    def weighted(self, weights: Any, *, is_mean: bool) -> "Selected":
+        return self._replace(pooling=with_weights(self.pooling, self._pooled, weights, is_mean=is_mean))
+
+    def raised(self, heights: Any) -> "Selected":
+        return self._replace(pooling=with_heights(self.pooling, self._pooled, heights))
+
+    @property
+    def _pooled(self) -> PooledAxes:
+        return pooled_axes(self.source.shape, self.shared.layout, self.shared.axes)
 
     def described(
         self, kind: Callable[..., Reduction], *, has_identity: bool = False, **fields: Any

@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-from poolkit._api.axes import PooledAxes, pooled_axes
+from poolkit._api.axes import Integers, PooledAxes, pooled_axes
+from poolkit._api.footprints import is_footprint, parse_footprint
 from poolkit._api.scalars import as_element, check_elements, constant, flag, integer, is_sequence
+from poolkit._arrays import Array
 from poolkit._boundary import Boundary
 from poolkit._geometry import Pooling, Shape, Window
 from poolkit._ops.checks import check_boundary, check_pooling
 
+# A size for all pooled axes or for each, or else a footprint.
+WindowShape = Integers | Array
 Padding = int | str | Sequence[int | Sequence[int]]
 Boundaries = Boundary | Sequence[Boundary]
 
@@ -27,7 +31,9 @@ def parse_pooling(
     boundary: Any = "skip",
     dtype: str = "float64",
 ) -> Pooling:
-    sizes = pooled.positive("window", window)
+    sizes, footprint = (
+        parse_footprint(window, pooled) if is_footprint(window) else (pooled.positive("window", window), None)
+    )
     strides = sizes if stride is None else pooled.positive("stride", stride, neutral=1)
     dilations = pooled.positive("dilation", dilation, neutral=1)
     rounds_up = flag("ceil_mode", ceil_mode)
@@ -50,7 +56,7 @@ def parse_pooling(
             along = along.padded_to_same(shape[axis], lower=mode == "same_lower")
         windows.append(along)
     pooling = Pooling(
-        axes, tuple(windows), rounds_up and not same, _boundary(pooled, boundary, dtype, windows)
+        axes, tuple(windows), rounds_up and not same, _boundary(pooled, boundary, dtype, windows), footprint
     )
     check_pooling(pooling, shape)
     if widens:

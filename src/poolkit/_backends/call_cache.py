@@ -25,7 +25,10 @@ TRAITS: dict[type, Callable[[Array], Hashable | None]] = {}
 PLAIN_ARGUMENTS: set[type] = {type(None), bool, int, str, type}
 
 _MOST_CALLS = 1024
-_LONGEST_ARGUMENT = 64
+
+# The most elements of an argument that is kept in a key. Beside pooling by a larger footprint, parsing is
+# quick.
+_LONGEST_ARGUMENT = 1 << 14
 
 Entry = TypeVar("Entry")
 

@@ -1,4 +1,4 @@
-"""Rows of states on a CPU thread's stack."""
+"""Rows of states that belong to one CPU thread."""
 
 from collections.abc import Sequence
 
@@ -15,8 +15,16 @@ def capacity(state: Sequence[Type], buffers: int) -> int:
 
 
 class Buffer:
-    def __init__(self, state: Sequence[Type], length: int) -> None:
-        self.fields = [(element, local(length * element.size)) for element in state]
+    def __init__(self, state: Sequence[Type], length: Integer, scratch: Pointer | None = None) -> None:
+        """Makes room for so many states: on the stack, or else from `scratch` on."""
+        self.fields, before = [], 0
+        for element in state:
+            if scratch is None:
+                assert isinstance(length, int)
+                self.fields.append((element, local(length * element.size)))
+            else:
+                self.fields.append((element, scratch.advance(length, before)))
+            before += element.size
 
     def get(self, place: Integer, lanes: int, *, past: Integer = 0) -> State:
         """The states from `place` on, counted from element `past`."""

@@ -5,10 +5,12 @@ import math
 from poolkit._frozen import frozen
 from poolkit._lang import (
     BFLOAT16,
+    INT64,
     Condition,
     Type,
     Value,
     bitcast,
+    clamp,
     constant,
     convert,
     is_nan,
@@ -28,6 +30,11 @@ class Comparator:
     compared: Type
     largest: bool
 
+    @property
+    def height(self) -> Type | None:
+        """The type of the heights that it adds to keys, if it adds any."""
+        return None
+
     def key(self, value: Value) -> Value:
         return convert(value, self.compared)
 
@@ -45,6 +52,33 @@ class Comparator:
         """Whether the later key takes the earlier's place: if it is strictly better, or a NaN."""
         nan: Condition = is_nan(later)
         return (later > earlier if self.largest else later < earlier) | nan
+
+
+@frozen
+class RaisingComparator(Comparator):
+    """Adds heights to keys. An integer's key is twice as wide as it, so that it can saturate at the end."""
+
+    @property
+    def height(self) -> Type:
+        return self.compared if self.compared.bits <= 64 else INT64
+
+    def value(self, key: Value) -> Value:
+        return convert(self._saturated(key), self.stored)
+
+    def identity(self) -> Value:
+        """So far out of range that no height brings it back."""
+        return (
+            constant(self.compared, (self.compared.lowest if self.largest else self.compared.highest) // 2)
+            if not self.stored.is_float
+            else super().identity()
+        )
+
+    def raised(self, key: Value, height: Value, *, settles_ties: bool) -> Value:
+        total = key + convert(height, self.compared)
+        return self._saturated(total) if settles_ties else total
+
+    def _saturated(self, key: Value) -> Value:
+        return key if self.stored.is_float else clamp(key, self.stored.lowest, self.stored.highest)
 
 
 def lesser(one: Value, other: Value) -> Value:
@@ -100,8 +134,10 @@ def sorted_bits(bits: Value) -> Value:
 
 
 @frozen
-class HalfKeyComparator(Comparator):
-    """16-bit floats as int16 keys, twice as many to a vector as float32 would be. A better key is larger.
+class KeyComparator(Comparator):
+    """Floats as integer keys of their own width. A better key is larger.
+
+    Twice as many halves then fit a vector, and x86 takes a maximum that keeps NaN in one instruction.
 
     The sorted bits have NaNs at both ends. Subtracting the number of NaNs at the bottom wraps them round to
     the top.
@@ -109,7 +145,7 @@ class HalfKeyComparator(Comparator):
 
     @property
     def _nans(self) -> int:
-        return (1 << (7 if self.stored == BFLOAT16 else 10)) - 1
+        return (1 << (7 if self.stored == BFLOAT16 else {16: 10, 32: 23, 64: 52}[self.stored.bits])) - 1
 
     def _directed(self, bits: Value) -> Value:
         return bits if self.largest else ~bits

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from poolkit._frozen import frozen
-from poolkit._kernels.reducer import PLAIN, Fold, OutputVector, Reducer, State, Traits
-from poolkit._lang import Type, Value, constant, convert
+from poolkit._kernels.reducer import PLAIN, Element, Fold, OutputVector, Reducer, State, Traits
+from poolkit._lang import Type, Value, constant, convert, select
 
 
 @frozen
@@ -35,3 +35,19 @@ class Fill(Pointwise):
 
     def fold(self) -> Fold:
         return super().fold()._replace(lift=lambda _: (constant(self.loaded, self.number),))
+
+
+@frozen
+class Quotient(Pointwise):
+    """The first operand over the second, which has the result's type. It is 0 where that is."""
+
+    @property
+    def state(self) -> tuple[Type, ...]:
+        return (self.result,)
+
+    def fold(self) -> Fold:
+        def lift(element: Element) -> State:
+            divisor = element.load(1)
+            return (select(divisor.equals(0), 0, convert(element.load(0), self.result) / divisor),)
+
+        return Fold((constant(self.result, 0),), lift, lambda _, later: later)

@@ -61,6 +61,8 @@ class Fold(NamedTuple):
     merge_unordered: Callable[[State, State], State] | None = None
     # A quicker merge, for states whose first field is no NaN.
     merge_nnan: Callable[[State, State], State] | None = None
+    # Merges after applying a tap's weight, or its height, to the later state.
+    merge_weighted: Callable[[State, State, Value], State] | None = None
     # Whether states are best merged one after another, and not as a tree.
     sequential: bool = False
     # Adds to the tap numbers in a state.
@@ -95,7 +97,7 @@ def choose(condition: Condition, if_true: State, if_false: State) -> State:
     return tuple(select(condition, *pair) for pair in zip(if_true, if_false, strict=True))
 
 
-Guarantee = Literal["splittable", "separable", "commutes", "invertible", "box_extremes"]
+Guarantee = Literal["splittable", "separable", "commutes", "idempotent", "invertible", "box_extremes"]
 
 
 class Traits(NamedTuple):
@@ -108,6 +110,7 @@ class Traits(NamedTuple):
     splittable: bool = False  # One fold is all that reads the window, so lanes or threads may share it out.
     separable: bool = False  # An element's state is the same in every window, so windows may share work.
     commutes: bool = False  # The axes may be folded in any order.
+    idempotent: bool = False  # Merging an element twice changes nothing.
     invertible: bool = False  # Merging only adds integers, so subtracting undoes it.
     # The taps that it reads are the extremes of boxes. Windows that chose the same row of elements then also
     # chose the same element of it, which is false for a median and for a footprint.
@@ -115,8 +118,10 @@ class Traits(NamedTuple):
 
     # What it asks of a schedule.
     needs_bounds: bool = False  # `finish` asks where its windows lie.
+    counts_taps: bool = False  # It asks that only to count their taps.
     gives_indices: bool = False  # A result holds positions, so no other axis may be merged into a pooled one.
     has_scale: bool = False  # The fold has a `scale`.
+    weight: Type | None = None  # The fold has a `merge_weighted`, for weights or heights of this type.
 
     # What it costs.
     has_nnan_merge: bool = False  # The fold has a `merge_nnan`.

@@ -18,14 +18,14 @@ from poolkit._lang.arithmetic import (
 )
 from poolkit._lang.builder import Builder, Isa, cse, isa
 from poolkit._lang.control import Variable, loop, optimization_barrier, repeat_while, unless, when
-from poolkit._lang.conversions import as_type, convert, narrow_exactly, small_as_type
+from poolkit._lang.conversions import as_type, convert, narrow_exactly, small_as_type, to_integer
 from poolkit._lang.memory import (
     CACHE_LINE,
     Pointer,
     array,
-    arrays_offset_by,
     borrowed_stack,
     call_kernel,
+    launched_with,
     local,
     shared,
 )

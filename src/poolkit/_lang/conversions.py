@@ -1,6 +1,8 @@
 """Conversions between element types, none of which needs a runtime library. Floats round to nearest even."""
 
-from poolkit._lang.arithmetic import absolute, is_nan, select, small_to_float64
+import math
+
+from poolkit._lang.arithmetic import absolute, clamp, is_nan, round_to_integer, select, small_to_float64
 from poolkit._lang.builder import isa, padded
 from poolkit._lang.types import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT64, UINT32, UINT64, Type, unsigned
 from poolkit._lang.values import Number, Value, bitcast, cast, constant, instruction
@@ -50,6 +52,18 @@ def small_as_type(number: Number, element: Type) -> Value:
     if isinstance(number, Value) and number.type == INT64 and element.is_float and isa().family == "x86":
         number = small_to_float64(number)
     return as_type(number, element)
+
+
+def to_integer(value: Value, element: Type) -> Value:
+    """Rounds a float64 half to even, to the nearest integer of this type."""
+    if element.bits < 64:
+        return convert(round_to_integer(clamp(value, element.lowest, element.highest)), element)
+    # From this magnitude on every float is whole, and adding it to a smaller one makes the hardware round.
+    shift = select(value < 0, constant(FLOAT64, -(2.0**52)), 2.0**52)
+    whole = select(absolute(value) < 2.0**52, value + shift - shift, value)
+    held = clamp(whole, element.lowest, math.nextafter(element.highest, 0))
+    integer = cast("fptosi" if element.kind == "int" else "fptoui", held, element)
+    return select(whole >= float(element.highest), element.highest, integer)
 
 
 def narrow_exactly(value: Value, element: Type) -> Value:

@@ -19,7 +19,8 @@ CACHE_LINE = 64
 
 _GLOBAL, _SHARED = 1, 3  # NVPTX's address spaces
 
-_offsets: ContextVar[Sequence[Parameter]] = ContextVar("offsets", default=())
+# How many arrays the launch has, and their offsets if it takes only parts of them.
+_launched: ContextVar[tuple[int, Sequence[Parameter]]] = ContextVar("launched", default=(0, ()))
 
 
 class Pointer(NamedTuple):
@@ -118,21 +119,22 @@ def _is_int32(number: Integer) -> bool:
 
 
 def array(number: int) -> Pointer:
-    """The first element of one of the launch's arrays."""
-    builder = current()
+    """The first element of one of the launch's arrays. A negative number counts from the last."""
+    builder, (count, offsets) = current(), _launched.get()
+    number += count if number < 0 else 0
     builder.arrays = max(builder.arrays, number + 1)
-    start, offsets = Pointer(f"%array{number}", _GLOBAL), _offsets.get()
+    start = Pointer(f"%array{number}", _GLOBAL)
     return start.advance(offsets[number].get()) if offsets else start
 
 
 @contextmanager
-def arrays_offset_by(offsets: Sequence[Parameter]) -> Iterator[None]:
-    """A kernel that is traced within this takes parts of its arrays, which begin these many bytes in."""
-    token = _offsets.set(offsets)
+def launched_with(arrays: int, offsets: Sequence[Parameter]) -> Iterator[None]:
+    """A kernel that is traced within this takes so many arrays, from any `offsets` in bytes on."""
+    token = _launched.set((arrays, offsets))
     try:
         yield
     finally:
-        _offsets.reset(token)
+        _launched.reset(token)
 
 
 def local(size: int) -> Pointer:

@@ -1,10 +1,12 @@
 """The checks that several operations share. Each error names the argument, its value and the way out."""
 
+import math
 from collections.abc import Sequence
 
 from poolkit._arrays import TensorMeta
 from poolkit._boundary import MODES
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES, holds
+from poolkit._footprint import MOST_FOOTPRINT_TAPS
 from poolkit._geometry import LARGEST_INTEGER, Pooling, Shape, Window, is_below
 
 
@@ -101,6 +103,7 @@ def check_extents(shape: Shape, axes: Sequence[int]) -> None:
 def check_pooling(pooling: Pooling, shape: Shape) -> None:
     """For an unpooled array of this shape."""
     check_extents(shape, pooling.axes)
+    check_footprint(pooling)
     if pooling.is_adaptive:
         # The rest of an adaptive window comes from the extents, not from the arguments.
         check_range("bins", *[window.bins for window in pooling.windows], least=1)
@@ -111,6 +114,37 @@ def check_pooling(pooling: Pooling, shape: Shape) -> None:
         _check_window(pooling.windows[rank], axis, shape[axis], pooling.ceil_mode)
     if type(pooling.taps) is int and pooling.taps > LARGEST_INTEGER:
         raise ValueError(f"window has {pooling.taps} taps; use {LARGEST_INTEGER} or fewer")
+
+
+def check_footprint(pooling: Pooling) -> None:
+    if pooling.footprint is None:
+        return
+    (runs, weights, heights), taps = pooling.footprint, pooling.taps
+    lengths = [len(vector) for vector in weights]
+    is_by_axis = len(weights) > 1 and lengths == [window.size for window in pooling.windows]
+    are_runs = (
+        len(runs) % 2 == 0
+        and list(runs) == sorted(set(runs))
+        and (not runs or (runs[0] >= 0 and runs[-1] <= taps))
+    )
+    fits = lengths in ([], [taps]) and len(heights) in (0, taps) and taps <= MOST_FOOTPRINT_TAPS
+    if pooling.is_adaptive or (weights and (runs or heights)) or not (are_runs and (is_by_axis or fits)):
+        raise ValueError("footprint, weights or heights do not fit the window; give one number per tap")
+    for name, numbers in (("heights", heights), *[("weights", vector) for vector in weights]):
+        if not all([abs(each) < math.inf for each in numbers]):  # noqa: C419  (torch.compile needs the list)
+            raise ValueError(f"{name} holds NaN or infinity; use finite numbers")
+
+
+def check_heights(heights: Sequence[float], dtype: str) -> None:
+    for height in heights:
+        if dtype in FLOAT_BITS and not holds("float64" if dtype == "float64" else "float32", height):
+            raise ValueError(
+                f"heights holds {height}, which is out of the range of x's dtype {dtype}; use less"
+            )
+        if dtype not in FLOAT_BITS and (height % 1 or abs(height) > 2**53):
+            raise ValueError(
+                f"heights holds {height}, but x has dtype {dtype}; use integers up to 2**53, or a float x"
+            )
 
 
 def _check_window(window: Window, axis: int, extent: int, ceil_mode: bool) -> None:

@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
+from typing import ClassVar
 
 from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import FLOAT_BITS, tap_dtype
@@ -23,6 +24,8 @@ from poolkit._plan.loop_nest import Windows
 
 @operation("count")
 class CountPool(Reduction):
+    tap_numbers: ClassVar[tuple[str, ...]] = ("weights", "heights")  # It asks only which taps are present.
+
     pooling: Pooling
     nodata: Nodata
     dtype: str
@@ -66,7 +69,7 @@ def kept_elements(xp: Algebra, reduction: Reduction, inputs: Sequence[Array]) ->
 def all_kept(xp: Algebra, reduction: Reduction, inputs: Sequence[Array]) -> Array:
     """The same as one mask of the input's shape."""
     return functools.reduce(
-        operator.and_, kept_elements(xp, reduction, inputs), xp.namespace.ones_like(inputs[0], bool)
+        operator.and_, kept_elements(xp, reduction, inputs), xp.namespace.ones_like(inputs[0], dtype=bool)
     )
 
 

@@ -11,10 +11,11 @@ from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling
 from poolkit._kernels.comparators import (
     Comparator,
-    HalfKeyComparator,
+    KeyComparator,
     NaNSkippingComparator,
     NoNaNComparator,
     PairComparator,
+    RaisingComparator,
 )
 from poolkit._kernels.indices import index_of
 from poolkit._kernels.reducer import PLAIN, Element, Fold, OutputVector, Reducer, State, Traits, add, choose
@@ -33,6 +34,7 @@ from poolkit._lang import (
     signed,
 )
 from poolkit._ops.base import Operation, operation
+from poolkit._ops.checks import check_heights
 from poolkit._ops.count_pool import all_kept, marked
 from poolkit._ops.equivalents import Arrays, WindowAlgebra, numbered, taps_at
 from poolkit._ops.indexed import Gather
@@ -47,6 +49,7 @@ from poolkit._plan.loop_nest import Windows
 class MinMaxPool(Reduction):
     may_be_adaptive: ClassVar[bool] = True
     returns_list: ClassVar[bool] = True
+    tap_numbers: ClassVar[tuple[str, ...]] = ("heights",)
 
     pooling: Pooling
     largest: bool
@@ -57,6 +60,7 @@ class MinMaxPool(Reduction):
 
     def check(self, inputs: Sequence[TensorMeta]) -> None:
         super().check(inputs)
+        check_heights(self.pooling.footprint.heights if self.pooling.footprint else (), inputs[0].dtype)
         if not self.results:
             raise ValueError("values, indices and taps are all False; ask for at least one")
 
@@ -72,10 +76,23 @@ class MinMaxPool(Reduction):
     def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> Reducer:
         stored, results = types[0], types[-len(self.results) :]
         compared = precision.compared_type(stored, isa)
+        has_heights = bool(windows.footprint and windows.footprint.heights)
+        if has_heights:
+            compared = (
+                precision.float_accumulator(stored, stored) if stored.is_float else signed(2 * stored.bits)
+            )
         selector = self.selector(windows, stored, compared)
         comparator = Comparator(stored, compared, self.largest)
-        if stored.is_half and compared != stored and self.nodata is None:
-            comparator = HalfKeyComparator(stored, signed(16), self.largest)
+        # A footprint's elements are lifted once and merged many times, which repays making keys of floats.
+        wants_keys = (
+            compared != stored
+            if stored.is_half
+            else stored.is_float and windows.footprint and isa.family == "x86"
+        )
+        if has_heights:
+            comparator = RaisingComparator(stored, compared, self.largest)
+        elif wants_keys and self.nodata is None:
+            comparator = KeyComparator(stored, signed(stored.bits), self.largest)
         elif stored.is_half and isa.packs_half and not selector:
             comparator = PairComparator(stored, compared, self.largest)
         elif selector and selector.nodata_is_nan and isa.family == "x86":
@@ -96,6 +113,7 @@ class MinMaxPool(Reduction):
             counter if selector and selector.least else None,
             tap,
             tuple(zip(self.results, results, strict=True)),
+            marks_empty=bool(selector or windows.footprint),
         )
 
     def for_training(self, *, any_extent: bool = False) -> Self:
@@ -154,11 +172,23 @@ class MinMax(Reducer):
 
     @property
     def traits(self) -> Traits:
-        may_meet_nan = self.comparator.compared.is_float and not isinstance(self.comparator, NoNaNComparator)
-        return PLAIN._replace(has_nnan_merge=may_meet_nan)
+        may_meet_nan = self.comparator.compared.is_float and not isinstance(
+            self.comparator, (NoNaNComparator, RaisingComparator)
+        )
+        counts = bool(self.counter and self.selector and self.selector.least)
+        return PLAIN._replace(
+            idempotent=not counts, weight=self.comparator.height, has_nnan_merge=may_meet_nan
+        )
 
     def fold(self) -> Fold:
         fold, comparator = self._fold(), self.comparator
+        if isinstance(comparator, RaisingComparator):
+
+            def merge_raised(earlier: State, later: State, height: Value) -> State:
+                key = comparator.raised(later[0], height, settles_ties=not self.traits.commutes)
+                return fold.merge(earlier, (key, *later[1:]))
+
+            return fold._replace(merge_weighted=merge_raised)
         if not self.traits.has_nnan_merge:
             return fold
         without_nan = NoNaNComparator(comparator.stored, comparator.compared, comparator.largest)
@@ -167,7 +197,7 @@ class MinMax(Reducer):
     def _fold(self) -> Fold:
         identity = (self.comparator.identity(), *(constant(element, 0) for element in self.state[1:]))
 
-        counts = bool(self.counter and self.selector and self.selector.least)
+        counts = not self.traits.idempotent
 
         def lift(element: Element) -> State:
             return self._lifted(
@@ -182,7 +212,8 @@ class MinMax(Reducer):
 
     def _lifted(self, element: Element, identity: State, *others: Value) -> State:
         state = (self.comparator.key(element.load(0)), *others)
-        return choose(self.selector.keeps(element, state[0]), state, identity) if self.selector else state
+        compared = element.load(0) if state[0].type.bits > 64 else state[0]
+        return choose(self.selector.keeps(element, compared), state, identity) if self.selector else state
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
         return [
@@ -202,6 +233,9 @@ class ArgMinMax(MinMax):
 
     tap: Type
     results: tuple[tuple[str, Type], ...]
+    marks_empty: (
+        bool  # by the tap -1. Otherwise only padding is skipped, which `finish` can tell by the bounds.
+    )
 
     @property
     def state(self) -> tuple[Type, ...]:
@@ -213,8 +247,7 @@ class ArgMinMax(MinMax):
         return super().traits._replace(commutes=False, needs_bounds=True, gives_indices=gives_indices)
 
     def _fold(self) -> Fold:
-        # Only with a selector does the state mark "no element yet"; `finish` can tell that of padding.
-        skips, counters = self.selector is not None, self.state[2:]
+        skips, counters = self.marks_empty, self.state[2:]
         identity = (
             self.comparator.identity(),
             constant(self.tap, -1 if skips else 0),
@@ -243,8 +276,8 @@ class ArgMinMax(MinMax):
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
         value, tap, *count = state
         empty: Condition = False
-        if self.selector:
-            empty = self.selector.lacks(*count) if count else tap.equals(-1)
+        if self.marks_empty:
+            empty = self.selector.lacks(*count) if self.selector and count else tap.equals(-1)
         else:
             # The worst value ties with padding. Then all real elements hold it, and the first one wins.
             first: Integer = 0

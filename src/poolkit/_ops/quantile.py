@@ -89,7 +89,10 @@ class QuantilePool(Reduction):
             isa.is_gpu or windows.skips_padding,
         )
         has_network = taps <= (_SMALL_NETWORK_TAPS if is_small else _NETWORK_TAPS)
-        is_full, position = has_network and not (selector or windows.skips_padding), self.q * (taps - 1)
+        is_full, position = (
+            has_network and not (selector or windows.skips_padding or windows.footprint),
+            self.q * (taps - 1),
+        )
         return Quantile(
             key=key,
             counter=precision.counter_type(taps + 1, key),

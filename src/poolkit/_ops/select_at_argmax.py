@@ -73,13 +73,16 @@ class MaxPoolBackward(Backward):
 
     def schedule(self, plan: PlanBuilder) -> None:
         gradient, taps, result = plan.arrays()
-        windows = windows_by_axis(self.pooling, result.shape)
+        # A tap is numbered within the box, whatever the footprint.
+        windows = windows_by_axis(self.pooling._replace(footprint=None), result.shape)
         chain = max(pooled.most_covering for pooled in windows.values())
         accumulator = precision.float_accumulator(result.type, result.type, chain)
         apart = all(
             not each.window.bins and each.window.span <= each.window.stride for each in windows.values()
         )
-        reducer = WinnersGradient(result.type, None if apart else accumulator, self.box_extremes)
+        reducer = WinnersGradient(
+            result.type, None if apart else accumulator, self.box_extremes and not self.pooling.footprint
+        )
         dispatch.run(plan, make_loop_nest(reducer, [gradient, taps], [result], windows, transposed=True))
 
     def transpose(self, shape: Shape, dtype: str) -> Operation:

@@ -7,10 +7,12 @@ from typing import ClassVar, Literal
 from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
 from poolkit._frozen import frozen
-from poolkit._geometry import Order, Pooling, Shape, extents_of, rounds_up
+from poolkit._geometry import Order, Pooling, Shape, extents_of, rounds_up, with_extents
 from poolkit._kernels.division import FLOAT64_BITS, SMALL_DIVISOR, divide_to_even, tabled_divisors
+from poolkit._kernels.pointwise import Quotient
 from poolkit._kernels.reducer import PLAIN, Element, Fold, OutputVector, Reducer, State, Traits, add, choose
 from poolkit._kernels.selection import Selector, rounded
+from poolkit._kernels.weighted import WeightedSum
 from poolkit._kernels.windows import WindowBounds
 from poolkit._lang import (
     BOOL,
@@ -32,12 +34,13 @@ from poolkit._lang import (
 )
 from poolkit._ops.base import Operation, operation
 from poolkit._ops.checks import check_nodata, check_result_dtype
-from poolkit._ops.count_pool import count_data, kept_elements, marked, off_nodata
+from poolkit._ops.count_pool import all_kept, count_data, kept_elements, marked, off_nodata
 from poolkit._ops.equivalents import Arrays, WindowAlgebra, check_summable, count_elements, summing_dtype
-from poolkit._ops.jacobian import Algebra, Series, Term, count_taps, weigh
+from poolkit._ops.jacobian import Algebra, Series, Term, count_taps, power_or_zero, weigh
 from poolkit._ops.windowed import EVERYTHING, Backward, Nodata, Reduction, Selection
 from poolkit._plan import precision
 from poolkit._plan.builder import PlanBuilder
+from poolkit._plan.footprints import counting_footprint
 from poolkit._plan.loop_nest import Windows, make_loop_nest, windows_by_axis
 from poolkit._schedules import dispatch
 
@@ -55,6 +58,7 @@ _MANY_SHARES = 32
 @operation("total")
 class SumPool(Reduction):
     may_be_adaptive: ClassVar[bool] = True
+    tap_numbers: ClassVar[tuple[str, ...]] = ("weights",)
 
     pooling: Pooling
     divisor: Divisor
@@ -80,8 +84,21 @@ class SumPool(Reduction):
         is_mean = self.divisor != 1 and self.fewest > 0
         return is_mean and self.may_hit_nodata(source, stays_between=self.divisor == "real")
 
+    @property
+    def skips_cheaply(self) -> bool:
+        """Where a footprint meets padding, the mean must count its taps as well as add them."""
+        return not (self.pooling.footprint and isinstance(self.divisor, str)) or self._counts_data
+
     def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> Reducer:
-        source, result, divisor, taps = types[0], types[-1], self.divisor, self.pooling.taps
+        source, result, divisor, taps = types[0], types[-1], self.divisor, self.pooling.present_taps
+        if windows.footprint and windows.footprint.weights:
+            real = precision.weighted_accumulator(source, result, windows)
+            # The weights of the padding are a difference of two sums.
+            real = FLOAT64 if divisor == "padded" and self._counts_data else real
+            by = divisor if isinstance(divisor, str) else Parameter(divisor, real)
+            return WeightedSum(
+                real, result, self.selector(windows, source, real, result), by, self.fewest > 0
+            )
         if isinstance(divisor, str) and not self.selector(windows, source) and not windows.skips_padding:
             divisor = taps
         if source.is_float:
@@ -124,6 +141,8 @@ class SumPool(Reduction):
 
     def residuals(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
         kept = kept_elements(xp, self, inputs)
+        if self._counts_data and self.pooling.footprint:
+            return [*kept, self._shares(xp, inputs)]
         return [*kept, count_data(xp, self, inputs)] if self._counts_data or self.fewest > 1 else kept
 
     def jacobian(self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array]) -> Sequence[Term | Series]:
@@ -133,6 +152,8 @@ class SumPool(Reduction):
             return [Term(linear, x.dtype, inner=residuals)]
         *kept, count = residuals
         wide = "float64" if "float64" in (x.dtype, self.dtype) else "float32"
+        if self._counts_data and self.pooling.footprint:
+            return [Term(linear.replace(divisor=1, dtype=wide), wide, kept, [count != 0, count])]
         enough = (
             [xp.astype(count, xp.available_dtype("int64")) >= min(self.fewest, self.pooling.taps + 1)]
             if self.fewest > 1
@@ -142,6 +163,14 @@ class SumPool(Reduction):
             return [Term(linear, x.dtype, kept, enough)]
         share = 1 / xp.astype(self._divisors(xp, x.shape, count), wide)
         return [Term(linear.replace(divisor=1, dtype=wide), wide, kept, [*enough, share])]
+
+    def _shares(self, xp: Algebra, inputs: Sequence[Array]) -> Array:
+        """Gives one over each divisor of a footprint's mean, and 0 where a window has no result."""
+        wide = "float64" if "float64" in (xp.dtype(inputs[0]), self.dtype) else "float32"
+        total = kept_weights(xp, self, inputs, wide)
+        # The mean of ones tells what share of the divisor the padding has.
+        ones = kept_weights(xp, self, inputs, wide, "padded") if self.divisor == "padded" else 1
+        return ones * power_or_zero(xp, total, -1)
 
     def _divisors(self, xp: Algebra, shape: Shape, count: Array) -> Array:
         """From how many elements of each window count."""
@@ -193,6 +222,9 @@ class SumPoolBackward(Backward):
     def schedule(self, plan: PlanBuilder) -> None:
         gradient, result = plan.arrays()
         windows = windows_by_axis(self.pooling, result.shape)
+        if windows.footprint:
+            self._schedule_footprint(plan, windows)
+            return
         divisor = self.pooling.taps if isinstance(self.divisor, str) else self.divisor
         counted = self.divisor if isinstance(self.divisor, str) and windows.skips_padding else None
         chain = max(pooled.most_covering for pooled in windows.values())
@@ -209,6 +241,35 @@ class SumPoolBackward(Backward):
             gradient, reducer = shares, MeansGradient(accumulator, result.type, Constant(1), negated=False)
         dispatch.run(plan, make_loop_nest(reducer, [gradient], [result], windows, transposed=True))
 
+    def _schedule_footprint(self, plan: PlanBuilder, windows: Windows) -> None:
+        """Takes the forward pass's reducer. Divisors that differ from window to window come first."""
+        (gradient, result), divisor = plan.arrays(), self.divisor
+        real = precision.float_accumulator(gradient.type, result.type)
+        if isinstance(divisor, str) and windows.skips_padding:
+            planes = [extent if axis in windows else 1 for axis, extent in enumerate(gradient.shape)]
+            one, divisors = (
+                plan.temporary(real, shape, gradient.order) for shape in ([1] * len(planes), planes)
+            )
+            dispatch.fill(plan, one, 1)
+            counted = self.pooling._replace(
+                boundary=("edge" if divisor == "padded" else "skip",) * len(windows)
+            )
+            pooling, shape = counted.on_padded(with_extents(planes, counted.axes, self.size))
+            counting = windows_by_axis(pooling, shape, divisors.shape)
+            SumPool(pooling, 1, None, real.name, self.order).reduce(
+                plan, [one.broadcast_to(shape)], [divisors], counting
+            )
+            shares = plan.temporary(real, gradient.shape, gradient.order)
+            dispatch.run_pointwise(
+                plan, Quotient(gradient.type, real), [gradient, divisors.broadcast_to(shares.shape)], shares
+            )
+            gradient, divisor = shares, 1
+        reducer = SumPool(self.pooling, divisor, None, self.dtype, self.order).reducer(
+            plan.isa, [gradient.type, result.type], windows
+        )
+        reducer = counting_footprint(reducer, windows) if reducer.traits.counts_taps else reducer
+        dispatch.run(plan, make_loop_nest(reducer, [gradient], [result], windows, transposed=True))
+
     def transpose(self, shape: Shape, dtype: str) -> Operation:
         return SumPool(self.pooling, self.divisor, None, dtype, self.order)
 
@@ -221,6 +282,26 @@ class SumPoolBackward(Backward):
         )
         shares = xp.astype(dy, wide) / xp.astype(_divisors(xp, self.pooling, self.divisor, shape, dy), wide)
         return [xp.astype(xp.spread(shares, self.pooling, shape), self.dtype)]
+
+
+def kept_weights(
+    xp: Algebra, reduction: Reduction, inputs: Sequence[Array], dtype: str, divisor: Divisor = 1
+) -> Array:
+    """Gives the sum of the weights, or else the number, of the elements that count in each window.
+
+    It is 0 where a window has too few. With a `divisor`, it is the mean of ones.
+    """
+    pooling, nodata = reduction.pooling, reduction.nodata
+    # The mask is pooled, with its zeros as nodata. A number in the padding counts unless it is nodata.
+    boundary = [
+        each if isinstance(each, str) else int(each == each if nodata != nodata else each != nodata)
+        for each in pooling.boundary
+    ]
+    selection = Selection(min_count=reduction.selection.min_count)
+    summed = SumPool(
+        pooling._replace(boundary=tuple(boundary)), divisor, 0, dtype, reduction.order, selection
+    )
+    return xp.apply(summed, [xp.astype(all_kept(xp, reduction, inputs), "uint8")])[0]
 
 
 def _divisors(xp: Algebra, pooling: Pooling, divisor: Divisor, shape: Shape, like: Array) -> Array:
@@ -265,7 +346,9 @@ class Sum(Reducer):
     @property
     def traits(self) -> Traits:
         needs_bounds = self.divisor == "padded" or (self.divisor == "real" and not self.counter)
-        return PLAIN._replace(needs_bounds=needs_bounds, invertible=not self.accumulator.is_float)
+        return PLAIN._replace(
+            needs_bounds=needs_bounds, counts_taps=needs_bounds, invertible=not self.accumulator.is_float
+        )
 
     def fold(self) -> Fold:
         identity = tuple(constant(element, 0) for element in self.state)

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import ClassVar
 
 from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import FLOAT_BITS
@@ -11,6 +12,7 @@ from poolkit._geometry import Order, Pooling, Window, extents_of
 from poolkit._kernels.division import FLOAT64_BITS
 from poolkit._kernels.reducer import PLAIN, Element, Fold, OutputVector, Reducer, State, Traits, add, choose
 from poolkit._kernels.selection import Selector
+from poolkit._kernels.weighted import WeightedVariance
 from poolkit._lang import (
     FLOAT32,
     FLOAT64,
@@ -39,7 +41,7 @@ from poolkit._ops.count_pool import count_data, kept_elements, marked
 from poolkit._ops.equivalents import Arrays, WindowAlgebra, check_summable
 from poolkit._ops.jacobian import Algebra, Series, Term, count_taps, power_or_zero, weigh
 from poolkit._ops.min_max_pool import MinMaxPool
-from poolkit._ops.sum_pool import SumPool, count_in_window
+from poolkit._ops.sum_pool import SumPool, count_in_window, kept_weights
 from poolkit._ops.windowed import EVERYTHING, Nodata, Reduction, Selection
 from poolkit._plan.loop_nest import SHORT_CHAIN, Windows
 
@@ -54,6 +56,8 @@ _SPLIT_TERMS = 2**24
 
 @operation("variance")
 class VarPool(Reduction):
+    tap_numbers: ClassVar[tuple[str, ...]] = ("weights",)
+
     pooling: Pooling
     root: bool
     ddof: float
@@ -68,6 +72,8 @@ class VarPool(Reduction):
             raise TypeError(f"dtype is {self.dtype}; a variance needs a float dtype")
         if not 0 <= self.ddof < math.inf:
             raise ValueError(f"ddof is {self.ddof!r}; use a finite number, 0 or more")
+        if self.ddof and self.pooling.footprint and self.pooling.footprint.weights:
+            raise ValueError(f"ddof is {self.ddof!r}, but a weighted variance takes none; leave it out")
         check_nodata(self.nodata, self.dtype, "result")
 
     def result_dtypes(self) -> tuple[str | None, ...]:
@@ -83,6 +89,10 @@ class VarPool(Reduction):
 
     def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> Reducer:
         source, result = types[0], types[-1]
+        if windows.footprint and windows.footprint.weights:
+            return WeightedVariance(
+                FLOAT64, result, self.selector(windows, source, FLOAT64, result), self.root
+            )
         ddof = Parameter(self.ddof, FLOAT64)
         largest = max(-source.lowest, source.highest)
         if not source.is_float and largest * (total := largest * windows.terms) < 2**FLOAT64_BITS:
@@ -93,6 +103,7 @@ class VarPool(Reduction):
             return PowerSums(result, self.root, ddof, selector, sums, real, total >= 2**26)
         # A lone window may be merged with the next axis's, and then shares its pivot.
         by_axis = all(axis.windows > 1 and axis.terms <= SHORT_CHAIN for axis in windows.values())
+        by_axis = by_axis and not windows.footprint
         is_short = windows.terms <= _FLOAT32_TERMS
         is_narrow = result != FLOAT64 and (source == FLOAT32 or source.bits <= 16) and (is_short or by_axis)
         if (
@@ -117,15 +128,18 @@ class VarPool(Reduction):
         """Within a window, the variance's derivative by x is 2 * (x - mean) / (count - ddof)."""
         values, wide = residuals[0], xp.available_dtype("float64")
         summed, kept = SumPool(self.pooling, 1, None, wide, self.order), kept_elements(xp, self, residuals)
-        counted = (
-            count_data(xp, self, residuals)
-            if kept
-            else count_taps(xp, *self.pooling.on_padded(x.shape), values)
-        )
-        count = xp.astype(counted, wide)
-        scale = weigh(
-            xp, 2 * power_or_zero(xp, (count - self.ddof).clip(0, None), -1), count >= float(self.fewest)
-        )
+        if self.pooling.footprint:
+            count = kept_weights(xp, self, residuals, wide)
+            has_enough = count > 0
+        else:
+            counted = (
+                count_data(xp, self, residuals)
+                if kept
+                else count_taps(xp, *self.pooling.on_padded(x.shape), values)
+            )
+            count = xp.astype(counted, wide)
+            has_enough = count >= float(self.fewest)
+        scale = weigh(xp, 2 * power_or_zero(xp, (count - self.ddof).clip(0, None), -1), has_enough)
         if self.root:
             (deviation,) = xp.apply(self.replace(dtype=wide), residuals)
             scale = scale * power_or_zero(xp, weigh(xp, deviation, scale != 0), -1) / 2
@@ -134,7 +148,7 @@ class VarPool(Reduction):
         centred = xp.astype(values, wide)
         if x.dtype == wide and all(isinstance(each, str) for each in self.pooling.boundary):
             centred = weigh(xp, centred - self._pivot(xp, residuals), *kept)
-            mean = xp.apply(summed, (centred,))[0] / count.clip(1, None)
+            mean = xp.apply(summed, (centred,))[0] * power_or_zero(xp, count, -1)
         else:
             selection = self.selection._replace(fill=None)
             averaged = SumPool(self.pooling, "real", self.nodata, wide, self.order, selection)
@@ -216,7 +230,11 @@ class Moments(Variance):
 
     @property
     def traits(self) -> Traits:
-        return PLAIN._replace(needs_bounds=not self.selector, invertible=not self.sums[0].is_float)
+        return PLAIN._replace(
+            needs_bounds=not self.selector,
+            counts_taps=not self.selector,
+            invertible=not self.sums[0].is_float,
+        )
 
     def fold(self) -> Fold:
         identity = tuple(constant(element, 0) for element in self.state)

@@ -29,6 +29,7 @@ from poolkit._ops.indexed import Gather
 from poolkit._ops.jacobian import Algebra, Factor
 from poolkit._ops.padding import indices_in_source, padded_copy, source_indices
 from poolkit._plan.builder import PlanBuilder, View
+from poolkit._plan.footprints import counting_footprint
 from poolkit._plan.loop_nest import Windows, make_loop_nest
 from poolkit._schedules import border, dispatch
 
@@ -84,6 +85,7 @@ class Reduction(WindowOperation):
     """An operation that is its reducer. Every schedule of every device then serves it, and so does Dask."""
 
     may_be_adaptive: ClassVar[bool] = False
+    tap_numbers: ClassVar[tuple[str, ...]] = ()  # which of "weights" and "heights" it takes
 
     # An operation that offers these declares them as fields.
     nodata: Nodata
@@ -103,6 +105,13 @@ class Reduction(WindowOperation):
             check_boundary(boundary, x.dtype)
         for mask in masks:
             check_mask(mask, x, mask.shape)
+        for name in ("weights", "heights"):
+            if (
+                self.pooling.footprint
+                and getattr(self.pooling.footprint, name)
+                and name not in self.tap_numbers
+            ):
+                raise ValueError(f"{name} is given, but {self.name} takes none; leave it out")
         takes_all = self.nodata is None and self.selection == EVERYTHING and not self.pooling.boundary
         if self.pooling.is_adaptive and not (self.may_be_adaptive and takes_all):
             raise ValueError(f"bins is given, but this {self.name} takes only fixed windows; use 0")
@@ -135,8 +144,10 @@ class Reduction(WindowOperation):
     def selector(self, windows: Windows, stored: Type, *others: Type) -> Selector | None:
         """None if all elements count, and no window has too few. It holds nodata in all of these types."""
         mask, min_count, fill = self.selection
-        may_lack = min_count and (windows.skips_padding or self.fewest > windows.terms)
-        may_fill = fill is not None and any(axis.may_be_empty for axis in windows.values())
+        may_lack = min_count and (
+            windows.skips_padding or self.fewest > min(windows.terms, self.pooling.present_taps)
+        )
+        may_fill = fill is not None and windows.may_be_empty
         if self.nodata is None and mask is None and not (may_lack or may_fill):
             return None
         selector = Selector.of(self.nodata, mask, min(self.fewest, windows.terms + 1), stored, *others)
@@ -172,6 +183,8 @@ class Reduction(WindowOperation):
     ) -> None:
         """Adds the steps for windows that skip their padding."""
         reducer = self.reducer(plan.isa, [array.type for array in (*sources, *results)], windows)
+        if windows.footprint and reducer.traits.counts_taps:
+            reducer = counting_footprint(reducer, windows)
         dispatch.run(plan, make_loop_nest(reducer, sources, results, windows))
 
     def on_padded_copies(

@@ -1,13 +1,17 @@
 """A plan while it is being made."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
+
 from poolkit._arrays import Layout
 from poolkit._geometry import Order, Shape, ceil_divide, dense_strides, memory_order, with_extents
 from poolkit._kernels.grid import Grid
+from poolkit._kernels.table import WORDS_PER_LAUNCH, Table, WriteTable
 from poolkit._lang import INT32, INT64, Isa, Parameter, Type, type_of, unsigned
 from poolkit._runtime.base import BLOCK_THREADS, Choice, Kernel, Plan, Step
 
@@ -63,6 +67,7 @@ class PlanBuilder:
         self._steps: list[Step] = []
         self._scratch: list[int] = []
         self._scratch_in_use = 0
+        self._tables: tuple[View, ...] = ()  # the latest first
         self.choices: tuple[Choice, ...] = ()  # since the last step
 
     def array(self, number: int, element: Type | None = None) -> View:
@@ -97,6 +102,26 @@ class PlanBuilder:
         yield
         self._scratch_in_use = before
 
+    @contextmanager
+    def tables(self, *columns: np.ndarray) -> Iterator[list[Table]]:
+        """Gives a `Table` of each column's numbers, for the kernels that are launched within this."""
+        parts = [column.tobytes().ljust(ceil_divide(column.nbytes, 16) * 16, b"\0") for column in columns]
+        *starts, size = itertools.accumulate(map(len, parts), initial=0)
+        words = np.zeros((ceil_divide(size, 8 * WORDS_PER_LAUNCH), WORDS_PER_LAUNCH), np.int64)
+        words.reshape(-1)[: size // 8] = np.frombuffer(b"".join(parts), np.int64)
+        scratch, earlier = self.temporary(INT64, words.shape), self._tables
+        for number, row in enumerate(words.tolist()):
+            kernel = WriteTable(tuple(map(Parameter, row)), Parameter(number * scratch.strides[0]))
+            self._steps.append(Step(kernel, (scratch.number,), 1, 1, scratch.strides[0]))
+        self._tables = (scratch, *earlier)
+        try:
+            yield [
+                Table(-len(self._tables), Parameter(start), type_of(column.dtype.name))
+                for start, column in zip(starts, columns, strict=True)
+            ]
+        finally:
+            self._tables = earlier
+
     def checkpoint(self) -> Callable[[], None]:
         """Gives a function that drops every step, temporary and choice that is added from now on."""
         steps, saved = len(self._steps), (list(self._scratch), self._scratch_in_use, self.choices)
@@ -111,7 +136,7 @@ class PlanBuilder:
         self, kernel: Kernel, grid: Grid, arrays: Sequence[View], *, lanes: int, relative_cost: float = 1
     ) -> None:
         """`relative_cost` is the kernel's time as a multiple of copying its arrays."""
-        units = grid.units.argument
+        units, arrays = grid.units.argument, (*arrays, *self._tables)
         work = ceil_divide(units * grid.team, BLOCK_THREADS) if self.isa.is_gpu else units
         cost = min(int(relative_cost * sum(array.size for array in arrays)), 2**62)
         offsets = (

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from poolkit._footprint import Footprint
 from poolkit._geometry import Pooling, Shape, Window, ceil_divide, coalesce
 from poolkit._kernels.padding import Padding
 from poolkit._kernels.reducer import Reducer, Traits
@@ -113,6 +114,8 @@ Pass = tuple[int, AxisWindows]
 class Windows(dict[int, AxisWindows]):
     """The windows of a call, by pooled axis."""
 
+    footprint: Footprint | None = None
+
     @property
     def terms(self) -> int:
         return math.prod(axis.terms for axis in self.values())
@@ -125,10 +128,16 @@ class Windows(dict[int, AxisWindows]):
     def skips_padding(self) -> bool:
         return any(axis.skips_padding for axis in self.values())
 
+    @property
+    def may_be_empty(self) -> bool:
+        """Whether some window may have all of its taps in the padding."""
+        return self.skips_padding if self.footprint else any(axis.may_be_empty for axis in self.values())
+
 
 def windows_by_axis(pooling: Pooling, shape: Shape, pooled: Shape | None = None) -> Windows:
     """The windows on an array of this shape, as many as `pooled` says. Equal ones are spelled alike."""
     axes = Windows()
+    axes.footprint = pooling.footprint
     tap_stride = index = 1
     for rank, (axis, window) in reversed(list(enumerate(zip(pooling.axes, pooling.windows, strict=True)))):
         extent, count = (
@@ -167,6 +176,7 @@ class LoopNest(NamedTuple):
     dimensions: tuple[Dimension, ...]
     transposed: bool = False
     gives_indices: bool = False
+    footprint: Footprint | None = None  # of the windows, unless they are plain boxes
     is_pass: bool = False  # It is one of several passes already, and is not split again.
     is_forced: bool = False  # The schedule that is asked must take it if it can, however slowly.
 
@@ -289,6 +299,8 @@ def make_loop_nest(
             Dimension(sources[0].shape[axis], results[0].shape[axis], strides, reduced, original)
         )
     nest = LoopNest(reducer, (*sources, *results), len(sources), tuple(dimensions), transposed, indexes)
+    if isinstance(pooled, Windows) and pooled.footprint and folds:
+        return nest._replace(footprint=pooled.footprint).merged(merge_batch)
     return nest.merged(merge_batch).merged(merge_global)
 
 

@@ -29,6 +29,11 @@ def counter_type(most: int, beside: Type) -> Type:
 
 def longest_chain(windows: Windows) -> int:
     """The most terms that are added one after another. Each axis has its own sum, unless it is merged."""
+    footprint = windows.footprint
+    if footprint and not footprint.is_by_axis:
+        # Each weighted tap is added in turn, and so is each chord of a flat footprint.
+        chords = len(footprint.runs) // 2
+        return max(*(axis.terms for axis in windows.values()), windows.terms if footprint.weights else chords)
     rows = math.prod(axis.terms for axis in windows.values() if axis.windows == 1)
     merged = rows * max((axis.terms for axis in windows.values() if axis.windows > 1), default=1)
     return max(*(axis.terms for axis in windows.values()), merged // MERGED_LANES if rows > 1 else 1)
@@ -38,6 +43,16 @@ def float_accumulator(source: Type, result: Type, chain: int = 1) -> Type:
     """Long sums move to float64 before their error could show in the result."""
     is_long = chain > (_SHORT_CHAIN_FOR_HALVES if result.is_half else SHORT_CHAIN)
     return FLOAT64 if FLOAT64 in (source, result) or is_long else FLOAT32
+
+
+def weighted_accumulator(source: Type, result: Type, windows: Windows) -> Type:
+    """Gives float64 where float32 could cancel, lose a tiny weight, or round to the wrong integer."""
+    assert windows.footprint
+    vectors = windows.footprint.weights
+    smallest = math.prod(min(filter(None, vector), default=1) for vector in vectors)
+    is_tame = min(map(min, vectors)) >= 0 and 2**-60 < smallest <= math.prod(map(max, vectors)) < 2**60
+    is_narrow = result.is_float and (source.is_float or source.bits <= 16)
+    return float_accumulator(source, result, longest_chain(windows)) if is_tame and is_narrow else FLOAT64
 
 
 def integer_accumulator(source: Type, terms: int, divisor: int = -1) -> tuple[Type, int]:

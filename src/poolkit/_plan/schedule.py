@@ -21,13 +21,18 @@ class Schedule(NamedTuple):
     needs: tuple[Guarantee, ...]  # of the reducer's `Traits`
     serves: type[Reducer]  # It is not asked about any other reducer.
     reads_boundaries: bool  # If not, it can only skip padding.
+    takes_footprints: bool  # If not, it takes only plain boxes.
 
 
 def schedule(
-    name: str, *needs: Guarantee, serves: type[Reducer] = Reducer, reads_boundaries: bool = False
+    name: str,
+    *needs: Guarantee,
+    serves: type[Reducer] = Reducer,
+    reads_boundaries: bool = False,
+    takes_footprints: bool = False,
 ) -> Callable[[AddSteps], Schedule]:
     """Makes a function a `Schedule`. It is called only for reducers that guarantee all that it `needs`."""
-    return lambda add_steps: Schedule(name, add_steps, needs, serves, reads_boundaries)
+    return lambda add_steps: Schedule(name, add_steps, needs, serves, reads_boundaries, takes_footprints)
 
 
 def require(condition: object, reason: str) -> None:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from poolkit._lang import CACHE_LINE, Constant, Isa, Parameter, Type, Value, arrays_offset_by
+from poolkit._lang import CACHE_LINE, Constant, Isa, Parameter, Type, Value, launched_with
 from poolkit._runtime.llvm_lock import compiling
 
 BLOCK_THREADS = 256
@@ -99,12 +99,13 @@ class Target(ABC):
         key: tuple[Any, ...] = (
             step.kernel,
             step.offsets,
+            len(step.arrays),
             *[places[id(parameter)] for parameter in parameters],
         )
         with compiling():
             compiled = self._compiled.pop(key, None)
             if compiled is None:
-                with arrays_offset_by(step.offsets):
+                with launched_with(len(step.arrays), step.offsets):
                     built = self.build(step.kernel)
                 compiled = built._replace(parameters=tuple(places[each] for each in built.parameters))
             self._compiled[key] = compiled

@@ -136,7 +136,7 @@ def _sources(whole: Reduce, box: Box) -> tuple[Box, Pooling]:
         else:
             positions[axis], local = window.between(start, stop, extent)
             windows.append(local)
-    return tuple(positions), Pooling(pooling.axes, tuple(windows), pooling.ceil_mode)
+    return tuple(positions), pooling._replace(windows=tuple(windows), boundary=())
 
 
 def _halved(whole: Reduce, box: Box, room: int) -> Iterator[Box]:

@@ -6,7 +6,7 @@ from poolkit._kernels.pointwise import Fill, Pointwise
 from poolkit._lang import Isa
 from poolkit._plan.builder import PlanBuilder, View
 from poolkit._plan.loop_nest import LoopNest, Windows, make_loop_nest, with_channels
-from poolkit._plan.schedule import Declined, Schedule
+from poolkit._plan.schedule import Declined, Schedule, require
 from poolkit._runtime import override
 from poolkit._runtime.base import Choice
 
@@ -39,6 +39,7 @@ def run(plan: PlanBuilder, nest: LoopNest) -> None:
             continue
         plan.choices = (*choices, Choice(candidate.name, None))
         try:
+            require(candidate.takes_footprints or not nest.footprint, "it takes only plain boxes")
             for guarantee in candidate.needs:
                 if not getattr(traits, guarantee):
                     raise Declined(f"the reducer does not guarantee {guarantee!r}")

@@ -7,6 +7,7 @@ for axis in pooled axes, from the last:
 import math
 from collections.abc import Sequence
 
+from poolkit._footprint import Footprint
 from poolkit._kernels.reducer import PartialReduction
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import Dimension, LoopNest, Pass, merge_batch
@@ -14,7 +15,7 @@ from poolkit._plan.schedule import require, schedule
 from poolkit._schedules import dispatch
 
 
-@schedule("LiftFirst", "separable", reads_boundaries=True)
+@schedule("LiftFirst", "separable", reads_boundaries=True, takes_footprints=True)
 def lift_first(plan: PlanBuilder, nest: LoopNest) -> None:
     """Lifts every source into scratch once, and then folds those states."""
     require(nest.traits.has_costly_lift and nest.overlap > 1, "lifting an element again costs little")
@@ -22,6 +23,7 @@ def lift_first(plan: PlanBuilder, nest: LoopNest) -> None:
     states = tuple(plan.temporary(each, [axis.sources for axis in dimensions]) for each in nest.reducer.state)
     pairs = list(zip(dimensions, zip(*(array.strides for array in states), strict=True), strict=True))
     lifting = nest._replace(
+        footprint=None,
         reducer=PartialReduction(nest.reducer, resumes=False, finishes=False),
         arrays=nest.arrays[:sources] + states,
         dimensions=tuple(
@@ -89,5 +91,7 @@ def run_passes(plan: PlanBuilder, nest: LoopNest, passes: Sequence[Pass]) -> Non
             dimensions=dimensions,
             is_pass=True,
         )
+        if nest.footprint:
+            partial = partial._replace(footprint=Footprint(weights=(nest.footprint.weights[pooled.rank],)))
         dispatch.run(plan, partial.merged(merge_batch))
         sources, strides, extents = results, written, reached

@@ -5,6 +5,7 @@ window is worked out from the tensor at hand, so that a stored program serves ev
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 from poolkit._arrays import TensorMeta
 from poolkit._backends.torch.tensors import DTYPES, NAMES
 from poolkit._boundary import MODES, Boundary, mode_of
+from poolkit._footprint import Footprint
 from poolkit._geometry import Pooling, Window, adaptive_window
 from poolkit._ops.base import OPERATIONS, Operation
 from poolkit._ops.checks import check_axes
@@ -135,6 +137,24 @@ def _decode_fill(given: Arguments, x: TensorMeta, operation: Any) -> Any:
     return operation.replace(selection=operation.selection._replace(fill=fill))
 
 
+def _encode_footprint(operation: Any) -> Sequence[Any]:
+    runs, weights, heights = operation.pooling.footprint or Footprint()
+    return list(runs), [each for vector in weights for each in vector], len(weights) > 1, list(heights)
+
+
+def _decode_footprint(given: Arguments, x: TensorMeta, operation: Any) -> Any:
+    runs, numbers, heights = (given.get(name, ()) for name in ("footprint", "weights", "heights"))
+    if not (runs or numbers or heights):
+        return operation
+    ends = list(itertools.accumulate(given["window"][:-1])) if given.get("weights_by_axis") else []
+    weights = (
+        tuple(numbers[start:stop] for start, stop in zip([0, *ends], [*ends, None], strict=True))
+        if numbers
+        else ()
+    )
+    return operation.replace(pooling=operation.pooling._replace(footprint=Footprint(runs, weights, heights)))
+
+
 # In the order in which they were added, which stored programs hold. A new one goes last.
 _ADDITIONS = (
     _Addition(
@@ -142,6 +162,12 @@ _ADDITIONS = (
         ("Scalar? fill=None",),
         lambda operation: (_encode_number(operation.selection.fill),),
         _decode_fill,
+    ),
+    _Addition(
+        "pooling",
+        ("int[] footprint=[]", "float[] weights=[]", "bool weights_by_axis=False", "float[] heights=[]"),
+        _encode_footprint,
+        _decode_footprint,
     ),
 )
 

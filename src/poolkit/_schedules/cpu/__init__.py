@@ -1,6 +1,6 @@
 """A CPU's schedules, in order of preference. Each but the last may decline a loop nest."""
 
-from poolkit._schedules import passes
+from poolkit._schedules import footprints, passes
 from poolkit._schedules.cpu import (
     across_channels,
     across_covered,
@@ -10,6 +10,7 @@ from poolkit._schedules.cpu import (
     along_row,
     carry_along_row,
     channels_in_buffer,
+    chords,
     long_scan,
     ranking,
     running_sums,
@@ -29,6 +30,9 @@ SCHEDULES = (
     send_to_winners.send_to_winners,
     # Those that share work between overlapping windows, or split it up.
     passes.lift_first,
+    chords.chords,
+    footprints.weigh_by_axis,
+    footprints.every_tap,
     splitting.split_window,
     carry_along_row.carry_along_row,
     running_sums.running_sums,

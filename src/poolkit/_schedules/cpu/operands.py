@@ -37,14 +37,15 @@ def state_lanes(isa: Isa, nest: LoopNest) -> int:
     return max(isa.vector_bytes // max(element.size for element in nest.reducer.state), 1)
 
 
-def row_lanes(isa: Isa, nest: LoopNest) -> int:
-    """Gives `state_lanes` to a schedule that lays its lanes along the row, or declines for it.
+def are_few(channels: int, lanes: int) -> bool:
+    """Whether pixels pack well along a row. More channels would fill most of a vector by themselves."""
+    return channels < lanes and (lanes % channels == 0 or 2 * channels < lanes or channels == 3)
 
-    Other numbers of channels fill most of a vector by themselves, and would take many shuffles.
-    """
-    lanes, channels = state_lanes(isa, nest), nest.dimensions[-1].results
-    are_few = channels < lanes and (lanes % channels == 0 or 2 * channels < lanes or channels == 3)
-    require(are_few, "the channels fill a vector by themselves")
+
+def row_lanes(isa: Isa, nest: LoopNest) -> int:
+    """Gives `state_lanes` to a schedule that lays its lanes along the row, or declines for it."""
+    lanes = state_lanes(isa, nest)
+    require(are_few(nest.dimensions[-1].results, lanes), "the channels fill a vector by themselves")
     return lanes
 
 

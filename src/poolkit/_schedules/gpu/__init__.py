@@ -3,13 +3,15 @@
 Neighbouring threads take neighbouring data, so that accesses coalesce.
 """
 
-from poolkit._schedules import passes
+from poolkit._schedules import footprints, passes
 from poolkit._schedules.gpu import max_gradient, splitting, team_per_window, thread_per_tile
 
 SCHEDULES = (
     max_gradient.winners_by_axis,
     max_gradient.ask_windows,
     passes.lift_first,
+    footprints.weigh_by_axis,
+    footprints.every_tap,
     splitting.pass_per_axis,
     team_per_window.team_per_window,
     thread_per_tile.along_row,
