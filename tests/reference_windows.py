@@ -25,11 +25,10 @@ def positions_along(extent, size, stride, dilation, padding, boundary, ceil_mode
             np.arange(extent), (before, after), constant_values=PADDING if boundary == "skip" else NUMBER
         )
     room = line.size - ((size - 1) * dilation + 1)
-    count = (-(-room // stride) if ceil_mode and not isinstance(padding, str) else room // stride) + 1
-    if count > room // stride + 1 and (count - 1) * stride >= (
-        extent + before if boundary == "skip" else line.size
-    ):
-        count -= 1
+    count = room // stride + 1
+    if ceil_mode and not isinstance(padding, str):
+        last = -(-room // stride)
+        count = last + (last * stride < (extent + before if boundary == "skip" else line.size))
     line = np.append(line, [OVERHANG] * stride)
     return line[np.arange(count)[:, None] * stride + np.arange(size) * dilation]
 
