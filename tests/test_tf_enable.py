@@ -353,7 +353,7 @@ def pool():
 
 with pytest.MonkeyPatch.context() as patch, pytest.raises(RuntimeError, match="lacks a hook.*no_such_symbol"):
     patch.setattr(_registry, "_LIST_KERNELS", "no_such_symbol")
-    pk.enable()
+    poolkit.tf.enable()
 pool()
 assert not pk.usage()
 
@@ -392,6 +392,9 @@ def first_order(pool, x):
         tape.watch(x)
         y = pool(x)
     return y, tape.gradient(y, x, y // 1024 % 7)
+
+wide = distinct((2, 128, 128, 64))
+assert_unchanged(lambda: tf.nn.max_pool2d(wide, 3, 2, "SAME"), {("MaxPool", "as fast in oneDNN")})
 
 for layout, shape, rank in (
     ("NHWC", (2, 257, 256, 3), ""), ("NCHW", (2, 17, 257, 256), ""), ("NDHWC", (2, 41, 40, 42, 3), "3D")

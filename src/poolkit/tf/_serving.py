@@ -133,6 +133,10 @@ def _check_size(node: Node, shape: Shape) -> None:
         channels = max(shape[node.data_format.index("C")], 1)
         if size * max(overlap / _ONEDNN_OVERLAP, 1) * max(_ONEDNN_LANES / channels, 1) < _FEWEST_FOR_ONEDNN:
             raise Declined("a small tensor for oneDNN")
+        # poolkit would only keep pace too, and must also look through the values for TensorFlow's faults.
+        fills_vectors = channels >= _ONEDNN_LANES and node.data_format not in CHANNELS_FIRST
+        if fills_vectors and overlap <= _ONEDNN_OVERLAP and not node.op.endswith("Grad"):
+            raise Declined("as fast in oneDNN")
         return
     if not node.has_stock_kernel or size * max(overlap, 1) >= _FEWEST_READS:
         return
