@@ -117,6 +117,12 @@ def test_a_result_stays_sharded_along_a_pooled_axis():
     assert_unchanged(lambda: consumer(jax.jit(pool)(x)), served("reduce_window_max"))
 
 
+def test_a_global_pool_of_a_split_axis():
+    x = jax.device_put(X, NamedSharding(mesh_for("automatic"), Spec(None, "a")))
+    total = partial(pool, name="sum", window_dimensions=(1, 32, 34, 1), padding="VALID")
+    assert_unchanged(lambda: jax.jit(partial(with_derivatives, total))(x, x), served("reduce_window_sum"))
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_sums_in_16_bits_stall_as_jaxs_do(dtype):
     def total(x, name):
@@ -206,3 +212,15 @@ for placement in PLACEMENTS[1:]:
 @pytest.mark.slow
 def test_meshes_of_two_axes():
     run_alone(SIX_DEVICES)
+
+
+OLDER_PARTITIONER = """
+from test_jax_unchanged import *
+for placement in ("automatic", "explicit"):
+    test_data_parallel_training_through_a_mean(placement)
+"""
+
+
+@pytest.mark.slow
+def test_the_older_partitioner():
+    run_alone(OLDER_PARTITIONER, JAX_USE_SHARDY_PARTITIONER="false")

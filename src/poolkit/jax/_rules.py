@@ -10,7 +10,6 @@ from typing import Any
 
 import jax
 from jax._src.interpreters.mlir import _lowerings, _platform_specific_lowerings, _uncacheable_primitives
-from jax.experimental.shard_alike import shard_alike
 from jax.extend.core import Primitive
 from jax.extend.core.primitives import reduce_window_sum_p
 from jax.interpreters import mlir
@@ -85,12 +84,7 @@ def _lower(
         count("jax", primitive.name, str(reason))
         return _lower_stock(context, *operands, **jaxs_own)
     count("jax", primitive.name)
-    results = devices.lower_per_device(inner, server.run, server.axes, *inputs)
-    if devices.is_sharded_by_xla(context) and jax.config.values["jax_use_shardy_partitioner"]:
-        # XLA shards the result as it would shard its own, and then drops that as dead code.
-        pair = *results, *_lower_stock(context.replace(), *operands, **jaxs_own)
-        results = mlir.lower_fun(shard_alike)(context.replace(avals_in=[*context.avals_out] * 2), *pair)[:1]
-    return results
+    return devices.lower_per_device(inner, server.run, server.axes, *inputs, splits_again=True)
 
 
 def _without_zeros(

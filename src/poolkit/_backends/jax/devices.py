@@ -15,7 +15,8 @@ import jax
 import numpy as np
 from jax._src.interpreters.mlir import lower_with_sharding_in_types
 from jax._src.sharding_impls import GSPMDSharding
-from jax.experimental.custom_partitioning import ArrayMapping, SdyShardingRule, custom_partitioning
+from jax.experimental.custom_partitioning import custom_partitioning
+from jax.extend.mlir.dialects import sdy
 from jax.interpreters import mlir
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 from jaxlib.xla_client import HloSharding, OpSharding
@@ -32,7 +33,8 @@ def spans_devices(context: Any) -> bool:
     """Whether a lowering rule's arrays may lie on several devices. Inside a whole `shard_map` they do not."""
     axes = context.module_context.axis_context
     if isinstance(axes, mlir.SPMDAxisContext):
-        return bool(axes.manual_axes != set(axes.mesh.axis_names))
+        # In JAX 0.10.0, only the types know the axes of the outer shard_maps.
+        return {*axes.manual_axes, *_mesh(context).manual_axes} != set(axes.mesh.axis_names)
     return isinstance(axes, mlir.ShardingContext) and axes.num_devices > 1
 
 
@@ -46,10 +48,13 @@ def is_sharded_by_xla(context: Any) -> bool:
     return spans_devices(context) and not is_explicit and not is_in_shard_map(context)
 
 
-def lower_per_device(context: Any, function: Function, coupled: Collection[int], *operands: Any) -> Any:
+def lower_per_device(
+    context: Any, function: Function, coupled: Collection[int], *operands: Any, splits_again: bool = False
+) -> Any:
     """A lowering rule's results. The arrays share one rank or are scalars.
 
-    Each is kept whole along the `coupled` axes, and along any where it is broadcast against the first.
+    Each is kept whole along the `coupled` axes, and along any where it is broadcast against the first. With
+    `splits_again`, results are then sharded along a coupled axis that XLA had split, as its own pools' are.
     """
 
     def flat(*parts: jax.Array) -> tuple[jax.Array, ...]:
@@ -67,10 +72,13 @@ def lower_per_device(context: Any, function: Function, coupled: Collection[int],
     )
     if is_sharded_by_xla(context):
         results = _lower_partitioned(inner, flat, whole, operands)
+        rule = _sharding_rule(context, whole, coupled if splits_again else ())
+        results[0].owner.attributes["sdy.sharding_rule"] = rule
     elif spans_devices(context):
         results = _lower_mapped(inner, _mesh(context), flat, whole, operands)
     else:
-        results = _lower_on(NO_MESH, inner, flat, operands)
+        alone = inner.module_context.replace(axis_context=mlir.ShardingContext(1))
+        results = _lower_on(NO_MESH, inner.replace(module_context=alone), flat, operands)
     return [
         lower_with_sharding_in_types(context, *pair) for pair in zip(results, context.avals_out, strict=True)
     ]
@@ -115,12 +123,10 @@ def _lower_partitioned(context: Any, function: Function, whole: Whole, operands:
     count = context.module_context.axis_context.num_devices
     axes = mlir.ShardingContext(count, (_any_device(),) * count)
     call: Any = custom_partitioning(function)
-    call.def_partition(
-        functools.partial(_partition, function, whole),
-        infer_sharding_from_operands=lambda *arguments: _partition(function, whole, *arguments)[2],
-        sharding_rule=_sharding_rule(context.avals_in, context.avals_out, whole),
-        decode_shardings=False,
-    )
+    partition = functools.partial(_partition, function, whole)
+    # The older partitioner, GSPMD, asks for the results' shardings. Shardy reads a rule instead.
+    infer = None if jax.config.values["jax_use_shardy_partitioner"] else lambda *given: partition(*given)[2]
+    call.def_partition(partition, infer_sharding_from_operands=infer, decode_shardings=False)
     module = context.module_context.replace(axis_context=axes)
     return _lower_on(NO_MESH, context.replace(module_context=module), call, operands)
 
@@ -129,15 +135,34 @@ def _any_device() -> Any:
     return jax.local_devices()[0]
 
 
-def _sharding_rule(inputs: Any, results: Any, whole: Whole) -> SdyShardingRule:
-    """All arrays share a factor along each free axis. Along one that is kept whole, each has its own."""
-    factors = [
-        [f"whole{number}_{axis}" if axis in whole[number] else f"free{axis}" for axis in range(array.ndim)]
-        for number, array in enumerate((*inputs, *results))
+def _sharding_rule(context: Any, whole: Whole, permuted: Collection[int]) -> Any:
+    """The rule by which Shardy spreads shardings between the arrays: axes with one factor are split alike.
+
+    All arrays share a factor along each free or `permuted` axis. Along any other, each has its own. JAX's
+    way to write a rule would refuse a shared factor whose extents differ.
+    """
+    sizes, unsplit, mappings = list(context.avals_out[0].shape), [], []
+    for array, kept in zip((*context.avals_in, *context.avals_out), whole, strict=True):
+        factors = list(range(array.ndim))
+        for axis in sorted({*kept} - {*permuted}):
+            factors[axis] = len(sizes)
+            unsplit.append(len(sizes))
+            sizes.append(array.shape[axis])
+        mappings.append(factors)
+    # Shardy refuses a factor that no array has.
+    used = sorted({factor for factors in mappings for factor in factors})
+    tensors = [
+        sdy.TensorMappingAttr.get([sdy.DimMappingAttr.get([used.index(factor)]) for factor in factors])
+        for factors in mappings
     ]
-    kept = tuple(name for names in factors for name in names if name.startswith("whole"))
-    mappings = tuple(ArrayMapping(*names) for names in factors)
-    return SdyShardingRule(mappings[: len(inputs)], mappings[len(inputs) :], need_replication_factors=kept)
+    return sdy.OpShardingRuleAttr.get(
+        factor_sizes=[sizes[factor] for factor in used],
+        operand_mappings=tensors[: len(context.avals_in)],
+        result_mappings=tensors[len(context.avals_in) :],
+        need_replication_factors=[used.index(factor) for factor in unsplit],
+        permutation_factors=[used.index(axis) for axis in sorted(permuted)],
+        is_custom=True,
+    )
 
 
 def _partition(function: Function, whole: Whole, _: Any, inputs: Any, results: Any) -> Any:
