@@ -8,13 +8,12 @@ stage is one offset, whatever the rank. The terms are a table, and one kernel se
             for source that its window is the first to hold:
                 ring[source].lines[0] = lift(the tile's slab), with the padding filled in
                 for stage in all but the last:
-                    ring[source].lines[stage] = fold(ring[source].lines[term] for term in stage)
+                    lines[stage] = fold(the terms of stage)
             for vector in the tile's slab of results:
-                result[vector] = finish(fold(ring[term].lines[term] for term in the last stage))
+                result[vector] = finish(fold(the terms of the last stage))
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from poolkit._frozen import frozen
@@ -30,12 +29,10 @@ from poolkit._lang import (
     CACHE_LINE,
     INT64,
     MASK,
-    UINT64,
     Parameter,
     Value,
     Variable,
     array,
-    bitcast,
     clamp,
     constant,
     convert,
@@ -78,13 +75,15 @@ class _Span(NamedTuple):
 class Chords:
     stencil: Stencil
     axes: tuple[RingAxis, ...]
-    shape: Vectors
+    vectors: Vectors
     in_order: bool  # whether the terms come in the order that settles ties
-    # By line: where it starts and how long it is. By stage: its first term. By term: where it lies and, if
-    # the reducer takes them, its weight and its tap.
+    # By line: where it lies, and from where to where it is needed. By stage: its first term. By term: where
+    # it lies and, if the reducer takes them, its weight and its tap. A place counts from the ring's oldest
+    # slab, or else is negative and lies before the ring.
     tables: tuple[Table, ...]
     grid: Grid
     stages: Parameter  # before the last
+    stages_per_slab: Parameter  # the same, or 0 if they read several slabs and so wait for a whole window
     spare: Parameter  # states before the first slab
     slab: Parameter
     size: Parameter  # of the whole ring
@@ -102,7 +101,7 @@ class Chords:
 
     def _span(self, number: int, tile: Value) -> _Span:
         axis, count = self.axes[number], self.stencil.axes[number - len(self.axes) - 1].results.get(INT64)
-        least = self.shape.pixels if number == len(self.axes) - 1 else 1
+        least = self.vectors.pixels if number == len(self.axes) - 1 else 1
         first = minimum(tile * axis.tile.get(), count - least)
         results, stride = minimum(axis.tile.get(), count - first), axis.stride.get()
         return _Span(
@@ -110,34 +109,40 @@ class Chords:
         )
 
     def _trace_tile(self, ring: Buffer, batches: Sequence[Value], spans: Sequence[_Span]) -> None:
-        axis, band, slab = self.axes[0], spans[0], self.slab.get()
-        filled = Variable(constant(INT64, 0))
+        (band, *inner), span, stride = spans, self.axes[0].span.get(), self.axes[0].stride.get()
+        filled, oldest = Variable(constant(INT64, 0)), Variable(constant(INT64, 0))
         for result in loop(0, band.results):
-            lowest = result * axis.stride.get()
-            for step in loop(maximum(filled.get(), lowest), lowest + axis.span.get()):
-                self._fill(ring, step % axis.span.get() * slab, batches, band.start + step, spans[1:])
-            filled.set(lowest + axis.span.get())
-            self._finish(ring, lowest % axis.span.get() * slab, [*batches, band.first + result], spans[1:])
+            stop = result * stride + span
+            for step in loop(maximum(filled.get(), result * stride), stop):
+                oldest.set(self._located(oldest.get(), self.slab.get()) - self.spare.get())
+                self._lift_slab(ring, oldest.get(), batches, band.start + step, inner)
+                stages = select(step + 1 < stop, self.stages_per_slab.get(), self.stages.get())
+                self._make_lines(ring, oldest.get(), stages)
+            filled.set(stop)
+            self._finish(ring, oldest.get(), [*batches, band.first + result], inner)
 
-    def _fill(
-        self, ring: Buffer, slot: Value, batches: Sequence[Value], position: Value, spans: Sequence[_Span]
+    def _located(self, oldest: Value, place: Value) -> Value:
+        """Gives the element of the buffer at which a place of the tables lies, as the ring is turned now."""
+        turn, onward = self.size.get() - self.spare.get(), place + select(place < 0, 0, oldest)
+        return self.spare.get() + onward - select(onward < turn, 0, turn)
+
+    def _lift_slab(
+        self, ring: Buffer, oldest: Value, batches: Sequence[Value], position: Value, spans: Sequence[_Span]
     ) -> None:
-        """Makes all the lines of the slab that lies at `slot`."""
-        starts, lengths, *_ = self.tables
-
-        def placed(offset: Value) -> Value:
-            return self.spare.get() + offset + select(offset < 0, 0, slot)
-
+        first = self._located(oldest, self.tables[0][0])
         for steps in _nested([span.length for span in spans[:-1]]):
             positions = [position, *(span.start + step for span, step in zip(spans, steps, strict=False))]
-            place = placed(starts[0]) + sum(
+            place = first + sum(
                 step * axis.pitch.get() for step, axis in zip(steps, self.axes[1:], strict=False)
             )
             self._lift_row(ring, place, batches, positions, spans[-1])
-        for stage in loop(0, self.stages.get()):
-            line, lanes = placed(starts[stage + 1]), self.shape.lanes
-            for element in loop(0, lengths[stage + 1], lanes):
-                state = self._fold(stage, lanes, partial(ring.get, past=element), placed)
+
+    def _make_lines(self, ring: Buffer, oldest: Value, stages: Value) -> None:
+        (starts, begins, ends, *_), lanes = self.tables, self.vectors.lanes
+        for stage in loop(0, stages):
+            line = self._located(oldest, starts[stage + 1])
+            for element in loop(begins[stage + 1], ends[stage + 1], lanes):
+                state = self._fold(ring, oldest, stage, element, lanes)
                 ring.put(line + element, lanes, self.stencil.reducer.fold().normalized(state))
 
     def _lift_row(
@@ -147,8 +152,8 @@ class Chords:
         stencil, fold, channels, lifted = (
             self.stencil,
             self.stencil.reducer.fold(),
-            self.shape.channels,
-            self.shape.lifted,
+            self.vectors.channels,
+            self.vectors.lifted,
         )
         *axes, row, _ = stencil.axes[len(batches) :]
         sources, is_real = list(batches), constant(MASK, 1)
@@ -186,48 +191,49 @@ class Chords:
                     ring.get((source - span.start) * channels, channels, past=place),
                 )
 
-    def _finish(self, ring: Buffer, slot: Value, positions: Sequence[Value], spans: Sequence[_Span]) -> None:
-        """Makes the results whose first slab lies at `slot`."""
-        stencil, (pixels, _, channels, skip, _), row = self.stencil, self.shape, spans[-1]
-        lanes, turn = pixels * skip * channels, self.size.get() - self.spare.get()
+    def _finish(
+        self, ring: Buffer, oldest: Value, positions: Sequence[Value], spans: Sequence[_Span]
+    ) -> None:
+        """Makes the results of the window that the ring holds."""
+        stencil, (pixels, _, channels, skip, _), row = self.stencil, self.vectors, spans[-1]
+        lanes = pixels * skip * channels
         picks = [pixel * skip * channels + lane for pixel in range(pixels) for lane in range(channels)]
-
-        def wrapped(offset: Value) -> Value:
-            onward, around = (bitcast(each, UINT64) for each in (offset + slot, offset + slot - turn))
-            return bitcast(minimum(onward, around), INT64)
 
         for steps in _nested([span.results for span in spans[:-1]]):
             results = [*positions, *(span.first + step for span, step in zip(spans, steps, strict=False))]
-            place = self.spare.get() + sum(
+            place = sum(
                 step * axis.stride.get() * axis.pitch.get()
                 for step, axis in zip(steps, self.axes[1:], strict=False)
             )
             for unshifted in loop(0, row.results, pixels):
                 step = minimum(unshifted, row.results - pixels)
                 element = place + step * (skip * channels)
-                state = self._fold(self.stages.get(), lanes, partial(ring.get, past=element), wrapped)
+                state = self._fold(ring, oldest, self.stages.get(), element, lanes)
                 output = _Pixels(PixelLanes(stencil, row.first + step, pixels, channels), results)
                 output.store(stencil.reducer.finish(tuple(shuffle(field, picks) for field in state), output))
 
-    def _fold(
-        self, stage: Value, lanes: int, read: Callable[[Value, int], State], locate: Callable[[Value], Value]
-    ) -> State:
-        """Merges the terms of a stage. `locate` says where in the ring a term's place now lies."""
-        _, _, firsts, places, *others = self.tables
-        fold = self.stencil.reducer.fold()
+    def _fold(self, ring: Buffer, oldest: Value, stage: Value, element: Value, lanes: int) -> State:
+        """Merges the terms of a stage, from one element of their lines on."""
+        _, _, _, firsts, places, *others = self.tables
+        fold, has_weights = self.stencil.reducer.fold(), bool(self.stencil.reducer.traits.weight)
         merge = fold.merge if self.in_order else fold.merge_unordered or fold.merge
+
+        def read(term: Value) -> State:
+            return ring.get(self._located(oldest, places[term]), lanes, past=element)
+
+        def weighed(total: State, term: Value) -> State:
+            assert fold.merge_weighted
+            return fold.merge_weighted(total, read(term), others[0][term])
+
+        def alone(term: Value) -> State:
+            state = weighed(fold.identity, term) if has_weights else read(term)
+            return fold.offset_index(state, others[-1][term]) if fold.offset_index else state
+
         total = Accumulator(fold, lanes)
-        for term in loop(firsts[stage], firsts[stage + 1]):
-            state = read(locate(places[term]), lanes)
-            if self.stencil.reducer.traits.weight:
-                assert fold.merge_weighted
-                if not fold.offset_index:
-                    total.set(fold.merge_weighted(total.get(), state, others[0][term]))
-                    continue
-                state = fold.merge_weighted(fold.identity, state, others[0][term])
-            total.set(
-                merge(total.get(), fold.offset_index(state, others[-1][term]) if fold.offset_index else state)
-            )
+        total.set(alone(firsts[stage]))
+        for term in loop(firsts[stage] + 1, firsts[stage + 1]):
+            is_fused = has_weights and not fold.offset_index
+            total.set(weighed(total.get(), term) if is_fused else merge(total.get(), alone(term)))
         return total.get()
 
 

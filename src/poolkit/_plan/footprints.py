@@ -126,15 +126,47 @@ def stages(nest: LoopNest, most_lines: int) -> list[Stage]:
     return _by_chords(present, nest.traits.idempotent, most_lines)
 
 
+def nested_stages(nest: LoopNest, most_terms: int) -> list[Stage] | None:
+    """Gives other stages for a flat footprint, or None if they would have more terms than this.
+
+    They cut it into runs along the first axis, and make a line for each distinct run from a shorter one
+    within it. A convex, symmetric footprint such as a disk then takes two terms for each tap of its diameter.
+    """
+    assert nest.footprint
+    present = np.moveaxis(in_box(nest, present_taps(nest.footprint, nest.taps)), 0, -1)
+    starts, lengths = _runs(present)
+    runs = list(zip(lengths.tolist(), starts[:, -1].tolist(), strict=True))
+    built: list[Stage] = []
+    lines: dict[tuple[int, int], int] = {}
+    for length, start in sorted({run for run in runs if run[0] > 1}):
+        inner = max((run for run in lines if start <= run[1] <= start + length - run[0]), default=(0, start))
+        taps = [*range(start, inner[1]), *range(sum(inner), start + length)]
+        terms = [(0, tap) for tap in taps] + ([(lines[inner], 0)] if inner in lines else [])
+        offsets = np.zeros((len(terms), present.ndim), int)
+        offsets[:, 0] = [tap for _, tap in terms]
+        built.append(Stage(np.array([line for line, _ in terms]), offsets))
+        lines[length, start], most_terms = len(built), most_terms - len(terms)
+        if most_terms < len(runs):
+            return None
+    offsets = np.roll(starts, 1, axis=1)
+    offsets[lengths > 1, 0] = 0
+    return [*built, Stage(np.array([lines.get(run, 0) for run in runs]), offsets)]
+
+
+def _runs(present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Gives where each run of true elements along the last axis starts, and its length."""
+    edges = np.diff(present.astype(np.int8), prepend=0, append=0)
+    starts = np.argwhere(edges > 0)
+    return starts, np.nonzero(edges < 0)[-1] - starts[:, -1]
+
+
 def _tap_by_tap(line: int, numbers: np.ndarray, present: np.ndarray | None = None) -> Stage:
     present = numbers != 0 if present is None else present
     return Stage(np.full(np.count_nonzero(present), line), np.argwhere(present), numbers[present])
 
 
 def _by_chords(present: np.ndarray, may_overlap: bool, most_lines: int) -> list[Stage]:
-    edges = np.diff(present.astype(np.int8), prepend=0, append=0)
-    starts = np.argwhere(edges > 0)
-    lengths = np.nonzero(edges < 0)[-1] - starts[:, -1]
+    starts, lengths = _runs(present)
     widths = _line_widths(collections.Counter(lengths.tolist()), may_overlap, most_lines)
 
     def stage(starts: np.ndarray, lengths: np.ndarray, lines: int) -> Stage:
