@@ -20,6 +20,7 @@ from poolkit._frozen import frozen
 from poolkit._kernels.buffers import Buffer
 from poolkit._kernels.grid import Grid
 from poolkit._kernels.lanes import PixelLanes
+from poolkit._kernels.radix_sort import Column
 from poolkit._kernels.reducer import State
 from poolkit._kernels.reductions import Accumulator
 from poolkit._kernels.stencil import Stencil
@@ -71,6 +72,12 @@ class _Span(NamedTuple):
     length: Value
 
 
+class _Ring(NamedTuple):
+    lines: Buffer
+    oldest: Variable  # where that slab lies, counted from the first
+    terms: Column  # where in the buffer each term lies, as the ring is turned now
+
+
 @frozen
 class Chords:
     stencil: Stencil
@@ -93,7 +100,9 @@ class Chords:
     def trace(self, begin: Value, end: Value) -> None:
         scratch = array(len(self.stencil.operands)).advance(begin, self.ring_bytes.get())
         scratch = scratch.advance(-scratch.number() & (CACHE_LINE - 1))
-        ring = Buffer(self.stencil.reducer.state, self.size.get(), scratch)
+        state = self.stencil.reducer.state
+        terms = Column(scratch.advance(self.size.get(), sum(field.size for field in state)), INT64)
+        ring = _Ring(Buffer(state, self.size.get(), scratch), Variable(constant(INT64, 0)), terms)
         first, stop = (unit * self.grid.units.get() // self.rings.get() for unit in (begin, end))
         for numbers in self.grid.iterate(first, stop, INT64):
             batches, tiles = numbers[: -len(self.axes)], numbers[-len(self.axes) :]
@@ -108,28 +117,30 @@ class Chords:
             first, results, first * stride - axis.before.get(), (results - 1) * stride + axis.span.get()
         )
 
-    def _trace_tile(self, ring: Buffer, batches: Sequence[Value], spans: Sequence[_Span]) -> None:
+    def _trace_tile(self, ring: _Ring, batches: Sequence[Value], spans: Sequence[_Span]) -> None:
         (band, *inner), span, stride = spans, self.axes[0].span.get(), self.axes[0].stride.get()
-        filled, oldest = Variable(constant(INT64, 0)), Variable(constant(INT64, 0))
+        filled, (*_, firsts, places) = Variable(constant(INT64, 0)), self.tables[:5]
         for result in loop(0, band.results):
             stop = result * stride + span
             for step in loop(maximum(filled.get(), result * stride), stop):
-                oldest.set(self._located(oldest.get(), self.slab.get()) - self.spare.get())
-                self._lift_slab(ring, oldest.get(), batches, band.start + step, inner)
+                ring.oldest.set(self._located(ring, self.slab.get()) - self.spare.get())
+                self._lift_slab(ring, batches, band.start + step, inner)
                 stages = select(step + 1 < stop, self.stages_per_slab.get(), self.stages.get())
-                self._make_lines(ring, oldest.get(), stages)
+                for term in loop(0, firsts[stages + convert(step + 1 >= stop, INT64)]):
+                    ring.terms[term] = self._located(ring, places[term])
+                self._make_lines(ring, stages)
             filled.set(stop)
-            self._finish(ring, oldest.get(), [*batches, band.first + result], inner)
+            self._finish(ring, [*batches, band.first + result], inner)
 
-    def _located(self, oldest: Value, place: Value) -> Value:
+    def _located(self, ring: _Ring, place: Value) -> Value:
         """Gives the element of the buffer at which a place of the tables lies, as the ring is turned now."""
-        turn, onward = self.size.get() - self.spare.get(), place + select(place < 0, 0, oldest)
+        turn, onward = self.size.get() - self.spare.get(), place + select(place < 0, 0, ring.oldest.get())
         return self.spare.get() + onward - select(onward < turn, 0, turn)
 
     def _lift_slab(
-        self, ring: Buffer, oldest: Value, batches: Sequence[Value], position: Value, spans: Sequence[_Span]
+        self, ring: _Ring, batches: Sequence[Value], position: Value, spans: Sequence[_Span]
     ) -> None:
-        first = self._located(oldest, self.tables[0][0])
+        first = self._located(ring, self.tables[0][0])
         for steps in _nested([span.length for span in spans[:-1]]):
             positions = [position, *(span.start + step for span, step in zip(spans, steps, strict=False))]
             place = first + sum(
@@ -137,16 +148,16 @@ class Chords:
             )
             self._lift_row(ring, place, batches, positions, spans[-1])
 
-    def _make_lines(self, ring: Buffer, oldest: Value, stages: Value) -> None:
+    def _make_lines(self, ring: _Ring, stages: Value) -> None:
         (starts, begins, ends, *_), lanes = self.tables, self.vectors.lanes
         for stage in loop(0, stages):
-            line = self._located(oldest, starts[stage + 1])
+            line = self._located(ring, starts[stage + 1])
             for element in loop(begins[stage + 1], ends[stage + 1], lanes):
-                state = self._fold(ring, oldest, stage, element, lanes)
-                ring.put(line + element, lanes, self.stencil.reducer.fold().normalized(state))
+                state = self._fold(ring, stage, element, lanes)
+                ring.lines.put(line + element, lanes, self.stencil.reducer.fold().normalized(state))
 
     def _lift_row(
-        self, ring: Buffer, place: Value, batches: Sequence[Value], positions: Sequence[Value], span: _Span
+        self, ring: _Ring, place: Value, batches: Sequence[Value], positions: Sequence[Value], span: _Span
     ) -> None:
         """Lifts one row of a slab, and gives its padding the identity or what the boundary puts there."""
         stencil, fold, channels, lifted = (
@@ -170,7 +181,7 @@ class Chords:
 
         def lift(step: Value, pixels: int) -> None:
             layout = PixelLanes(stencil, span.start + step, pixels, channels)
-            ring.put(place + step * channels, pixels * channels, fold.lift(_Pixels(layout, sources)))
+            ring.lines.put(place + step * channels, pixels * channels, fold.lift(_Pixels(layout, sources)))
 
         has_vector = high - low >= lifted
         for step in loop(low, select(has_vector, high, low), lifted):
@@ -179,21 +190,19 @@ class Chords:
             lift(step, 1)
         for begin, end in ((constant(INT64, 0), low), (high, span.length)):
             for step in loop(begin, end):
-                ring.put(place + step * channels, channels, fold.identity)
+                ring.lines.put(place + step * channels, channels, fold.identity)
             for step in (
                 loop(begin, select(is_real, end, begin)) if row.spec and row.spec.boundary != "skip" else ()
             ):
                 assert row.spec
                 source = convert(row.spec.source_at(convert(span.start + step, stencil.position)), INT64)
-                ring.put(
+                ring.lines.put(
                     place + step * channels,
                     channels,
-                    ring.get((source - span.start) * channels, channels, past=place),
+                    ring.lines.get((source - span.start) * channels, channels, past=place),
                 )
 
-    def _finish(
-        self, ring: Buffer, oldest: Value, positions: Sequence[Value], spans: Sequence[_Span]
-    ) -> None:
+    def _finish(self, ring: _Ring, positions: Sequence[Value], spans: Sequence[_Span]) -> None:
         """Makes the results of the window that the ring holds."""
         stencil, (pixels, _, channels, skip, _), row = self.stencil, self.vectors, spans[-1]
         lanes = pixels * skip * channels
@@ -208,18 +217,18 @@ class Chords:
             for unshifted in loop(0, row.results, pixels):
                 step = minimum(unshifted, row.results - pixels)
                 element = place + step * (skip * channels)
-                state = self._fold(ring, oldest, self.stages.get(), element, lanes)
+                state = self._fold(ring, self.stages.get(), element, lanes)
                 output = _Pixels(PixelLanes(stencil, row.first + step, pixels, channels), results)
                 output.store(stencil.reducer.finish(tuple(shuffle(field, picks) for field in state), output))
 
-    def _fold(self, ring: Buffer, oldest: Value, stage: Value, element: Value, lanes: int) -> State:
+    def _fold(self, ring: _Ring, stage: Value, element: Value, lanes: int) -> State:
         """Merges the terms of a stage, from one element of their lines on."""
-        _, _, _, firsts, places, *others = self.tables
+        _, _, _, firsts, _, *others = self.tables
         fold, has_weights = self.stencil.reducer.fold(), bool(self.stencil.reducer.traits.weight)
         merge = fold.merge if self.in_order else fold.merge_unordered or fold.merge
 
         def read(term: Value) -> State:
-            return ring.get(self._located(oldest, places[term]), lanes, past=element)
+            return ring.lines.get(ring.terms[term], lanes, past=element)
 
         def weighed(total: State, term: Value) -> State:
             assert fold.merge_weighted

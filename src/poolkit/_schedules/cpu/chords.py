@@ -4,7 +4,7 @@ from poolkit._geometry import ceil_divide
 from poolkit._kernels.grid import Grid
 from poolkit._kernels.ring import Chords, RingAxis, Vectors
 from poolkit._kernels.row_view import power_of_two_within
-from poolkit._lang import CACHE_LINE, Isa, Parameter, unsigned
+from poolkit._lang import CACHE_LINE, INT64, Isa, Parameter, unsigned
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.footprints import Stage, nested_stages, stages
 from poolkit._plan.loop_nest import AxisWindows, Dimension, LoopNest
@@ -47,7 +47,8 @@ def chords(plan: PlanBuilder, nest: LoopNest) -> None:
     grid = Grid.of(
         [ceil_divide(each.results, tile) for each, tile in zip(forward.dimensions, tiles, strict=False)]
     )
-    ring_bytes = ring.bytes + CACHE_LINE
+    terms = sum(len(stage.lines) for stage in ring.program)
+    ring_bytes = ring.bytes + terms * INT64.size + CACHE_LINE
     rings = min(grid.units.argument, _MOST_RINGS, max(room // ring_bytes, 1))
     scratch = plan.temporary(unsigned(8), [rings * ring_bytes])
     # A tile's rows are short, so each load prefetches the same place some rows on.
@@ -60,13 +61,16 @@ def chords(plan: PlanBuilder, nest: LoopNest) -> None:
     )
     ranks, built = [each.rank for each in nest.reduced], len(ring.program) - 1
     sizes = (built, 0 if ring.is_nested else built, ring.spare, ring.slab, ring.size, ring_bytes, rings)
-    cost = 1 + sum(len(stage.lines) for stage in ring.program) / 8
     with plan.tables(*ring.columns(nest)) as tables:
         kernel = Chords(
             stencil, axes, vectors, ranks == sorted(ranks), tuple(tables), grid, *map(Parameter, sizes)
         )
         plan.launch(
-            kernel, Grid.of([rings]), [*nest.arrays, scratch], lanes=vectors.lanes, relative_cost=cost
+            kernel,
+            Grid.of([rings]),
+            [*nest.arrays, scratch],
+            lanes=vectors.lanes,
+            relative_cost=1 + terms / 8,
         )
 
 

@@ -18,8 +18,8 @@ _RING_BYTES, _TILE_SPANS, _ROW_STEPS = 256 << 10, 4, 4
 # A band of results begins by lifting a whole window, so it should be this many windows and positions long.
 _BAND_SPANS, _LEAST_BAND = 16, 64
 
-# A line is begun at a multiple of this many states, so that its stores are aligned.
-_ALIGNED = 16
+# Rows, and the elements at the centres of their windows, lie at multiples of this. Most accesses then do too.
+_ALIGNED_BYTES = 32
 
 
 def window_of(dimension: Dimension) -> Window:
@@ -40,6 +40,7 @@ class RingLayout:
         """Lays a program out for the ring's dimension, a slab's and the channels, within `room` bytes."""
         first, *others, _ = self.dimensions = dimensions
         self.program, self._vectors, self._state_bytes = program, vectors, state_bytes
+        self._vector = max(_ALIGNED_BYTES // state_bytes, 1)
         self.windows = [window_of(each) for each in dimensions[:-1]]
         # Whether stages before the last read earlier slabs.
         self.is_nested = bool(first.reduced) and any(stage.offsets[:, 0].any() for stage in program[:-1])
@@ -66,14 +67,27 @@ class RingLayout:
     def extents(self) -> list[int]:
         """The positions of a slab along each of its axes, and its channels."""
         pairs = zip(self.tiles[1:], self.windows[1:], strict=True)
-        return [*((tile - 1) * window.stride + window.span for tile, window in pairs), self._vectors.channels]
+        *others, row = ((tile - 1) * window.stride + window.span for tile, window in pairs)
+        is_padded = row >= _ROW_STEPS * self._vector
+        return [
+            *others,
+            ceil_divide(row, self._vector) * self._vector if is_padded else row,
+            self._vectors.channels,
+        ]
+
+    @property
+    def _shift(self) -> int:
+        return -self.windows[-1].before * self._vectors.channels % self._vector
 
     @property
     def line(self) -> int:
         """An odd number of cache lines, to share the cache evenly, with room for a vector to overrun."""
         pixels, _, channels, skip, lanes = self._vectors
         return (
-            ceil_divide(math.prod(self.extents) + max(lanes, pixels * channels * skip), CACHE_LINE) | 1
+            ceil_divide(
+                math.prod(self.extents) + self._vector + max(lanes, pixels * channels * skip), CACHE_LINE
+            )
+            | 1
         ) * CACHE_LINE
 
     @property
@@ -103,7 +117,7 @@ class RingLayout:
         program, kept = self.program, self.kept
         pairs = zip(self.dimensions, self.pitches, strict=False)
         steps = np.array([each.reduced.window.dilation * pitch for each, pitch in pairs if each.reduced])
-        oldest = np.where(kept, np.cumsum(kept) - 1, -np.cumsum(~kept)) * self.line
+        oldest = np.where(kept, np.cumsum(kept) - 1, -np.cumsum(~kept)) * self.line + self._shift
         # Lines are written to the newest slab, and stages that read one slab alone read them there.
         newest = oldest + kept * (self.windows[0].span - 1) * self.slab
         places = [
@@ -131,4 +145,4 @@ class RingLayout:
         for line, stage in reversed(list(enumerate(self.program, 1))):
             np.minimum.at(begins, stage.lines, begins[line] + stage.offsets @ within)
             np.maximum.at(ends, stage.lines, ends[line] + stage.offsets @ within)
-        return begins // _ALIGNED * _ALIGNED, ends
+        return begins - (begins + self._shift) % self._vector, ends
