@@ -20,16 +20,18 @@ class WindowAlgebra(Algebra, Protocol):
         states: Arrays,
         identity: Sequence[float],
         pooling: Pooling,
+        weigh: Callable[[Arrays, Array], Arrays] | None = None,
     ) -> Arrays:
-        """The states of each window, merged in any order."""
+        """The states of each window, merged in any order. `weigh` applies a tap's weight or height."""
 
-    def total(self, array: Array, pooling: Pooling) -> Array: ...
+    def total(self, array: Array, pooling: Pooling) -> Array:
+        """The sum of each window. That of floats has the windows' weights, and that of integers none."""
 
     def spread(self, array: Array, pooling: Pooling, shape: Shape) -> Array:
         """The transpose of `total` on an array of this shape."""
 
     def taps(self, array: Array, pooling: Pooling) -> Array:
-        """Each window's elements along a new last axis, with 0 for padding."""
+        """Each window's elements along a new last axis, with 0 for padding. Absent taps are left out."""
 
     def gather(self, array: Array, indices: Array, axes: Sequence[int]) -> Array:
         """0 at an index out of range."""
@@ -43,7 +45,7 @@ class WindowAlgebra(Algebra, Protocol):
 def check_summable(dtype: str) -> None:
     if dtype in ("int64", "uint64"):
         raise NotImplementedError(
-            f"a sum, mean or variance of {dtype} cannot be exported, since it needs 128 bits; "
+            f"a sum, mean, variance or height of {dtype} cannot be exported, since it needs 128 bits; "
             "convert x to float64 or to a narrower integer"
         )
 
@@ -80,6 +82,15 @@ def count_elements(
         starts, stops = window_bounds(xp, window, shape[axis], window.bins, like)
         count = count * along(stops - starts, axis, len(shape))
     return count
+
+
+def sum_weights(xp: WindowAlgebra, pooling: Pooling, shape: Shape, dtype: str, *, padded: bool) -> Array:
+    """Counts a footprint's real taps, or adds their weights. If `padded`, declared padding counts too."""
+    plane = [shape[axis] if axis in pooling.axes else 1 for axis in range(len(shape))]
+    boundary = ("edge" if padded else "skip",) * len(pooling.axes)
+    counted, extents = pooling._replace(boundary=boundary).on_padded(plane)
+    totals = xp.total(xp.namespace.ones(extents, dtype), counted)
+    return totals[tuple(map(slice, pooling.output_shape(plane)))]
 
 
 def taps_at(xp: Algebra, pooling: Pooling, shape: Shape, indices: Array) -> Array:

@@ -36,7 +36,7 @@ from poolkit._lang import (
 from poolkit._ops.base import Operation, operation
 from poolkit._ops.checks import check_heights
 from poolkit._ops.count_pool import all_kept, marked
-from poolkit._ops.equivalents import Arrays, WindowAlgebra, numbered, taps_at
+from poolkit._ops.equivalents import Arrays, WindowAlgebra, check_summable, numbered, taps_at
 from poolkit._ops.indexed import Gather
 from poolkit._ops.jacobian import Algebra
 from poolkit._ops.select_at_argmax import SelectAtArgmax
@@ -135,7 +135,13 @@ class MinMaxPool(Reduction):
     def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
         x, where = inputs[0], xp.namespace.where
         worst = INTEGER_RANGES.get(xp.dtype(x), (-math.inf, math.inf))[not self.largest]
-        if self.results == ("values",) and self.nodata is None and self.selection == EVERYTHING:
+        has_heights = self.pooling.footprint and self.pooling.footprint.heights
+        if (
+            self.results == ("values",)
+            and self.nodata is None
+            and self.selection == EVERYTHING
+            and not has_heights
+        ):
             better = xp.namespace.maximum if self.largest else xp.namespace.minimum
             return xp.fold(lambda one, other: [better(*one, *other)], [x], [worst], self.pooling)
 
@@ -146,8 +152,17 @@ class MinMaxPool(Reduction):
             wins = (at < 0) | (index >= 0) & beats
             return where(wins, value, held), where(wins, index, at)
 
+        def raised(one: Arrays, height: Array) -> Arrays:
+            (value, index), dtype = one, xp.dtype(x)
+            if dtype in INTEGER_RANGES:
+                check_summable(dtype)
+            total = xp.astype(value, "float64") + height
+            return [xp.astype(total.clip(*INTEGER_RANGES.get(dtype, (None, None))), dtype), index]
+
         indices = where(all_kept(xp, self, inputs), numbered(xp, x, self.pooling.axes), -1)
-        values, indices = xp.fold(merge, [x, indices], [worst, -1], self.pooling)
+        values, indices = xp.fold(
+            merge, [x, indices], [worst, -1], self.pooling, raised if has_heights else None
+        )
         values = marked(xp, self, inputs, where(indices < 0, xp.scalar(worst, x), values))
         indices = marked(xp, self, inputs, indices, -1)
         results = {"values": values, "indices": indices}

@@ -35,7 +35,14 @@ from poolkit._lang import (
 from poolkit._ops.base import Operation, operation
 from poolkit._ops.checks import check_nodata, check_result_dtype
 from poolkit._ops.count_pool import all_kept, count_data, kept_elements, marked, off_nodata
-from poolkit._ops.equivalents import Arrays, WindowAlgebra, check_summable, count_elements, summing_dtype
+from poolkit._ops.equivalents import (
+    Arrays,
+    WindowAlgebra,
+    check_summable,
+    count_elements,
+    sum_weights,
+    summing_dtype,
+)
 from poolkit._ops.jacobian import Algebra, Series, Term, count_taps, power_or_zero, weigh
 from poolkit._ops.windowed import EVERYTHING, Backward, Nodata, Reduction, Selection
 from poolkit._plan import precision
@@ -183,17 +190,30 @@ class SumPool(Reduction):
     def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
         x, source, taps = inputs[0], xp.dtype(inputs[0]), self.pooling.taps
         check_summable(source)
+        footprint = self.pooling.footprint
         wide = summing_dtype(taps, source, self.dtype) if source in FLOAT_BITS else "int64"
+        wide = "float64" if footprint and footprint.weights else wide
         total = xp.total(weigh(xp, xp.astype(x, wide), *kept_elements(xp, self, inputs)), self.pooling)
-        if self._counts_data:
+        if footprint and isinstance(self.divisor, str):
+            inside, counted = (
+                sum_weights(xp, self.pooling, x.shape, wide, padded=each)
+                for each in (False, self.divisor == "padded")
+            )
+            divisor = xp.total(xp.astype(all_kept(xp, self, inputs), wide), self.pooling) + (counted - inside)
+            divisor = xp.namespace.where(divisor > 0, divisor, 1)
+        elif self._counts_data:
             divisor = xp.astype(self._divisors(xp, x.shape, count_data(xp, self, inputs)), "int64")
         else:
             divisor = _divisors(xp, self.pooling, self.divisor, x.shape, x)
         if self.dtype in FLOAT_BITS:
-            real = wide if source in FLOAT_BITS else "float64"
+            real = wide if wide in FLOAT_BITS else "float64"
             exact = xp.astype(total, real) / xp.astype(divisor, real)
             result = xp.astype(exact, self.dtype)
             rounded_up = xp.astype(result, real) > exact
+        elif wide in FLOAT_BITS:
+            exact = total / divisor
+            result = xp.astype(exact.round().clip(*map(float, INTEGER_RANGES[self.dtype])), self.dtype)
+            rounded_up = result > exact
         else:
             floor, remainder = divmod(total * xp.namespace.sign(divisor), abs(divisor))
             lowest, highest = INTEGER_RANGES[self.dtype]
@@ -280,7 +300,12 @@ class SumPoolBackward(Backward):
             if self.pooling.is_adaptive
             else summing_dtype(self.pooling.taps, xp.dtype(dy), self.dtype)
         )
-        shares = xp.astype(dy, wide) / xp.astype(_divisors(xp, self.pooling, self.divisor, shape, dy), wide)
+        if self.pooling.footprint and isinstance(self.divisor, str):
+            divisors = sum_weights(xp, self.pooling, shape, wide, padded=self.divisor == "padded")
+            divisors = xp.namespace.where(divisors > 0, divisors, 1)
+        else:
+            divisors = _divisors(xp, self.pooling, self.divisor, shape, dy)
+        shares = xp.astype(dy, wide) / xp.astype(divisors, wide)
         return [xp.astype(xp.spread(shares, self.pooling, shape), self.dtype)]
 
 

@@ -166,13 +166,15 @@ class VarPool(Reduction):
 
         def merge(one: Arrays, other: Arrays) -> Arrays:
             count, shift = one[2] + other[2], other[0] - one[0]
-            share = other[2] / xp.namespace.maximum(count, 1)
+            share = other[2] / where(count > 0, count, 1)
             return one[0] + shift * share, one[1] + other[1] + shift * one[2] * (shift * share), count
 
         kept = kept_elements(xp, self, inputs)
         values = weigh(xp, xp.astype(x, "float64"), *kept)
         states = [values, values * 0, weigh(xp, xp.namespace.ones_like(values), *kept)]
-        _, squares, count = xp.fold(merge, states, [0, 0, 0], self.pooling)
+        is_weighted = self.pooling.footprint and self.pooling.footprint.weights
+        weighed = (lambda one, weight: [one[0], one[1] * weight, one[2] * weight]) if is_weighted else None
+        _, squares, count = xp.fold(merge, states, [0, 0, 0], self.pooling, weighed)
         variance = where(count > self.ddof, squares / (count - self.ddof), math.nan)
         result = xp.namespace.sqrt(variance) if self.root else variance
         return [marked(xp, self, inputs, xp.astype(result, self.dtype))]

@@ -15,10 +15,12 @@ from jax import lax
 from poolkit._arrays import Array
 from poolkit._backends.jax.arrays import Jax
 from poolkit._backends.jax.primitive import result_structures
+from poolkit._footprint import Footprint
 from poolkit._geometry import Pooling, Shape, Window, extents_of, is_unbounded, with_extents
 from poolkit._ops.base import Operation
 from poolkit._ops.equivalents import Arrays, window_bounds
 from poolkit._ops.jacobian import along
+from poolkit._plan.footprints import present_taps, tap_numbers
 
 
 def equivalent(*inputs: Array, operation: Operation) -> list[Array]:
@@ -46,13 +48,22 @@ class _OwnOperations(Jax):
         return operation.on_padded_copies(self, inputs, lambda plain, padded: plain.equivalent(self, padded))
 
     def fold(
-        self, merge: Callable[..., Any], states: Arrays, identity: Sequence[float], pooling: Pooling
+        self,
+        merge: Callable[..., Any],
+        states: Arrays,
+        identity: Sequence[float],
+        pooling: Pooling,
+        weigh: Callable[..., Any] | None = None,
     ) -> Arrays:
         initial = [np.array(number, state.dtype) for number, state in zip(identity, states, strict=True)]
-        return list(self._fold(lambda *pair: list(merge(*pair)), list(states), initial, pooling))
+        return list(self._fold(lambda *pair: list(merge(*pair)), list(states), initial, pooling, weigh))
 
     def total(self, array: Array, pooling: Pooling) -> Array:
-        return self._fold(lax.add, array, np.zeros((), array.dtype), pooling)
+        is_weighted = (
+            pooling.footprint and pooling.footprint.weights and jnp.issubdtype(array.dtype, jnp.floating)
+        )
+        weigh = (lambda terms, weight: terms * weight.astype(terms.dtype)) if is_weighted else None
+        return self._fold(lax.add, array, np.zeros((), array.dtype), pooling, weigh)
 
     def spread(self, array: Array, pooling: Pooling, shape: Shape) -> Array:
         return jax.vjp(lambda x: self.total(x, pooling), jnp.zeros_like(array, shape=shape))[1](array)[0]
@@ -61,7 +72,8 @@ class _OwnOperations(Jax):
         rank = array.ndim
         for axis, window in _along_axes(pooling):
             array = jnp.moveaxis(self._unfold(array, axis, window, pooling.ceil_mode, 0), axis + 1, rank)
-        return array.reshape(*array.shape[:rank], pooling.taps)
+        array = array.reshape(*array.shape[:rank], pooling.taps)
+        return array[..., present_taps(pooling.footprint, pooling.taps)] if pooling.footprint else array
 
     def gather(self, array: Array, indices: Array, axes: Sequence[int]) -> Array:
         flat = _flat(array, axes)
@@ -78,11 +90,48 @@ class _OwnOperations(Jax):
         places = zeros.at[(*planes, _within(_flat(indices, axes), positions))]
         return _unflat((places.add if adds else places.max)(flat, mode="drop"), axes, size)
 
-    def _fold(self, merge: Callable[..., Any], states: Any, initial: Any, pooling: Pooling) -> Any:
+    def _fold(
+        self, merge: Callable[..., Any], states: Any, initial: Any, pooling: Pooling, weigh: Any
+    ) -> Any:
         """One axis at a time, which keeps the chains of a sum short."""
+        footprint = pooling.footprint
+        if footprint and not footprint.is_by_axis:
+            return self._fold_footprint(merge, states, initial, pooling, weigh)
         for axis, window in _along_axes(pooling):
-            states = self._fold_axis(merge, states, initial, axis, window, pooling.ceil_mode)
+            if footprint:
+                vector = Footprint(weights=(footprint.weights[pooling.axes.index(axis)],))
+                line = Pooling((axis,), (window,), pooling.ceil_mode, (), vector)
+                states = self._fold_footprint(merge, states, initial, line, weigh)
+            else:
+                states = self._fold_axis(merge, states, initial, axis, window, pooling.ceil_mode)
         return states
+
+    def _fold_footprint(
+        self, merge: Callable[..., Any], states: Any, initial: Any, pooling: Pooling, weigh: Any
+    ) -> Any:
+        """A loop over the taps that are present, each of which reads the states at one offset."""
+        assert pooling.footprint
+        present = present_taps(pooling.footprint, pooling.taps)
+        taps = np.argwhere(present.reshape([window.size for window in pooling.windows]))
+        numbers = tap_numbers(pooling.footprint)[present] if weigh else None
+
+        def at(tap: Array, array: Array, fill: Any) -> Array:
+            for rank, (axis, window) in enumerate(zip(pooling.axes, pooling.windows, strict=True)):
+                extent = array.shape[axis]
+                starts, _ = window_bounds(
+                    self, window, extent, window.outputs(extent, pooling.ceil_mode), array
+                )
+                places = _within(starts + tap[rank] * window.dilation, extent)
+                array = jnp.take(array, places, axis, mode="fill", fill_value=fill.item())
+            return array
+
+        def add_tap(total: Any, term: Any) -> tuple[Any, None]:
+            read = jax.tree.map(lambda array, fill: at(term[0], array, fill), states, initial)
+            return merge(total, weigh(read, term[1]) if weigh else read), None
+
+        start = jax.tree.map(lambda x, fill: jnp.full(pooling.output_shape(x.shape), fill), states, initial)
+        with jax.disable_jit(False):  # Otherwise the loop is written out.
+            return lax.scan(add_tap, start, (taps, numbers))[0]
 
     def _fold_axis(
         self, merge: Callable[..., Any], states: Any, initial: Any, axis: int, window: Window, ceil_mode: bool
