@@ -23,6 +23,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # The tests keep their kernels apart from the user's, and share them between workers and runs.
+    os.environ["POOLKIT_CACHE_DIR"] = str(config.rootpath / "build" / "test-kernels")
     config.addinivalue_line("markers", "backends(*names): run on these only; simulated_gpu names every chip")
     config.addinivalue_line("markers", "slow_if_simulated: slow on the simulated GPU alone")
     config.addinivalue_line("markers", "sampled(n): all but one in n of this test's cases are slow")

@@ -82,7 +82,7 @@ def from_checkout(*arguments, **options):
     return output(sys.executable, "-B", *arguments, env=environment, **options)
 
 
-def test_pooling_imports_no_optional_library_and_writes_no_file(tmp_path):
+def test_pooling_imports_no_optional_library_and_leaves_the_working_folder_alone(tmp_path):
     program = (
         "import sys, numpy, poolkit.ndimage, poolkit.tf; poolkit.ndimage.maximum_filter(numpy.ones(4), 2);"
         " print(*sys.modules)"

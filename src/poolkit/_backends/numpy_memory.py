@@ -29,6 +29,12 @@ _USERS, _SIZE, _START = -8, -16, -24
 _LEAD = 2048
 
 _MODULE = """
+@numpy_context = external global ptr
+declare ptr @numpy_malloc(ptr, i64)
+declare ptr @numpy_calloc(ptr, i64, i64)
+declare void @numpy_free(ptr, ptr, i64)
+declare ptr @numpy_memmove(ptr, ptr, i64)
+
 @offer = internal global ptr null
 @handler = constant {{ [127 x i8], i8, ptr, ptr, ptr, ptr, ptr, [12 x i8] }} {{
     [127 x i8] c"{name}", i8 1, ptr @offer, ptr @allocate, ptr @allocate_zeros, ptr @resize, ptr @release,
@@ -54,7 +60,8 @@ mark:
 
 define internal ptr @fresh(i64 %size) {{
     %whole = add i64 %size, {slack}
-    %start = call ptr {malloc}(ptr {context}, i64 %whole)
+    %context = load ptr, ptr @numpy_context
+    %start = call ptr @numpy_malloc(ptr %context, i64 %whole)
     %memory = call ptr @aligned(ptr %start, i64 %size)
     ret ptr %memory
 }}
@@ -80,7 +87,8 @@ new:
 define internal ptr @allocate_zeros(ptr %offer, i64 %count, i64 %itemsize) {{
     %size = mul i64 %count, %itemsize
     %whole = add i64 %size, {slack}
-    %start = call ptr {calloc}(ptr {context}, i64 %whole, i64 1)
+    %context = load ptr, ptr @numpy_context
+    %start = call ptr @numpy_calloc(ptr %context, i64 %whole, i64 1)
     %memory = call ptr @aligned(ptr %start, i64 %size)
     ret ptr %memory
 }}
@@ -93,7 +101,7 @@ move:
     %size.at = getelementptr i8, ptr %old, i64 {size}
     %old_size = load i64, ptr %size.at
     %kept = call i64 @llvm.umin.i64(i64 %old_size, i64 %size)
-    %moved = call ptr {memmove}(ptr %memory, ptr %old, i64 %kept)
+    %moved = call ptr @numpy_memmove(ptr %memory, ptr %old, i64 %kept)
     call void @release(ptr %offer, ptr %old, i64 0)
     br label %done
 done:
@@ -114,7 +122,8 @@ free:
     %size = load i64, ptr %size.at
     %start = load ptr, ptr %start.at
     %whole = add i64 %size, {slack}
-    call void {free}(ptr {context}, ptr %start, i64 %whole)
+    %context = load ptr, ptr @numpy_context
+    call void @numpy_free(ptr %context, ptr %start, i64 %whole)
     br label %done
 done:
     ret void
@@ -146,7 +155,8 @@ def _native() -> _Native:
     default = _Handler.from_address(
         pointer_in(py_object.from_address(table[_DEFAULT_HANDLER]).value, b"mem_handler")
     )
-    pointers = {name: getattr(default, name) for name in ("context", "malloc", "calloc", "free")}
+    pointers = {name: getattr(default, name) for name in ("malloc", "calloc", "free")}
+    pointers["context"] = ctypes.addressof(default) + _Handler.context.offset
     pointers["memmove"] = ctypes.cast(ctypes.memmove, c_void_p).value
     text = _MODULE.format(
         name="poolkit" + r"\00" * 120,
@@ -157,9 +167,10 @@ def _native() -> _Native:
         users=_USERS,
         size=_SIZE,
         start=_START,
-        **{name: f"inttoptr (i64 {value or 0} to ptr)" for name, value in pointers.items()},
     )
-    address = host_processor()[0].load(text, "handler")
+    address = host_processor()[0].load(
+        text, "handler", {f"numpy_{name}": each for name, each in pointers.items()}
+    )
     context, handler = contextvars.Context(), _Handler.from_address(address)
     set_handler = PYFUNCTYPE(py_object, py_object)(table[_SET_HANDLER])
     context.run(set_handler, new_capsule(address, address + ctypes.sizeof(handler), None))

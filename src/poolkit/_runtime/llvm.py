@@ -4,10 +4,11 @@ import functools
 import itertools
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from poolkit._runtime import disk_cache
 from poolkit._runtime.llvm_lock import check_headroom, holding_llvm_lock
 
 _kept: list[object] = []
@@ -18,6 +19,11 @@ _library_numbers = itertools.count()
 _LIBRARIES_PER_LINKER = 128
 
 _LAST_UNSOUND_LLVM = 20
+
+# How LLVM is asked to compile. Schedules choose their own vectors and unrolling, so a second opinion on those
+# only costs time.
+_LEVEL, _CODE = 2, {"reloc": "pic", "codemodel": "small"}
+_PASSES_OFF = ("loop_vectorization", "slp_vectorization", "loop_interleaving", "loop_unrolling")
 
 # llvmlite's library, and room to compile beside it.
 _LOADING_BYTES = 256 << 20
@@ -48,20 +54,29 @@ class Machine(NamedTuple):
 
     @holding_llvm_lock
     def assembly(self, text: str) -> str:
-        with _optimised(self, text) as module:
-            return str(_target_machine(self).emit_assembly(module))
+        def emit() -> bytes:
+            with _optimised(self, text) as module:
+                return str(_target_machine(self).emit_assembly(module)).encode()
+
+        return disk_cache.cached(self._key("assembly", text), emit).decode()
 
     @holding_llvm_lock
     def object_code(self, text: str) -> bytes:
         with _optimised(self, text) as module:
             return bytes(_target_machine(self).emit_object(module))
 
-    @holding_llvm_lock
-    def link(self, text: str, function: str) -> "Linked":
-        """Compile a module into this process.
+    def _key(self, kind: str, text: str) -> str:
+        """Gives everything that decides a module's code."""
+        from llvmlite import __version__
 
-        A call to an outside function links only if this process happens to have that symbol, so modules
-        must make none. The tests check their object code for that.
+        return f"{(kind, self, __version__, binding().llvm_version_info, _LEVEL, _CODE, _PASSES_OFF)}\n{text}"
+
+    @holding_llvm_lock
+    def link(self, text: str, function: str, symbols: Mapping[str, int] | None = None) -> "Linked":
+        """Compile a module into this process. `symbols` are the addresses of what it declares.
+
+        A call to any other outside function links only if this process happens to have that symbol, so
+        modules must make none. The tests check their object code for that.
         """
         if sys.platform == "win32":
             raise RuntimeError(
@@ -71,14 +86,19 @@ class Machine(NamedTuple):
             library, its_linker = _abandoned.pop()
             library.close()
             del its_linker  # only now may it go
-        builder = binding().JITLibraryBuilder().add_object_img(self.object_code(text))
+        emit = functools.partial(self.object_code, text)
+        # A module that spells out an address of this process is of no use to the next.
+        code = emit() if "inttoptr (" in text else disk_cache.cached(self._key("object", text), emit)
+        builder = binding().JITLibraryBuilder().add_object_img(code)
+        for name, address in (symbols or {}).items():
+            builder.import_symbol(name, address)
         number = next(_library_numbers)
         linker = _linker(number // _LIBRARIES_PER_LINKER)
         return Linked(builder.export_symbol(function).link(linker, f"poolkit{number}"), linker, function)
 
-    def load(self, text: str, function: str) -> int:
+    def load(self, text: str, function: str, symbols: Mapping[str, int] | None = None) -> int:
         """The address of a function that is linked for good."""
-        linked = self.link(text, function)
+        linked = self.link(text, function, symbols)
         keep_loaded(linked)
         return linked.address
 
@@ -100,9 +120,7 @@ def keep_loaded(holder: object) -> None:
 @functools.cache
 def _target_machine(machine: Machine) -> Any:
     target = binding().Target.from_triple(machine.triple)
-    return target.create_target_machine(
-        machine.processor, machine.features, opt=2, reloc="pic", codemodel="small"
-    )
+    return target.create_target_machine(machine.processor, machine.features, opt=_LEVEL, **_CODE)
 
 
 @functools.lru_cache(maxsize=1)
@@ -119,10 +137,9 @@ def _optimised(machine: Machine, text: str) -> Iterator[Any]:
         module.triple = machine.triple
         module.data_layout = str(target_machine.target_data)
         module.verify()
-        options = llvm.create_pipeline_tuning_options(speed_level=2)
-        # Schedules choose their own vectors and unrolling; a second opinion only costs compile time.
-        options.loop_vectorization = options.slp_vectorization = False
-        options.loop_interleaving = options.loop_unrolling = False
+        options = llvm.create_pipeline_tuning_options(speed_level=_LEVEL)
+        for name in _PASSES_OFF:
+            setattr(options, name, False)
         with (
             options,
             llvm.create_pass_builder(target_machine, options) as builder,
