@@ -35,3 +35,11 @@ def test_a_stored_model(release, name):
 def test_a_stored_backward_pass(name):
     gradient, expected = load("86c9b71", name)
     torch.testing.assert_close(gradient(expected["x"]), expected["operators"][-1])
+
+
+def test_a_stored_gradient_of_overlapping_medians_is_right():
+    x = (torch.randperm(144, generator=torch.Generator().manual_seed(0)) / 7).view(12, 12).requires_grad_()
+    windows = torch.nn.functional.pad(x, (2,) * 4, value=torch.nan).unfold(0, 5, 1).unfold(1, 5, 1)
+    (expected,) = torch.autograd.grad(windows.flatten(2).nanquantile(0.5, 2).square().sum(), x)
+    gradient, _ = load("86c9b71", "exported_median_backward.pt2")
+    torch.testing.assert_close(gradient(x.detach()), expected)

@@ -49,6 +49,12 @@ def gradient(x):
     return torch.autograd.grad(sum(y.square().sum() for y in Forward()(x) if y.is_floating_point()), x)[0]
 
 
+def median_gradient(x):
+    """That commit computed this wrongly, but stored the right program for it."""
+    x = x.detach().requires_grad_()
+    return torch.autograd.grad(pk.median_pool(x, 5, 1, "same").square().sum(), x)[0]
+
+
 def modules():
     """The drop-ins, and PyTorch's own modules after `accelerate`."""
     drop_ins = poolkit.torch
@@ -83,6 +89,8 @@ if __name__ == "__main__":
     for module, suffix in ((Forward(), ""), (backward, "_backward")):
         save(exported(module, x), f"exported{suffix}.pt2")
         save(traced(module, x), f"traced{suffix}.pt")
+    plane = torch.rand(12, 12)
+    save(exported(make_fx(median_gradient)(plane), plane), "exported_median_backward.pt2")
     (HERE / "modules.pickle").write_bytes(pickle.dumps(modules()))
     expected = {"x": x, "operators": outcomes(Forward(), x), "modules": outcomes(modules(), x)}
     torch.save(expected, HERE / "expected.pt")
