@@ -250,21 +250,18 @@ def test_empty_input_gives_empty_result(backend, passed):
 @pytest.mark.parametrize(
     "function", ["max_pool_grad_from_indices", "max_pool_grad_grad_from_indices", "max_unpool"]
 )
-def test_index_out_of_range_is_never_followed(backend, function, dtype, stray):
+# A real GPU's context would be lost; test_torch_enable_cuda.py tries that in a process of its own.
+@pytest.mark.backends("native", "simulated_gpu", "torch")
+def test_index_out_of_range_is_an_error(backend, function, dtype, stray):
     # In the first plane, where one past the end would land in the second plane and not fault.
     winners = typed(dtype, [stray, 1], [5, 2])
     if function != "max_pool_grad_grad_from_indices":
-        arguments = floats([1, 2], [3, 4]), winners, (6,)
-        skipped = floats([0, 2, 0, 0, 0, 0], [0, 0, 4, 0, 0, 3])
+        arguments, shape = (floats([1, 2], [3, 4]), winners, (6,)), (2, 6)
     else:
-        arguments = np.arange(1, 13, dtype=np.float32).reshape(2, 6), winners
-        skipped = floats([0, 2], [12, 9])
-    out = poisoned(skipped.shape, np.float32)
-    if backend.follows_gpu_rules:
-        assert_equal(backend.call(function, *arguments, axes=1, out=out), skipped)
-    else:
-        with pytest.raises(IndexError, match=r"\bind(ex|ices)\b"):
-            backend.call(function, *arguments, axes=1, out=out)
+        arguments, shape = (np.arange(1, 13, dtype=np.float32).reshape(2, 6), winners), (2, 2)
+    error, words = (RuntimeError, "trap") if backend.follows_gpu_rules else (IndexError, r"\bind(ex|ices)\b")
+    with pytest.raises(error, match=words):
+        backend.call(function, *arguments, axes=1, out=poisoned(shape, np.float32))
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1), (3, 2, 1, 0), (1, 2, 0, 3)], ids=str)

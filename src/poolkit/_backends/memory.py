@@ -14,6 +14,7 @@ from poolkit._backends.outputs import check_out, out_guard
 from poolkit._dtypes import STORAGE
 from poolkit._geometry import Order, Shape, dense_strides
 from poolkit._ops.base import Operation
+from poolkit._ops.indexed import trapping
 from poolkit._plan.builder import together
 from poolkit._runtime.base import Run, Target
 
@@ -42,8 +43,8 @@ class MemoryBackend(Backend):
     ) -> Callable[[Array], Array]:
         """What makes a new array on the device of one like `like`, and of its dtype if none is given."""
 
-    def locator(self, array: Array) -> Callable[[Array], int]:
-        """`address`, with any check that the memory of the caller's arrays with these traits needs."""
+    def locator(self, array: Array, *, writes: bool = False) -> Callable[[Array], int]:
+        """`address`, with all that the caller's arrays with these traits need before a kernel gets them."""
         return self.address
 
     def is_writable(self, array: Array) -> bool:
@@ -74,7 +75,7 @@ class MemoryBackend(Backend):
     def bind(self, operations: tuple[Operation, ...], inputs: Sequence[Array], out: Sequence[Array]) -> Call:
         """`launch`, with all but the addresses worked out. Several operations have one result each."""
         first, target = inputs[0], _runtime.for_device(self.device(inputs[0]))
-        locators = [self.locator(array) for array in (*inputs, *out)]
+        locators = [*map(self.locator, inputs), *(self.locator(array, writes=True) for array in out)]
         read = [
             self.layout(array, target.alignment(self.address(array)) if target.is_gpu else 1)
             for array in inputs
@@ -91,16 +92,17 @@ class MemoryBackend(Backend):
         guard = out_guard(read, written, self.is_writable) if out else None
         written = written or [_as_result(_dense_layout(read[0], *result), 0, target) for result in wanted]
 
+        limit = operations[0].index_limit(shapes) if self.checks_indices else None
         if len(operations) == 1:
-            plan = operations[0].plan(target.isa, (*read, *written))
+            only = trapping(operations[0]) if target.is_gpu and limit is not None else operations[0]
+            plan = only.plan(target.isa, (*read, *written))
         else:
             plan = together([each.plan(target.isa, (*read, written[n])) for n, each in enumerate(operations)])
         allocators += [self.allocator(first, (size,), "uint8", (0,)) for size in plan.scratch]
         locators += [self.address] * len(allocators)
         dry_run = _runtime.override().dry_run
         run: Run = (lambda *_: dry_run(plan, target)) if dry_run else target.bind(target.load(plan))
-        limit = None if target.is_gpu or dry_run else operations[0].index_limit(shapes)
-        limit = limit if self.checks_indices else None
+        limit = None if target.is_gpu or dry_run else limit
         aligned = [(n, each.alignment) for n, each in enumerate((*read, *written)) if each.alignment > 1]
         results = slice(len(read), len(read) + len(written))
         # A GPU's current stream changes from call to call.

@@ -17,7 +17,7 @@ from poolkit._lang.arithmetic import (
     square_root,
 )
 from poolkit._lang.builder import Builder, Isa, cse, isa
-from poolkit._lang.control import Variable, loop, optimization_barrier, repeat_while, unless, when
+from poolkit._lang.control import Variable, loop, optimization_barrier, repeat_while, trap, unless, when
 from poolkit._lang.conversions import as_type, convert, narrow_exactly, small_as_type, to_integer
 from poolkit._lang.memory import (
     CACHE_LINE,

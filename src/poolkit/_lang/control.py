@@ -27,6 +27,11 @@ def optimization_barrier(value: Value) -> None:
     current().statement(f'call void asm sideeffect "", "v"({shuffle(value, [0])})')
 
 
+def trap() -> None:
+    """Ends a GPU's kernel with an error, which the driver reports at a later call."""
+    current().statement('call void asm sideeffect "trap;", ""()')
+
+
 def when(condition: Condition) -> Iterator[None]:
     """`for _ in when(condition):` runs its body if the scalar condition holds."""
     if isinstance(condition, Value):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import ClassVar, Self
 
 from poolkit._arrays import TensorMeta
 from poolkit._frozen import frozen
@@ -27,6 +27,8 @@ from poolkit._schedules import dispatch
 
 
 class _Indexed(Operation):
+    traps: ClassVar[bool] = False  # on a GPU, at an index out of range, which is otherwise skipped
+
     axes: tuple[int, ...]
 
     @property
@@ -65,9 +67,8 @@ class Gather(_Indexed):
 
     def schedule(self, plan: PlanBuilder) -> None:
         source, indices, result = plan.bits(0), plan.array(1), plan.bits(2)
-        reducer = ElementAtIndex(
-            indices.type, result.type, FlatAxis.of(source.shape, source.strides, self.axes)
-        )
+        flat = FlatAxis.of(source.shape, source.strides, self.axes)
+        reducer = ElementAtIndex(indices.type, result.type, flat, self.traps)
         dispatch.run_pointwise(plan, reducer, [indices, source.anchored(self.axes, result.shape)], result)
 
     def linearized(self) -> Operation:
@@ -127,7 +128,7 @@ class Scatter(_Indexed):
         from poolkit._schedules import scatter
 
         values, result = map(plan.array if self.adds else plan.bits, (0, 2))
-        scatter.schedule(plan, (values, plan.array(1), result), self.axes, adds=self.adds)
+        scatter.schedule(plan, (values, plan.array(1), result), self.axes, adds=self.adds, traps=self.traps)
 
     def linearized(self) -> Operation:
         return self
@@ -144,10 +145,32 @@ class Scatter(_Indexed):
         return [xp.gather(values, last - 1, self.axes)]
 
 
+class _TrappingGather(Gather):
+    traps = True
+
+
+class _TrappingScatter(Scatter):
+    traps = True
+
+
+def trapping(indexed: Operation) -> Operation:
+    """The same operation on the caller's indices, whose GPU kernel fails at one that is out of range.
+
+    A check on the host would have to wait for the GPU.
+    """
+    kinds: dict[str, type[Operation]] = {"gather": _TrappingGather, "scatter": _TrappingScatter}
+    return kinds[indexed.name](**vars(indexed))
+
+
 @frozen
 class ElementAtIndex(Pointwise):
     flat: FlatAxis
+    traps: bool
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
+        if self.traps:
+            from poolkit._schedules.scatter.base import trap_if_out_of_range
+
+            trap_if_out_of_range(state[0], self.flat)
         pointer, offsets = output.anchor(1)
         return [pointer.gather(self.result, offsets + self.flat.offset(state[0]), self.flat.holds(state[0]))]

@@ -1,6 +1,6 @@
 """Whether a kernel may be given a tensor's memory without PyTorch's dispatcher hearing of it."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import torch
 from torch import Tensor, is_grad_enabled, is_inference_mode_enabled
@@ -24,6 +24,9 @@ _SPECIAL_KEYS = _all_keys_but(
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
+# `data_ptr` makes a copy-on-write tensor copy its memory. Older versions of PyTorch have nothing else.
+read_only_address: Callable[[Tensor], int] = getattr(Tensor, "const_data_ptr", Tensor.data_ptr)
+
 
 def is_plain(tensor: Tensor) -> bool:
     return not is_dynamo_compiling() and type(tensor) in PLAIN_TYPES and plain_traits(tensor) is not None
@@ -32,7 +35,7 @@ def is_plain(tensor: Tensor) -> bool:
 def traits(array: Tensor) -> Hashable:
     if array.is_cpu:
         return array.shape, array.stride(), array.dtype
-    return array.shape, array.stride(), array.dtype, array.get_device(), array.data_ptr() % 16
+    return array.shape, array.stride(), array.dtype, array.get_device(), read_only_address(array) % 16
 
 
 def plain_traits(x: Tensor) -> Hashable | None:

@@ -18,7 +18,7 @@ from poolkit._backends.extras import refuse_mask
 from poolkit._backends.memory import MemoryBackend
 from poolkit._backends.pages import HUGE_PAGE, advise_huge_pages
 from poolkit._backends.recycling import recycling
-from poolkit._backends.torch.plain import is_plain, traits
+from poolkit._backends.torch.plain import is_plain, read_only_address, traits
 from poolkit._backends.torch.traced import TracedInt
 from poolkit._geometry import Order, Shape, dense_strides, memory_order
 
@@ -52,7 +52,8 @@ class StorageBuffer:
 
     def __init__(self, result: Array) -> None:
         self.storage = result.untyped_storage()
-        self._memory = self.storage.data_ptr(), self.storage.nbytes()
+        self.address = self.storage.data_ptr()
+        self._memory = self.address, self.storage.nbytes()
 
     def is_free(self) -> bool:
         # Tensors count in C++. Callers of `untyped_storage` share this object, whose count includes the
@@ -105,11 +106,12 @@ class Tensors(MemoryBackend):
         itemsize = array.element_size()
         return tuple([stride * itemsize for stride in array.stride()])
 
-    address = staticmethod(torch.Tensor.data_ptr)  # type: ignore[assignment]
+    address = staticmethod(read_only_address)  # type: ignore[assignment]
 
-    def locator(self, array: Array) -> Callable[[Array], int]:
+    def locator(self, array: Array, *, writes: bool = False) -> Callable[[Array], int]:
         """Sharded training frees a tensor's storage, and leaves its shape."""
         size, last = array.itemsize, sum(map(operator.mul, array.shape, array.stride())) - sum(array.stride())
+        address = torch.Tensor.data_ptr if writes else read_only_address
 
         def locate(tensor: Array) -> int:
             if (tensor.storage_offset() + last) * size + size > tensor.untyped_storage().nbytes():
@@ -117,7 +119,7 @@ class Tensors(MemoryBackend):
                     f"a tensor of shape {tuple(tensor.shape)} has only {tensor.untyped_storage().nbytes()} "
                     "bytes of storage, which was freed or resized; gather it first"
                 )
-            return tensor.data_ptr()  # type: ignore[no-any-return]
+            return address(tensor)
 
         return locate if array.numel() else self.address
 
@@ -152,9 +154,15 @@ class Tensors(MemoryBackend):
             return array
 
         def reuse(first: Array, buffer: StorageBuffer) -> Array:
-            return first.new_empty(0, dtype=element).set_(buffer.storage, 0, shape, strides)
+            array = first.new_empty(0, dtype=element).set_(buffer.storage, 0, shape, strides)
+            if not array.is_inference():  # `set_` counts as a change in place.
+                torch._C._autograd._unsafe_set_version_counter((array,), (0,))
+            return array
 
         return recycling(StorageBuffer, size, allocate_large, reuse)
+
+    def shows_values(self, array: Array) -> bool:
+        return is_plain(array) and array.is_cpu
 
     def is_writable(self, array: Array) -> bool:
         return not array.is_inference() or torch.is_inference_mode_enabled()

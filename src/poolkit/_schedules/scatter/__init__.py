@@ -18,8 +18,12 @@ def schedule(
     *,
     adds: bool,
     windows: Windows | None = None,
+    traps: bool = False,
 ) -> None:
-    """For values, indices and a result. With `windows`, each index lies in its own, and the order is free."""
+    """For values, indices and a result. With `windows`, each index lies in its own, and the order is free.
+
+    An index out of range is skipped, but with `traps` it makes a GPU's kernel fail.
+    """
     values, _, result = arrays
     covering = (
         [each.most_covering for each in windows.values()] if windows else extents_of(values.shape, axes)
@@ -28,7 +32,7 @@ def schedule(
     if 0 in values.shape:
         dispatch.fill(plan, result, 0)
     elif plan.isa.is_gpu:
-        by_lists.schedule(plan, arrays, axes, accumulator)
+        by_lists.schedule(plan, arrays, axes, accumulator, traps=traps)
     else:
         in_bands.schedule(plan, arrays, axes, accumulator, windows[axes[0]].window if windows else None)
 

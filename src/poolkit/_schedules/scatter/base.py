@@ -7,7 +7,7 @@ from poolkit._frozen import frozen
 from poolkit._geometry import ceil_divide
 from poolkit._kernels.grid import Grid
 from poolkit._kernels.indices import FlatAxis
-from poolkit._lang import CACHE_LINE, Parameter, Pointer, Type, Value, array
+from poolkit._lang import CACHE_LINE, Parameter, Pointer, Type, Value, any_lane, array, trap, when
 from poolkit._plan.builder import View
 
 VALUES, INDICES, RESULT = range(3)
@@ -37,6 +37,13 @@ def bundle_width(planes: int, size: int, units: int) -> int:
     """How many adjoining planes go together, beside so many other units. Threads share no cache line."""
     line = CACHE_LINE // size
     return min(ceil_divide(planes, line * ceil_divide(_ENOUGH_UNITS, units)) * line, planes)
+
+
+def trap_if_out_of_range(index: Value, flat: FlatAxis) -> None:
+    """Makes a GPU's kernel fail unless each lane names one of the positions, or is -1."""
+    is_stray = ~flat.holds(index)
+    for _ in when(any_lane(is_stray & index.differs(-1) if index.type.kind == "int" else is_stray)):
+        trap()
 
 
 @frozen

@@ -31,19 +31,29 @@ from poolkit._lang import (
 from poolkit._plan.builder import PlanBuilder, View, position_type
 from poolkit._runtime.base import Phase
 from poolkit._schedules import dispatch
-from poolkit._schedules.scatter.base import INDICES, RESULT, VALUES, Planes, ScatterKernel, plane_axes
+from poolkit._schedules.scatter.base import (
+    INDICES,
+    RESULT,
+    VALUES,
+    Planes,
+    ScatterKernel,
+    plane_axes,
+    trap_if_out_of_range,
+)
 
 HEADS, LINKS = RESULT + 1, RESULT + 2
 
 
-def schedule(plan: PlanBuilder, views: Sequence[View], axes: Sequence[int], accumulator: Type | None) -> None:
-    _schedule(plan, views, axes, accumulator, CollectSources)
+def schedule(
+    plan: PlanBuilder, views: Sequence[View], axes: Sequence[int], accumulator: Type | None, *, traps: bool
+) -> None:
+    _schedule(plan, views, axes, accumulator, LinkOrTrap if traps else LinkSources, CollectSources)
 
 
 def schedule_transposed(plan: PlanBuilder, views: Sequence[View], axes: Sequence[int]) -> None:
     """Each result goes back to the last of its sources, and the other values are 0."""
     dispatch.fill(plan, views[VALUES], 0)
-    _schedule(plan, views, axes, None, ReturnToLast)
+    _schedule(plan, views, axes, None, LinkSources, ReturnToLast)
 
 
 def _schedule(
@@ -51,6 +61,7 @@ def _schedule(
     views: Sequence[View],
     axes: Sequence[int],
     accumulator: Type | None,
+    link: "type[LinkSources]",
     walk: "type[CollectSources]",
 ) -> None:
     values, _, result = views
@@ -65,7 +76,7 @@ def _schedule(
     views = [*views, *(plan.temporary(position, view.shape, order) for view in (result, values))]
     dispatch.fill(plan, views[HEADS], -1)
     arrays = tuple(Planes.of(view, axes, planes) for view in views)
-    for kind, operand in ((LinkSources, VALUES), (walk, RESULT)):
+    for kind, operand in ((link, VALUES), (walk, RESULT)):
         extents = list(extents_of(result.shape, planes))
         extents.insert(flat, arrays[operand].flat.length.argument)
         kernel = kind(arrays, accumulator, Grid.of(extents), position, flat)
@@ -90,9 +101,20 @@ class LinkSources(_Lists):
 
     def _link(self, block: Value, thread: Value) -> None:
         for plane, source in self.own(block, thread):
-            index = self.load(INDICES, plane, source)
+            index = self._index(plane, source)
             for _ in when(self.arrays[RESULT].flat.holds(index)):
                 self.at(LINKS, plane, source).store(self.at(HEADS, plane, index).exchange(source))
+
+    def _index(self, plane: Sequence[Value], source: Value) -> Value:
+        return self.load(INDICES, plane, source)
+
+
+@frozen
+class LinkOrTrap(LinkSources):
+    def _index(self, plane: Sequence[Value], source: Value) -> Value:
+        index = super()._index(plane, source)
+        trap_if_out_of_range(index, self.arrays[RESULT].flat)
+        return index
 
 
 @frozen
