@@ -232,3 +232,17 @@ def test_checkpointing(device):
     assert torch.equal(
         torch.autograd.grad(y.sum(), x)[0], torch.autograd.grad(FUNCTIONS["max"](x).sum(), x)[0]
     )
+
+
+def test_a_pool_that_saves_nothing_can_be_differentiated_again():
+    x = torch.arange(4.0).requires_grad_()
+    y = pk.avg_pool(x, 2).sum()
+    y.backward(), y.backward()
+    assert x.grad.tolist() == [1, 1, 1, 1]
+
+
+def test_a_node_is_given_one_gradient_even_with_indices():
+    x = torch.arange(4.0).requires_grad_()
+    y, _ = pk.max_pool(x, 2, return_indices=True)
+    y.grad_fn.register_prehook(lambda gradients: (gradients[0] * 2,))
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [0, 2, 0, 2]

@@ -48,6 +48,14 @@ SCHEMAS = {
     "bool packed, int[] order) -> Tensor",
 }
 
+# The trailing arguments that operators have gained since commit 86c9b71.
+ANY_WINDOW = ", int[] footprint=[], float[] weights=[], bool weights_by_axis=False, float[] heights=[]"
+GAINED = {
+    **dict.fromkeys(["spread_total", "norm"], ANY_WINDOW),
+    **dict.fromkeys(["pick", "spread_pick"], f", bool box_extremes=False{ANY_WINDOW}"),
+    **{name: f", Scalar? fill=None{ANY_WINDOW}" for name, schema in SCHEMAS.items() if SELECTION in schema},
+}
+
 X = torch.tensor([[1.0, 5.0, 2.0, 0.0, -3.0, 4.0], [9.0, 8.0, 7.0, 7.5, 6.0, 6.5]])
 Y = torch.tensor([[10.0, 20.0, 30.0], [40.0, 50.0, 60.0]])
 TAPS = torch.tensor([[1, 0, 1], [0, 255, 1]], dtype=torch.uint8)
@@ -125,7 +133,10 @@ class Recorder(TorchDispatchMode):
 
 def test_schemas_are_pinned():
     registered = {name: str(getattr(torch.ops.poolkit, name).default._schema) for name in OPERATIONS}
-    assert registered == {name: f"poolkit::{name}{schema}" for name, schema in SCHEMAS.items()}
+    assert registered == {
+        name: f"poolkit::{name}{schema.replace(') ->', GAINED.get(name, '') + ') ->')}"
+        for name, schema in SCHEMAS.items()
+    }
 
 
 @pytest.mark.parametrize("name", SCHEMAS)
@@ -255,6 +266,39 @@ def test_unpooling_on_cuda_is_row_major_as_pytorchs_is():
     with FakeTensorMode():
         y = torch.empty(2, 8, 4, 4, device="cuda", memory_format=torch.channels_last)
         assert poolkit.torch.max_unpool2d(y, torch.empty_like(y, dtype=torch.int64), 2).is_contiguous()
+
+
+@pytest.mark.parametrize("power", [1, 2, math.inf])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_lp_pools_have_pytorchs_dtypes_under_cuda_autocast(rank, power):
+    torch.set_autocast_enabled("cuda", True)  # The context manager would refuse without a GPU.
+    try:
+        with FakeTensorMode():
+            x = torch.empty(2, 3, *[4] * rank, device="cuda", dtype=torch.float16)
+            ours = getattr(poolkit.torch, f"lp_pool{rank}d")(x, power, 2)
+    finally:
+        torch.set_autocast_enabled("cuda", False)
+    # PyTorch's are built on `pow`, which autocast widens, except for the infinite power.
+    assert ours.dtype == (torch.float16 if power == math.inf else torch.float32)
+
+
+@pytest.mark.skipif(
+    not hasattr(torch.Tensor, "const_data_ptr"), reason="this PyTorch has no read-only pointer"
+)
+def test_a_lazy_clone_is_copied_only_if_it_is_written():
+    original = torch.zeros(2, 3)
+    x, out = X._lazy_clone(), original._lazy_clone()
+    assert pk.max_pool(x, 2, axes=1, out=out)[0].tolist() == [5, 2, 4]
+    assert torch._C._is_cow_tensor(x) and not original.any()
+
+
+def test_a_recycled_result_has_a_new_tensors_version():
+    x, seen = torch.zeros(1024, 1024), []
+    for _ in range(4):
+        y = pk.max_pool(x, 1)
+        seen.append((y.data_ptr(), y._version))
+        del y
+    assert seen[-1] == seen[-2] and {version for _, version in seen} == {0}
 
 
 def test_another_default_device_does_not_move_the_result():

@@ -13,7 +13,7 @@ from poolkit._ops.base import Operation
 from poolkit._ops.lp_pool import LpPool
 from poolkit._ops.min_max_pool import MinMaxPool
 from poolkit._ops.sum_pool import SumPool
-from poolkit.torch._formats import HALVES, max_pool_order, planar_order, row_major
+from poolkit.torch._formats import HALVES, autocast_for_power, max_pool_order, planar_order, row_major
 
 
 def truncated_mean(x: Tensor, mean: SumPool) -> Tensor:
@@ -34,6 +34,7 @@ def signed_norm(x: Tensor, pooling: Pooling, power: Any) -> Tensor:
     if is_number and power in (math.inf, -math.inf):
         order = max_pool_order(x, rank, with_indices=False)
         return _apply(MinMaxPool(pooling, power > 0, None, ("values",), order), x.abs())
+    x = autocast_for_power(x)
     if is_number and power > 0 and power % 2 == 0 and x.is_floating_point():
         norm = _apply(LpPool(pooling, float(power), planar_order(x, rank)), x)
         if not pooling.ceil_mode:

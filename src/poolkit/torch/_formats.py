@@ -45,7 +45,12 @@ def planar_order(x: Tensor, rank: int) -> Order:
 
 
 def autocast_to_float32(x: Tensor) -> Tensor:
-    """What CPU autocast does for the 3-D pools and the unpools. CUDA autocast leaves all pooling alone."""
+    """What CPU autocast does for the 3-D pools and the unpools."""
     if torch.is_autocast_enabled("cpu") and isinstance(x, Tensor) and x.is_cpu and x.dtype in HALVES:
         return x.float()
     return x
+
+
+def autocast_for_power(x: Tensor) -> Tensor:
+    """What CUDA autocast does for `pow`, and so for the Lp pools. It leaves all other pooling alone."""
+    return x.float() if x.is_cuda and x.dtype in HALVES and torch.is_autocast_enabled("cuda") else x

@@ -40,12 +40,18 @@ class Differentiable:
         )
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
-        return _record(inputs[0], self, inputs, self.returned)
+        return self._record(inputs[0], inputs)[: self.returned]
+
+    def _record(self, primal: Tensor, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """All results. Only the first is an output of the node, so that its hooks get one gradient."""
+        others: list[Tensor] = []
+        # A `Function` would hand the call to torch.func, which is at this level already, or has no part.
+        return Pool.apply(primal, self, inputs, others), *others  # type: ignore[attr-defined]
 
     def with_tangent(self, *inputs: Tensor) -> Sequence[Tensor]:
         """Not the node's own `jvp`: that runs with tangents switched off, which makes a jvp of a jvp zero."""
         xp, (primal, tangent) = self.xp, forward_ad.unpack_dual(inputs[0], level=0)
-        values, *others = results = _record(primal, self, inputs, None)
+        values, *others = results = self._record(primal, inputs)
         terms = self.operation.jacobian(
             xp, self.x, self.operation.residuals(xp, (primal, *inputs[1:]), results)
         )
@@ -67,21 +73,21 @@ class Pool(torch.autograd.function._SingleLevelFunction):
 
     @staticmethod
     def forward(
-        context: Any, primal: Tensor, step: Differentiable, inputs: Sequence[Tensor], returned: int | None
-    ) -> Sequence[Tensor]:
+        context: Any, primal: Tensor, step: Differentiable, inputs: Sequence[Tensor], others: list[Tensor]
+    ) -> Any:
         results = step.compute(primal, *inputs[1:])
-        context.step = step
+        others += results[1:]
         # From the inputs as they were given, so that the backward pass has tangents too.
-        context.save_for_backward(*step.operation.residuals(step.xp, inputs, results))
-        # Otherwise every backward pass fills a tensor of zeros for the indices.
+        residuals = step.operation.residuals(step.xp, inputs, results)
+        context.save_for_backward(*residuals)
+        context.step, context.has_saved = step, bool(residuals)
         context.set_materialize_grads(False)
-        return results[:returned]
+        return results[0]
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        pulled = None if gradients[0] is None else context.step.pull_back(gradients[0], context.saved_tensors)
-        return pulled, None, None, None
-
-
-# A `Function` would hand the call to torch.func, which is at this level already, or has no part.
-_record: Callable[..., tuple[Tensor, ...]] = Pool.apply  # type: ignore[attr-defined]
+    def backward(context: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
+        if gradient is None:
+            return None, None, None, None
+        # Asking for the saved tensors fails in a second backward pass, even if there are none.
+        residuals = context.saved_tensors if context.has_saved else ()
+        return context.step.pull_back(gradient, residuals), None, None, None
