@@ -34,6 +34,7 @@ def switched_off():
 @pytest.fixture
 def any_size(monkeypatch):
     monkeypatch.setattr(_costs, "FEWEST_STEPS", 0)
+    monkeypatch.setattr(_costs, "why_no_gain_on_gpu", lambda *_: None)
 
 
 def outcomes():
@@ -41,20 +42,23 @@ def outcomes():
 
 
 def observe(function, x):
-    """All that a caller can see of a call: its results, their strides and its gradient, or its error."""
+    """All that a caller can see of a call: its results and gradient with their strides, or its error."""
     try:
         y = first(results := function(x))
         upstream = torch.arange(y.numel()).reshape(y.shape) % 7
         gradient = torch.autograd.grad(y, x, upstream.to(y.device, y.dtype)) if y.requires_grad else ()
     except (RuntimeError, IndexError, TypeError, ValueError) as error:
         return None, (type(error), str(error).splitlines()[0])
-    return (results, gradient), (type(results), y.numel() and significant_strides(y))
+    return (results, gradient), (
+        type(results),
+        [each.numel() and significant_strides(each) for each in (y, *gradient)],
+    )
 
 
 def assert_unchanged(function, x, **tolerances):
     """Returns the outcomes."""
     expected, expected_form = observe(function, x)
-    with enable(cuda=x.is_cuda):
+    with enable():
         actual, form = observe(function, x)
     assert form == expected_form
     torch.testing.assert_close(actual, expected, equal_nan=True, **tolerances)
@@ -203,6 +207,23 @@ def test_small_tensors_are_left_to_pytorch_and_counted_once():
     assert assert_unchanged(bound("max_pool2d", 11, 1, 5), torch.randn(1, 1, 24, 24)) == {"served"}
 
 
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("rank", RANKS)
+def test_a_call_that_was_declined_before_gives_the_same_again(rank, mode, monkeypatch):
+    monkeypatch.setattr("poolkit.torch._overrides._may_meet_tangents", False)
+    x = torch.randn(1, 4, *[2] * rank, requires_grad=True)
+    with mode():
+        functions = [bound(name, *arguments) for name, arguments in calls(rank, x)]
+        expected = [observe(function, x) for function in functions]
+        with enable():
+            for _ in range(2):
+                for function, (values, form) in zip(functions, expected, strict=True):
+                    actual = observe(function, x)
+                    torch.testing.assert_close(actual[0], values, rtol=0, atol=0)
+                    assert actual[1] == form
+    assert outcomes() == {"small tensor"} and pk.usage().total() == 2 * len(functions)
+
+
 def test_a_vectorised_kernel_of_pytorchs_keeps_larger_tensors():
     for batch, outcome in ((1, "small tensor"), (64, "served")):
         x = torch.randn(batch, 32, 32, 32)
@@ -215,7 +236,7 @@ def test_a_failure_of_poolkit_s_leaves_the_call_to_pytorch(monkeypatch):
     def fail(*arguments):
         raise MemoryError
 
-    monkeypatch.setattr(TORCH, "prepare", fail)
+    monkeypatch.setattr(TORCH, "bind", fail)
     assert assert_unchanged(pool, images(requires_grad=True)) == {"poolkit raised MemoryError"}
 
 
@@ -405,7 +426,7 @@ def registrations():
     [
         (torch.library, "get_kernel"),
         (torch.library.Library, "_destroy"),
-        (torch._C, "_len_torch_dispatch_stack"),
+        (torch._C, "_current_graph_task_id"),
     ],
 )
 def test_a_missing_hook_is_an_error_that_changes_nothing(owner, hook, monkeypatch):

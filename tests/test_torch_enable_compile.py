@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.testing import CompileCounter
+from torch.autograd import forward_ad
 from torch.nn import functional
 
 import poolkit as pk
@@ -53,6 +54,19 @@ def test_code_that_was_compiled_before_follows_the_switch():
     with enable():
         assert saved_bytes(compiled, x) == 1 < before
     assert saved_bytes(compiled, x) == before
+
+
+@pytest.mark.parametrize("size", [4, 64])
+def test_a_program_that_enters_forward_mode_unseen_keeps_its_tangents(size):
+    def tangent(x):
+        with forward_ad.dual_level():
+            dual = forward_ad.make_dual(x, x.cos())
+            return forward_ad.unpack_dual(functional.avg_pool2d(dual, 1) + dual).tangent
+
+    x = torch.randn(2, 4, size, size)
+    with enable():
+        functional.avg_pool2d(x, 1)
+        torch.testing.assert_close(torch.compile(tangent, backend="eager")(x), 2 * x.cos())
 
 
 def test_torch_func_inside_compile():

@@ -6,12 +6,12 @@ those calls. It takes the input, the number of pooled axes, and the operator's a
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from poolkit._geometry import Window
+from poolkit._geometry import Order, Window
 from poolkit._ops.base import Operation
 from poolkit.torch import _operations
 from poolkit.torch._dispatch import is_ordinary
@@ -26,6 +26,10 @@ _INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _LARGEST_NUMBER = 2**31 - 1
 
 INVALID = "invalid arguments"
+SPECIAL = "special kind of tensor"
+
+# What poolkit may raise for a valid call. PyTorch's kernel then runs.
+FAILURES = (ImportError, MemoryError, OSError, RuntimeError)
 
 
 class Declined(Exception):
@@ -44,9 +48,9 @@ def _max_pool(
     indices: bool = False,
 ) -> Operation:
     operation = _operations.max_pool(x, rank, kernel_size, stride, padding, dilation, ceil_mode, indices)
-    # PyTorch takes no integers in one dimension, and channels-last only in images that the dtype can index.
+    # PyTorch takes integers only on a CPU, not in 1-D, and channels-last only where the dtype can index it.
     is_row_major = list(operation.order) == sorted(operation.order)
-    _check_dtype(x, _FLOATS + _INTEGERS if rank > 1 and is_row_major else _FLOATS)
+    _check_dtype(x, _FLOATS + _INTEGERS if x.is_cpu and rank > 1 and is_row_major else _FLOATS)
     _check_windows(operation.pooling.windows)
     if rank == 3:
         _check_order(x, 2)
@@ -114,22 +118,14 @@ def _max_unpool(
     _check_dtype(x, _FLOATS)
     check_ordinary(indices)
     _check_dtype(indices, (torch.int64,))
-    if not x.is_cpu:
-        raise Declined("indices cannot be checked on a GPU")
-    if torch.are_deterministic_algorithms_enabled():
-        raise Declined("deterministic mode")
     if (len(output_size), len(stride), len(padding)) != (rank, 3, 3) or min(*output_size, *stride) < 1:
         raise Declined(INVALID)
-    operation = _operations.unpool_to(x, rank, indices, tuple(output_size))
-    # The kernel checks the rest of the range, but would skip -1.
-    if indices.amin() < 0:
-        raise Declined(INVALID)
-    return operation
+    return _operations.unpool_to(x, rank, indices, tuple(output_size))
 
 
 def check_ordinary(x: Tensor) -> None:
     if not is_ordinary(x):
-        raise Declined("special kind of tensor")
+        raise Declined(SPECIAL)
 
 
 def _unless_empty(operation: Operation | None) -> Operation:
@@ -170,16 +166,63 @@ class Operator(NamedTuple):
         return self.describe is _max_unpool
 
     @property
+    def is_maximum(self) -> bool:
+        return self.describe in (_max_pool, _max_pool_with_indices, _adaptive_max_pool)
+
+    @property
+    def is_adaptive(self) -> bool:
+        return self.describe in (_adaptive_max_pool, _adaptive_avg_pool)
+
+    @property
     def returns_indices(self) -> bool:
         return self.describe in (_max_pool_with_indices, _adaptive_max_pool)
 
     @property
+    def is_shuffle(self) -> bool:
+        return self.describe in (_pixel_shuffle, _pixel_unshuffle)
+
+    @property
     def is_pool(self) -> bool:
-        return self.describe not in (_max_unpool, _pixel_shuffle, _pixel_unshuffle)
+        return not self.is_unpool and not self.is_shuffle
 
     @property
     def returns_maxima_alone(self) -> bool:
         return self.describe is _max_pool
+
+    @property
+    def inner_name(self) -> str:
+        """The operator that a composite one passes its arguments to, or else this one."""
+        if not self.is_composite:
+            return self.name
+        return f"{self.name}_with_indices" if self.is_maximum else f"_{self.name}"
+
+    @property
+    def backward_name(self) -> str:
+        """The operator that computes the gradient of this pool. A 1-D pool has that of the 2-D one."""
+        return f"{self.inner_name.replace('1d', '2d')}_backward"
+
+    def is_global_mean(self, arguments: Sequence[Numbers]) -> bool:
+        """Whether PyTorch computes this call as a plain `mean`."""
+        return self.is_composite and self.is_adaptive and all(bins == 1 for bins in arguments[0])
+
+    def gradient_order(self, x: Tensor) -> Order:
+        """The memory order that PyTorch gives the gradient of this pool's input."""
+        is_planar = self.rank < 3 or (self.is_maximum and not self.is_adaptive)
+        return suggested_order(x, self.rank) if is_planar else row_major(x)
+
+    def with_defaults(self, arguments: Sequence[Any]) -> list[Any]:
+        """The arguments after the input, and the trailing ones that the dispatcher left out."""
+        omitted = getattr(torch.ops.aten, self.name).default._schema.arguments[1 + len(arguments) :]
+        return [*arguments, *[each.default_value for each in omitted]]
+
+    def pull_back(self, gradient: Tensor, x: Tensor, arguments: Sequence[Any], indices: list[Tensor]) -> Any:
+        """The gradient of `x` by PyTorch's own operator, from all arguments, and the indices of a maximum."""
+        backward = getattr(torch.ops.aten, self.backward_name).default
+        if self.rank > 1:
+            return backward(gradient, x, *(() if self.is_adaptive else arguments), *indices)
+        size, stride, padding, dilation, ceil_mode = arguments
+        rows = [1, *size], [1, *(stride or size)], [0, *padding], [1, *dilation], ceil_mode
+        return backward(gradient.unsqueeze(-2), x.unsqueeze(-2), *rows, indices[0].unsqueeze(-2)).squeeze(-2)
 
     def overlap(self, arguments: Sequence[Numbers]) -> float:
         """About how many times PyTorch's kernel reads each element, from arguments that are unchecked."""

@@ -2,7 +2,6 @@
 
 # mypy: allow-untyped-calls
 
-import functools
 import sys
 import threading
 import warnings
@@ -17,7 +16,8 @@ import torch
 from poolkit._switch import switched_on
 from poolkit.torch._aten import OPERATORS, Operator
 from poolkit.torch._compilers import bypass_trace_caches
-from poolkit.torch._overrides import Kernel, Override
+from poolkit.torch._overrides import Override, Place, while_tracing
+from poolkit.torch._serving import AboveAutograd, GradientOnDevice, OnDevice
 
 # What switching on, and the kernels after it, take from PyTorch beyond what the drop-ins do.
 _HOOKS = (
@@ -25,15 +25,18 @@ _HOOKS = (
     "library.Library._destroy",
     "_C.DisableTorchFunction",
     "_C._autograd._top_saved_tensors_default_hooks",
+    "_C._current_graph_task_id",
     "_C._dispatch_tls_is_dispatch_key_excluded",
     "_C._dynamo.eval_frame.set_code_exec_strategy",
     "_C._functorch.get_unwrapped",
     "_C._functorch.is_functorch_wrapped_tensor",
     "_C._get_dispatch_mode",
-    "_C._len_torch_dispatch_stack",
+    "_C._parse_dispatch_key",
     "_functorch.config._config",
     "ops.aten.max_pool2d.default._dispatch_cache",
 )
+
+_COMPOSITE = "CompositeImplicitAutograd"
 
 _lock = threading.RLock()
 _devices: tuple[str, ...] = ()
@@ -43,7 +46,7 @@ _undo = ExitStack()
 _retired: deque[object] = deque(maxlen=1024)
 
 
-def enable(cuda: bool = False) -> AbstractContextManager[object]:
+def enable(cuda: bool = True) -> AbstractContextManager[object]:
     """Make PyTorch's own pooling operators run poolkit's kernels, in the whole process.
 
     >>> import poolkit, torch
@@ -52,7 +55,7 @@ def enable(cuda: bool = False) -> AbstractContextManager[object]:
     >>> poolkit.usage()
     Counter({('torch', 'max_pool2d', 'served'): 1})
 
-    CUDA tensors are served only with `cuda`. In a `with` statement, it is undone at the end of the block.
+    `cuda=False` leaves GPUs alone. In a `with` statement, it is undone at the end of the block.
     """
     if not isinstance(cuda, bool):
         raise TypeError(f"cuda is {cuda!r}; use True or False")
@@ -112,39 +115,36 @@ def _hide_from_dynamo() -> None:
 
 def _register(devices: tuple[str, ...], undo: ExitStack) -> None:
     overrides = list(_overrides(devices))
+    stocks = {place: _registered(*place).call_boxed for _, place, _ in overrides}
     library = torch.library.Library("aten", "IMPL")
     undo.callback(library._destroy)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for key, found_at, override in overrides:
-            name = override.operator.name
-            library.impl(name, override, key, with_keyset=True)
-            _retired.append(torch.library.get_kernel(f"aten::{name}", found_at))
+        for operator, (name, key), kind in overrides:
+            kernel = (
+                kind(operator, (name, key), stocks, devices) if kind else while_tracing(stocks[name, key])
+            )
+            library.impl(name, kernel, key, with_keyset=True)
+            _retired.append(_registered(name, key))
 
 
-def _overrides(devices: tuple[str, ...]) -> Iterator[tuple[str, str, Override]]:
-    """Each with the dispatch key to register it for, and one at which it is then found."""
-    backends = [device.upper() for device in devices]
+def _overrides(devices: tuple[str, ...]) -> Iterator[tuple[Operator, Place, type[Override] | None]]:
+    """Where each operator is overridden, and by which kind of kernel. The tracer's is of no such kind."""
     for operator in OPERATORS:
-        stock = functools.partial(_stock, operator.name)
+        if operator.is_pool:
+            yield operator, (operator.name, "Tracer"), None
         if operator.is_composite:
             # A kernel for one device would stop it being composite, and so change what is exported.
-            yield (
-                "CompositeImplicitAutograd",
-                "CPU",
-                Override(operator, stock("CPU"), _shortcut(operator), devices, False),
-            )
+            yield operator, (operator.name, _COMPOSITE), AboveAutograd
             continue
-        for key in (*backends, *[f"Autograd{backend}" for backend in backends]):
-            yield key, key, Override(operator, stock(key), _shortcut(operator), devices, key in backends)
+        for key in map(str.upper, devices):
+            yield operator, (operator.name, key), OnDevice
+            if operator.is_pool:
+                yield operator, (operator.name, f"Autograd{key}"), AboveAutograd
+                yield operator, (operator.backward_name, key), GradientOnDevice
 
 
-def _shortcut(operator: Operator) -> Kernel:
-    if operator.name in ("max_pool2d", "max_pool3d"):
-        with_indices = _stock(f"{operator.name}_with_indices", "CPU")
-        return lambda *arguments: with_indices(*arguments)[0]
-    return _stock(operator.name, "CPU")
-
-
-def _stock(name: str, key: str) -> Kernel:
-    return torch.library.get_kernel(f"aten::{name}", key).call_boxed
+def _registered(name: str, key: str) -> Any:
+    """The kernel that is registered for a key. A composite one is found at every device's."""
+    found_at: Any = torch._C._parse_dispatch_key("CPU" if key == _COMPOSITE else key)
+    return torch.library.get_kernel(f"aten::{name}", found_at)

@@ -1,149 +1,200 @@
-"""The kernel that stands in for one of PyTorch's: it serves a call, or passes it on and says why.
-
-An operator is overridden twice. Above autograd, poolkit records its own backward pass, which saves less. But
-a dispatch mode, a tensor subclass, a checkpoint or an exporter must see PyTorch's operator, so their calls
-pass through and are served below autograd, if they get there with real tensors.
-"""
+"""What all kernels that stand in for PyTorch's do: serve a call, or pass it on and count the reason."""
 
 # mypy: allow-untyped-calls
 
 import threading
-from collections.abc import Callable, Container, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch._C import DispatchKey, DispatchKeySet, _functorch
+from torch import Tensor, is_grad_enabled
+from torch._C import DisableTorchFunction, DispatchKeySet, _functorch, _get_deterministic_algorithms
 from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad
 
 from poolkit._backends import call_cache
 from poolkit._backends.call_cache import Call
-from poolkit._backends.torch import TORCH
-from poolkit._backends.torch.autograd import needs_gradient
+from poolkit._backends.torch.plain import plain_traits
+from poolkit._ops.base import Operation
+from poolkit._runtime import override
 from poolkit._switch import SERVED, count
-from poolkit.torch._aten import INVALID, Declined, Operator, check_ordinary
-from poolkit.torch._compilers import compiler
+from poolkit.torch._aten import FAILURES, INVALID, SPECIAL, Declined, Operator, check_ordinary
 from poolkit.torch._costs import check_worthwhile
-from poolkit.torch._graphs import is_checkpointing, keep_connected
-from poolkit.torch._zeros import prepare_maximum
 
 # Called with the dispatcher's keys, and then the operator's arguments.
 Kernel = Callable[..., Any]
 
-Results = Sequence[Tensor]
+# An operator's name and a dispatch key.
+Place = tuple[str, str]
 
-# How to serve a call, or why not to.
-Verdict = Call | str
+# How to serve a call, given its tensors; or why not to; or None if it passes through.
+Verdict = Call | str | None
+
+_RAISED = "poolkit raised"
+
+_MOST_KINDS = 256
+_MOST_SETTINGS = 8
 
 
 class _Thread(threading.local):
     # PyTorch's kernels call further operators, which must not judge and count the same call again.
     has_declined = False
+    is_tracing = False
 
 
 _thread = _Thread()
+_may_meet_tangents = False
 
 
-@dataclass(frozen=True)
 class Override:
-    """A kernel for tensors on `devices`. One that `is_backend` is the last that a call can reach.
+    """A kernel of `operator` for tensors on `devices`, in the place of `stocks[place]`."""
 
-    `shortcut` does what `stock` does for a CPU tensor without a gradient, but meets no other override.
-    """
+    _input = 0  # the place of the pool's input among the arguments
 
-    operator: Operator
-    stock: Kernel
-    shortcut: Kernel
-    devices: Container[str]
-    is_backend: bool
-    _identity: object = field(default_factory=object)  # sets its verdicts apart in the call cache
+    def __init__(
+        self, operator: Operator, place: Place, stocks: Mapping[Place, Kernel], devices: Container[str]
+    ) -> None:
+        self.operator, self.stock, self.stocks, self.devices = operator, stocks[place], stocks, devices
+        # The arguments that are not tensors.
+        is_last_indices = self._input and operator.is_maximum
+        self._settings = slice(self._input + 1 + operator.is_unpool, -1 if is_last_indices else None)
+        # Judging a call takes several times as long as PyTorch needs for a tiny one. So for each kind of
+        # input, this holds the settings that were declined, with the reason and the shortest way to PyTorch.
+        self._declined: dict[Hashable, list[tuple[Sequence[Any], str, Kernel]]] = {}
 
-    def __call__(self, keys: DispatchKeySet, x: Tensor, *arguments: Any) -> Any:
+    def __call__(self, keys: DispatchKeySet, *arguments: Any) -> Any:
         if _thread.has_declined:
-            return self.stock(keys, x, *arguments)
-        with torch._C.DisableTorchFunction():
-            source = x.detach() if x.requires_grad and self._is_below_autograd() else x
-            key = None if self.operator.is_unpool else self._key(source, arguments)
-            is_bare = key is not None and x.is_cpu and not x.requires_grad
-            outcome, results = self._attempt(key, source, arguments)
-            if outcome is not None and (key is not None or not _is_rehearsal(x)):
-                count("torch", self.operator.name, outcome)
+            return self.stock(keys, *arguments)
+        kind = _kind_of(keys, arguments[self._input])
+        for settings, reason, shortcut in self._declined.get(kind, ()):
+            if settings == arguments[self._settings]:
+                self._count(reason)
+                return _as_declined(shortcut, keys, arguments)
+        return self._judge_and_run(keys, arguments, kind)
+
+    def _judge_and_run(self, keys: DispatchKeySet, arguments: Sequence[Any], kind: Hashable) -> Any:
+        x = arguments[self._input]
+        with DisableTorchFunction():
+            outcome, results = self._attempt(arguments)
+            if outcome and not _is_rehearsal(x):
+                self._count(outcome)
         if results:
-            return results if self.operator.returns_indices else results[0]
-        _thread.has_declined = outcome is not None
-        try:
-            return (self.shortcut if is_bare else self.stock)(keys, x, *arguments)
-        finally:
-            _thread.has_declined = False
+            return tuple(results) if self._returns_indices else results[0]
+        if outcome is None:
+            return self.stock(keys, *arguments)
+        returned = _as_declined(self.stock, keys, arguments)
+        # Only now is the call known to be valid. A shortcut might have worded an error differently.
+        if kind and outcome not in (INVALID, SPECIAL) and not outcome.startswith(_RAISED):
+            self._remember_declined(kind, arguments, outcome)
+        return returned
 
-    def _key(self, x: Tensor, arguments: Sequence[Any]) -> Hashable | None:
-        """The schema has fixed the arguments' types, so their values are enough."""
-        values = [tuple(each) if type(each) is list else each for each in arguments]
-        return call_cache.key_of((self._identity, *values), (x,))
+    def _remember_declined(self, kind: Hashable, arguments: Sequence[Any], reason: str) -> None:
+        x, settings = arguments[self._input], arguments[self._settings]
+        with DisableTorchFunction():
+            shortcut = self._shortcut(x, settings) if plain_traits(x) else self.stock
+        if len(self._declined) >= _MOST_KINDS:
+            self._declined.clear()
+        self._declined[kind] = [(settings, reason, shortcut), *self._declined.get(kind, [])[:_MOST_SETTINGS]]
 
-    def _is_below_autograd(self) -> bool:
-        is_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded
-        return self.is_backend or is_excluded(DispatchKey.AutogradFunctionality)
-
-    def _attempt(self, key: Hashable, x: Tensor, arguments: Sequence[Any]) -> tuple[str | None, Results]:
+    def _attempt(self, arguments: Sequence[Any]) -> tuple[str | None, Sequence[Tensor]]:
         """The outcome, unless the call passes through, and the results if it is served."""
-        if x.requires_grad and is_checkpointing():
-            return None, ()
         try:
-            verdict = call_cache.get(key) or self._judge(key, x, arguments)
+            verdict = self._verdict(*arguments)
             if not callable(verdict):
                 return verdict, ()
-            results = verdict(x)
-            if x.requires_grad and self.operator.is_pool:
-                keep_connected(x, results[0])
-            return SERVED, results
+            return SERVED, verdict(*[each for each in arguments if isinstance(each, Tensor)])
         except (ValueError, TypeError, IndexError):
             return INVALID, ()
-        except (MemoryError, OSError, RuntimeError) as error:
-            return f"poolkit raised {type(error).__name__}", ()
+        except FAILURES as error:
+            return f"{_RAISED} {type(error).__name__}", ()
 
-    def _judge(self, key: Hashable, x: Tensor, arguments: Sequence[Any]) -> Verdict | None:
-        whole = _unwrapped(x)
-        if not self.is_backend and self._passes_through(whole):
-            return None
-        verdict: Verdict
+    def _shortcut(self, x: Tensor, arguments: Sequence[Any]) -> Kernel:
+        """A kernel that does what `stock` does for this plain tensor, and meets the fewest overrides."""
+        return self.stock
+
+    @property
+    def _returns_indices(self) -> bool:
+        return self.operator.returns_indices
+
+    def _count(self, outcome: str) -> None:
+        count("torch", self.operator.name, outcome)
+
+    def _verdict(self, *arguments: Any) -> Verdict:
+        raise NotImplementedError
+
+    def _remembered(self, kind: Hashable, prepare: Callable[..., Call], arguments: Sequence[Any]) -> Verdict:
+        """The verdict of `prepare(*arguments)`. `kind` must hold all that matters about the tensors."""
+        # The schema has fixed the arguments' types, so their values are enough.
+        values = [
+            tuple(each) if type(each) is list else each for each in arguments if not isinstance(each, Tensor)
+        ]
+        key = (self, kind, override(), _get_deterministic_algorithms(), *values)
+        return call_cache.get(key) or call_cache.put(key, judged(prepare, arguments))
+
+    def _describe(self, x: Tensor, arguments: Sequence[Any]) -> Operation:
+        """The operation for a call, unless that is declined."""
+        whole = unwrapped(x)
+        if whole.device.type not in self.devices:
+            raise Declined(f"device {whole.device.type}")
+        check_ordinary(whole)
+        check_worthwhile(self.operator, whole, arguments)
+        return self.operator.describe(x, self.operator.rank, *arguments)
+
+
+def while_tracing(stock: Kernel) -> Kernel:
+    """For the key of `torch.jit.trace`, which hides itself from the kernels below it."""
+
+    def kernel(*arguments: Any) -> Any:
+        _thread.is_tracing = True
         try:
-            if whole.device.type not in self.devices:
-                raise Declined(f"device {whole.device.type}")
-            check_ordinary(whole)
-            check_worthwhile(self.operator, whole, arguments)
-            verdict = self._prepare(x, arguments, is_plain=key is not None)
-        except Declined as reason:
-            verdict = str(reason)
-        return verdict if key is None else call_cache.put(key, verdict)
+            return stock(*arguments)
+        finally:
+            _thread.is_tracing = False
 
-    def _prepare(self, x: Tensor, arguments: Sequence[Any], *, is_plain: bool) -> Call:
-        operation = self.operator.describe(x, self.operator.rank, *arguments)
-        if self.operator.returns_maxima_alone and x.is_floating_point() and not needs_gradient(x):
-            if is_plain:
-                return prepare_maximum(operation, x, self.operator.overlap(arguments))
-            operation = operation.for_training()
-        if is_plain:
-            return TORCH.prepare(operation, (x,))
-        indices = arguments[:1] if self.operator.is_unpool else ()
-        return lambda x: TORCH.apply(operation, (x, *indices))
+    return kernel
 
-    def _passes_through(self, x: Tensor) -> bool:
-        """An unpool does, to keep PyTorch's gradient of repeated indices."""
-        if type(x) is FunctionalTensor:
-            return compiler() is None or (compiler() != "inductor" and self.operator.is_unpool)
-        is_subclass = torch._C._dispatch_keys(x).has(DispatchKey.Python)
-        return is_subclass or torch._C._len_torch_dispatch_stack() > 0 or self.operator.is_unpool or x.is_meta
+
+def _kind_of(keys: DispatchKeySet, x: Tensor) -> Hashable | None:
+    """All that declining a call depends on, but for its settings. None if it must be judged every time."""
+    global _may_meet_tangents
+    # A compiled program enters forward mode unseen, but not while it is being traced.
+    _may_meet_tangents = _may_meet_tangents or forward_ad._current_level >= 0
+    if _may_meet_tangents or type(x) is not Tensor:
+        return None
+    with DisableTorchFunction():
+        try:
+            layout = x.shape, x.stride(), x.dtype
+        except RuntimeError:  # It is sparse or nested.
+            return None
+        return keys.raw_repr(), layout, x.requires_grad and is_grad_enabled(), _get_deterministic_algorithms()
+
+
+def _as_declined(kernel: Kernel, keys: DispatchKeySet, arguments: Sequence[Any]) -> Any:
+    _thread.has_declined = True
+    try:
+        return kernel(keys, *arguments)
+    finally:
+        _thread.has_declined = False
+
+
+def is_tracing() -> bool:
+    return _thread.is_tracing
+
+
+def judged(prepare: Callable[..., Call], arguments: Sequence[Any]) -> Call | str:
+    try:
+        return prepare(*arguments)
+    except Declined as reason:
+        return str(reason)
 
 
 def _is_rehearsal(x: Tensor) -> bool:
     """The compiler runs a function once for its shapes before it traces it."""
-    tracer = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
-    return tracer is None and type(_unwrapped(x)) is FunctionalTensor
+    is_compiled = type(unwrapped(x)) is FunctionalTensor
+    return is_compiled and torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is None
 
 
-def _unwrapped(x: Tensor) -> Tensor:
+def unwrapped(x: Tensor) -> Tensor:
     """The tensor under all of torch.func's transforms."""
     while type(x) is Tensor and _functorch.is_functorch_wrapped_tensor(x):
         x = _functorch.get_unwrapped(x)

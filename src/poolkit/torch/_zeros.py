@@ -16,14 +16,14 @@ _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def prepare_maximum(operation: Operation, x: Tensor, overlap: float) -> Call:
-    """For tensors like `x`, which is a plain one of floats that needs no gradient."""
+    """For tensors like `x`, which is a plain one of floats. The call records no gradient."""
     with_taps = operation.for_training()
     if overlap < _LEAST_OVERLAP_SEARCHED or not x.is_cpu:
-        return TORCH.prepare(with_taps, (x,))
+        return TORCH.bind((with_taps,), (x,), ())
     bits = _BITS[x.itemsize]
 
     def call(x: Tensor) -> Sequence[Tensor]:
         has_negative_zero = x.view(bits).amin().item() == torch.iinfo(bits).min
-        return TORCH.apply(with_taps if has_negative_zero else operation, (x,))
+        return TORCH.launch((with_taps if has_negative_zero else operation,), (x,), ())
 
     return call
