@@ -333,6 +333,7 @@ def test_the_default_thread_count_follows_the_affinity():
     program = """if True:
         import os, poolkit as pk
         cores = os.sched_getaffinity(0)
+        pk._runtime.system._MEMBERSHIPS = os.devnull  # A container's quota may be lower.
         assert pk.get_num_threads() == len(cores)
         if os.fork() == 0:
             os.sched_setaffinity(0, [min(cores)])

@@ -1,6 +1,7 @@
 """Large results take the memory of freed ones, and yet behave as any other array does."""
 
 import copy
+import mmap
 import os
 import pickle
 import subprocess
@@ -15,7 +16,7 @@ import torch
 
 import poolkit as pk
 import poolkit._backends.torch
-from poolkit._backends import recycling
+from poolkit._backends import numpy_memory, recycling
 
 SIDE = 1024  # 4 MiB of float32
 both_libraries = pytest.mark.parametrize("array", [np.asarray, torch.from_numpy], ids=["numpy", "torch"])
@@ -119,10 +120,37 @@ def test_numpy_results_own_their_memory_and_leave_the_callers_handler():
     assert np._core.multiarray.get_handler_name() == before
 
 
+def test_a_handler_of_the_caller_s_allocates_large_results():
+    tracking = numpy_memory._native().context.copy()
+    default_address = address(recycled(np.asarray, 1))
+    x = np.ones((SIDE, SIDE), np.float32)
+    results = [tracking.run(pk.max_pool, x, 1) for _ in range(2)]
+    assert default_address not in map(address, results)
+    assert held_bytes() == 4 << 20
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("library", ["numpy", pytest.param("torch", marks=pytest.mark.slow)])
+def test_results_of_many_sizes_keep_no_more_resident_than_the_cap(library):
+    program = f"""
+import {library} as xp, poolkit as pk
+resident = lambda: int(open("/proc/self/statm").read().split()[1]) * {mmap.PAGESIZE} >> 20
+x = xp.ones((1600, 1000), dtype=xp.float32)
+pk.max_pool(x, 3, 1)
+before = resident()
+for call in range(300):
+    pk.max_pool(x[: 1500 + call // 3], 3, 1)
+print(resident() - before)
+"""
+    environment = {**os.environ, "POOLKIT_RECYCLE_MIB": "64"}
+    assert int(subprocess.check_output([sys.executable, "-c", program], env=environment)) <= 64 + 8
+
+
 @both_libraries
 def test_the_pool_keeps_to_its_cap_and_empties_when_idle(array, monkeypatch):
-    monkeypatch.setattr(recycling, "_cap", lambda: 9 << 20)
+    monkeypatch.setattr(recycling, "_cap", lambda: 13 << 20)
     live = [recycled(array, rows, rows) for rows in range(SIDE + 1, SIDE + 5)]
+    # Each buffer counts with a huge page of padding.
     assert 8 << 20 < held_bytes() <= 9 << 20
     monkeypatch.setattr(recycling, "_IDLE_SECONDS", 0)
     while recycling._pool._is_watched:

@@ -193,21 +193,21 @@ class ArrayBuffer:
     """A `recycling.Buffer` of an array that `aligned` made."""
 
     def __init__(self, result: Array) -> None:
-        self._native, self._address = _native(), result.ctypes.data
-        users = c_int64.from_address(self._address + _USERS)
+        self._native, self.address = _native(), result.ctypes.data
+        users = c_int64.from_address(self.address + _USERS)
         users.value += 1
         self._users = users
 
     def __del__(self) -> None:
         if hasattr(self, "_users"):  # Or else its making was interrupted.
-            self._native.release(None, self._address, 0)
+            self._native.release(None, self.address, 0)
 
     def is_free(self) -> bool:
         return self._users.value == 1
 
     def lend(self, empty: Callable[[], Array]) -> Array:
         try:
-            self._native.offer.value = self._address
+            self._native.offer.value = self.address
             return self._native.context.copy().run(empty)
         finally:
             self._native.offer.value = None

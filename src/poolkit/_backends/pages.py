@@ -19,3 +19,10 @@ def advise_huge_pages(address: int, size: int) -> None:
         skipped = -address % mmap.PAGESIZE
         # Only advice: a kernel without huge pages refuses it, and nothing is lost.
         _madvise(address + skipped, size - skipped, MADV_HUGEPAGE)
+
+
+def discard_pages(address: int, size: int) -> None:
+    """Gives the whole pages of this memory back to the system. What they held is lost."""
+    if sys.platform == "linux":
+        skipped = -address % mmap.PAGESIZE
+        _madvise(address + skipped, (size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE, mmap.MADV_DONTNEED)

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from poolkit._arrays import Array
-from poolkit._backends.pages import HUGE_PAGE
+from poolkit._backends.pages import HUGE_PAGE, discard_pages
 from poolkit._runtime.real_threads import sleep, thread
 from poolkit._runtime.stacks import start_thread
 
@@ -28,6 +28,8 @@ Allocate = Callable[[Array], Array]
 
 class Buffer(Protocol):
     """A reference to the memory of a new result."""
+
+    address: int
 
     def __init__(self, result: Array) -> None: ...
 
@@ -63,10 +65,11 @@ def recycling(kind: type[Buffer], size: int, allocate: Allocate, reuse: Callable
                 result = reuse(first, buffer)
                 _pool.hold(buffer, size)
                 return result
+            # Sizes that never come again would only keep memory from the library's own allocator. So of the
+            # results that are new in size, only the latest is held, and it is let go before another is made.
+            _pool.drop_newcomer()
             result = allocate(first)
-            # Sizes that never come again would only keep memory from the library's own allocator.
-            if now - before < _IDLE_SECONDS:
-                _pool.hold(kind(result), size)
+            _pool.hold(kind(result), size, is_newcomer=now - before >= _IDLE_SECONDS)
             return result
 
     return recycled
@@ -80,6 +83,7 @@ class _Pool:
         # A finaliser or a signal handler may pool an array while its thread has the lock.
         self.lock = thread.RLock()
         self._held: dict[Buffer, tuple[int, float]] = {}  # each one's size, and when it was lent
+        self._newcomer = 0  # the id of one of those
         self._is_watched = False
 
     def take(self, kind: type[Buffer], size: int) -> Buffer | None:
@@ -90,7 +94,12 @@ class _Pool:
                 self._held[buffer] = entry
         return None
 
-    def hold(self, buffer: Buffer, size: int) -> None:
+    def drop_newcomer(self) -> None:
+        for buffer in self._held.copy():
+            if id(buffer) == self._newcomer:
+                self._held.pop(buffer, None)
+
+    def hold(self, buffer: Buffer, size: int, *, is_newcomer: bool = False) -> None:
         if not self._is_watched:
             try:
                 start_thread(self._watch)
@@ -98,6 +107,8 @@ class _Pool:
                 return
             self._is_watched = True
         self._held[buffer] = size, time.monotonic()
+        if is_newcomer or id(buffer) == self._newcomer:
+            self._newcomer = id(buffer) if is_newcomer else 0
         self._trim()
 
     def close(self) -> None:
@@ -109,8 +120,9 @@ class _Pool:
         room, cutoff = _cap(), time.monotonic() - _IDLE_SECONDS
         for buffer, (size, lent) in sorted(self._held.items(), key=lambda item: -item[1][1]):
             room -= _footprint(size)
-            if room < 0 or lent < cutoff:
-                self._held.pop(buffer, None)
+            # The C allocator may keep what is freed, in holes that results of other sizes do not fit.
+            if (room < 0 or lent < cutoff) and self._held.pop(buffer, None) and buffer.is_free():
+                discard_pages(buffer.address, size)
 
     def _watch(self) -> None:
         while True:
