@@ -27,8 +27,9 @@ pytest: .venv-test/installed
 	.venv-test/bin/python -m pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 # Needs 16 GiB of memory, python3.11, python3.13, and Debian's qemu-user and binutils-aarch64-linux-gnu.
+# Run it again to resume; ARGS=--help tells more.
 test-slow: .venv-test/installed
-	.venv-test/bin/python -m pytest -m slow $(ARGS)
+	.venv-test/bin/python tests/slow_suite.py --workers $(WORKERS) $(ARGS)
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)

@@ -1,16 +1,16 @@
 """The command-line options, and the fixtures that spread a test over backends and random examples."""
 
-import collections
-import math
 import os
-import random
 import zlib
+from pathlib import Path
 
 import hypothesis
 import numpy as np
 import pytest
 
 from backends import SIMULATED_GPUS, backend_named, backend_names
+from sampling import default_sample, leave_a_sample
+from slow_suite import Shard
 
 # Some CPUs have it on by default, and TensorFlow's pools then never reach poolkit.
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
@@ -20,17 +20,37 @@ def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run the tests that can use a GPU, on it")
     parser.addoption("--examples", type=float, default=1, metavar="SCALE", help="scale the example counts")
     parser.addoption("--seed", type=int, default=0, metavar="N", help="draw other random examples")
+    parser.addoption("--sample", metavar="NAME", help="choose the sampled cases; by default, by the commit")
+    parser.addoption("--shard", type=Path, metavar="FILE", help="for slow_suite.py: the tests to run")
 
 
 def pytest_configure(config):
     # The tests keep their kernels apart from the user's, and share them between workers and runs.
     os.environ["POOLKIT_CACHE_DIR"] = str(config.rootpath / "build" / "test-kernels")
+    # pytest-xdist's workers must agree, even if a commit is made while they start.
+    inherited = getattr(config, "workerinput", {}).get("sample")
+    config.option.sample = inherited or config.option.sample or default_sample()
+    if config.option.shard:
+        config.pluginmanager.register(Shard(config.option.shard))
     config.addinivalue_line("markers", "backends(*names): run on these only; simulated_gpu names every chip")
     config.addinivalue_line("markers", "slow_if_simulated: slow on the simulated GPU alone")
     config.addinivalue_line("markers", "sampled(n): all but one in n of this test's cases are slow")
     if config.getoption("gpu"):
         # JAX would take three quarters of the GPU, in each of pytest-xdist's processes.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["sample"] = node.config.option.sample
+
+
+def pytest_report_header(config):
+    return f"To take the same sample of cases again, pass --sample {config.option.sample}"
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    terminalreporter.write_line(pytest_report_header(config))
 
 
 def pytest_generate_tests(metafunc):
@@ -56,20 +76,7 @@ def pytest_collection_modifyitems(config, items):
         if item.get_closest_marker("slow_if_simulated") and item.callspec.params["backend"] in SIMULATED_GPUS:
             item.add_marker("slow")
     if not config.getoption("gpu"):
-        leave_a_sample(items)
-
-
-def leave_a_sample(items):
-    cases = collections.defaultdict(list)
-    for item in items:
-        if item.get_closest_marker("sampled") and not item.get_closest_marker("slow"):
-            cases[item.function].append(item)
-    for group in cases.values():
-        (one_in,) = group[0].get_closest_marker("sampled").args
-        # Every nth case would fall in step with a parameter, and leave out all but one of its values.
-        random.Random(0).shuffle(group)
-        for item in group[math.ceil(len(group) / one_in) :]:
-            item.add_marker("slow")
+        leave_a_sample(items, config.option.sample)
 
 
 @pytest.fixture
