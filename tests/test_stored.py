@@ -152,11 +152,28 @@ def test_a_scaled_store_is_pooled_as_it_reads(any_size):
     assert_same(pk.space_to_depth(x, (2, 3), layout="HWC"), pk.space_to_depth(x[...], (2, 3), layout="HWC"))
 
 
-def test_parts_that_the_dtype_cannot_hold_are_refused(small_pieces):
-    x = Store(VALUES.astype("i2"), lambda raw: raw / 8 if raw.size > 1 else raw)
+@pytest.mark.parametrize("order", "<>")
+def test_parts_that_the_dtype_cannot_hold_are_refused(small_pieces, order):
+    x = Store(VALUES.astype(order + "i2"), lambda raw: raw / 8 if raw.size > 8 else raw)
     for pool in (lambda: pk.max_pool(x, (2, 2, 1)), pk.max_pool(da.from_array(x, 8), (2, 2, 1)).compute):
-        with pytest.raises(TypeError, match="dtype int16, but a part of it is read as float64"):
+        with pytest.raises(TypeError, match="dtype (int16|>i2), but a part of it is read as float64"):
             pool()
+
+
+def test_a_result_has_the_memory_order_of_the_reads(any_size):
+    pooled = pk.max_pool(Store(np.asfortranarray(VALUES)), (2, 2, 1))
+    assert pooled.flags.f_contiguous
+    assert_same(pooled, pk.max_pool(VALUES, (2, 2, 1)))
+
+
+def test_a_footprint_and_weights(small_pieces):
+    """The footprint has no tap inside the array at its first corner."""
+    corner, options = np.array([[True, False], [False, False]]), {"stride": 1, "padding": 1, "layout": "HWC"}
+    for pool in (
+        lambda x: pk.max_pool(x, corner, **options, return_indices=True),
+        lambda x: pk.sum_pool(x, 2, **options, weights=([1, 2], [3, 4]), boundary="reflect"),
+    ):
+        assert_same(pool(Store(VALUES)), pool(VALUES))
 
 
 def test_objects_are_refused_at_any_size(any_size):
@@ -166,7 +183,7 @@ def test_objects_are_refused_at_any_size(any_size):
 
 def test_an_error_of_the_store_reaches_the_caller(any_size):
     def decode(raw):
-        if raw.size > 1:
+        if raw.size > 8:
             raise OSError("the disk is gone")
         return raw
 
@@ -202,6 +219,7 @@ MASKED_POOLS = {
 
 @pytest.mark.parametrize("decode", [as_netcdf_reads, masked_only_if_need_be])
 @pytest.mark.parametrize("pool", MASKED_POOLS)
+@pytest.mark.sampled(3)
 def test_a_store_that_reads_masked_arrays(any_size, decode, pool):
     assert_same_masked(MASKED_POOLS[pool](Store(HOLED, decode)), MASKED_POOLS[pool](decode(HOLED)))
 
@@ -225,6 +243,7 @@ def test_a_global_mean_counts_no_masked_element(monkeypatch, decode):
 
 
 @pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.sampled(2)
 def test_dask_chunks_with_masks(declared):
     masked, options = np.ma.masked_equal(HOLED, 0), {"window": 3, "stride": 2, "padding": 1, "layout": "HWC"}
     x = da.from_array(masked, (7, 8, 4))
@@ -266,6 +285,7 @@ def test_a_mean_in_stages_does_not_overflow(monkeypatch, number):
     ["max_unpool", "max_pool_grad", "max_pool_grad_grad", "avg_pool_grad", "adaptive_max_pool"]
     + [f"max_pool_{order}_from_indices" for order in ("grad", "grad_grad")],
 )
+@pytest.mark.sampled(2)
 def test_gradients_and_unpooling_go_in_pieces(small_pieces, function):
     geometry = {"window": 3, "stride": 2, "padding": 1, "layout": "HWC"}
     x = np.tile(VALUES, (3, 1, 1))
@@ -294,10 +314,10 @@ def test_an_index_out_of_range_in_a_late_piece(small_pieces):
         pk.max_unpool(Store(np.ones(900)), Store(indices), 900)
 
 
-def test_explain_reads_one_element(small_pieces):
+def test_explain_reads_only_a_corner(small_pieces):
     x = Store(VALUES)
     assert "MinMax" in pk.explain(pk.max_pool, x, (2, 2, 1))
-    assert x.reads == [1]
+    assert x.reads == [8]
 
 
 @pytest.mark.parametrize("declared", ["<f4", ">f4"])

@@ -51,7 +51,7 @@ class Argument(NamedTuple):
         if self.backend is STORED:
             return self.holding(array.mapped(np.asarray, native))
         if self.backend is not NUMPY:
-            return self.holding(array.astype(native))
+            return self.holding(self.backend.astype(array, str(native)))
         stored = in_pieces(self.name, array, native) if is_memory_mapped(array) else None
         return self.holding(converted(array, native) if stored is None else stored)
 

@@ -95,7 +95,7 @@ def _wraps_dask(value: Any) -> bool:
 
 
 def _first_read(value: Any) -> Any:
-    """Of a source that is read by slicing it: all of it, or one element of a large one.
+    """Of a source that is read by slicing it: all of it, or a corner of a large one.
 
     That shows what reading gives, whatever the source declares. None is for any other value.
     """
@@ -109,7 +109,7 @@ def _first_read(value: Any) -> Any:
     if is_loaded or any(hasattr(value, each) for each in _IN_MEMORY):
         return None
     try:
-        part = value[(slice(0, 1) if is_large(value) else slice(None),) * len(shape)]
+        part = value[(slice(0, 2) if is_large(value) else slice(None),) * len(shape)]
     except (TypeError, ValueError, LookupError):
         return None
     return part if hasattr(part, "__array__") else None

@@ -22,7 +22,7 @@ from poolkit._backends.pieces.reading import Deferred, Reader, boxes, read_into
 from poolkit._backends.pieces.results import Result, UndeclaredMaskError
 from poolkit._backends.pieces.source import StoredArray as StoredArray
 from poolkit._backends.pieces.tiling import choose_steps, even_edges, piece_bytes, pieces_along
-from poolkit._geometry import Shape, dense_strides
+from poolkit._geometry import Shape, dense_strides, memory_order
 from poolkit._ops.base import Operation
 from poolkit._ops.splits import split_of
 from poolkit._ops.splits.base import Split
@@ -39,10 +39,12 @@ def is_large(source: Any) -> bool:
 
 
 def stored_array(name: str, source: Any, sample: Any) -> StoredArray:
-    """`sample` is a part of the source. It shows what reading gives: scaled numbers, say, or a mask."""
+    """`sample` is a part of the source, and shows what reading gives: the dtype, a mask, the memory order."""
     part = bare(name, sample)
     # This flag of netCDF4's says that a part may be masked.
-    return StoredArray(name, source, part.dtype, is_masked(part) or getattr(source, "mask", None) is True)
+    may_be_masked = is_masked(part) or getattr(source, "mask", None) is True
+    order = memory_order(part.shape, part.strides) if part.size else None
+    return StoredArray(name, source, part.dtype, may_be_masked, order)
 
 
 def in_pieces(name: str, array: Array, dtype: np.dtype[Any]) -> StoredArray | None:
@@ -84,12 +86,9 @@ class Stored(NumPy):
         return False
 
     def strides(self, array: Array) -> tuple[int, ...]:
-        source = array.source if isinstance(array, StoredArray) else array
-        return (
-            source.strides
-            if isinstance(source, np.ndarray)
-            else dense_strides(array.shape, range(array.ndim))
-        )
+        if not isinstance(array, StoredArray):
+            return super().strides(array)
+        return dense_strides(array.shape, array.order or range(array.ndim))
 
     def place(self, array: Array) -> object:
         return "cpu"

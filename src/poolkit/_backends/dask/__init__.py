@@ -10,9 +10,9 @@ import dask.array
 from dask.array.utils import meta_from_array
 
 from poolkit._arrays import Array, TensorMeta
-from poolkit._backends.base import Backend
+from poolkit._backends.base import Backend, numpy_dtype
 from poolkit._backends.dask.graph import lazy_results, without_masks
-from poolkit._backends.dask.tasks import CHUNK
+from poolkit._backends.dask.tasks import CHUNK, as_declared
 from poolkit._backends.extras import refuse_mask
 from poolkit._backends.pieces.parts import is_masked
 from poolkit._ops.base import Operation
@@ -30,6 +30,13 @@ class Dask(Backend):
 
     def is_masked(self, array: Array) -> bool:
         return is_masked(array._meta)
+
+    def astype(self, array: Array, dtype: str) -> Array:
+        """A change of byte order checks each chunk, which a cast would force into the declared dtype."""
+        wanted = numpy_dtype(dtype)
+        if array.dtype == wanted or array.dtype.newbyteorder() != wanted:
+            return super().astype(array, dtype)
+        return array.map_blocks(as_declared, wanted, meta=as_declared(array._meta, wanted))
 
     def apply(
         self, operation: Operation, inputs: Sequence[Array], out: Sequence[Array] = ()

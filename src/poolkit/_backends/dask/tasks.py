@@ -43,6 +43,12 @@ def cut_halo(chunk: Array, region: Region) -> Array:
     return chunk[region].copy(order="K")
 
 
+def as_declared(chunk: Array, dtype: np.dtype[Any], region: Region = ()) -> Array:
+    """A region of a chunk, without a unit and in the dtype that its array declares."""
+    CHUNK.check("x", chunk)
+    return in_dtype("x", bare("x", chunk[region]), dtype)
+
+
 def unmasked(chunk: Array) -> Array:
     refuse_mask("x", chunk)
     return chunk
@@ -56,15 +62,14 @@ class Gathering(NamedTuple):
     places: Sequence[Region]  # where these go
 
     def part(self, shape: Sequence[int], chunks: Sequence[Array]) -> Array:
-        parts = [self._as_declared(chunk[region]) for chunk, region in zip(chunks, self.taken, strict=True)]
+        parts = [
+            as_declared(chunk, self.meta.dtype, region)
+            for chunk, region in zip(chunks, self.taken, strict=True)
+        ]
         part = joined(tuple(shape), parts, self.places)
         if is_masked(self.meta) and not is_masked(part):
             return np.ma.MaskedArray(part, fill_value=fill_value_for(self.meta, part.dtype))
         return part
-
-    def _as_declared(self, part: Any) -> Array:
-        CHUNK.check("x", part)
-        return in_dtype("x", bare("x", part), self.meta.dtype)
 
 
 class ChunkTask:

@@ -8,7 +8,7 @@ from poolkit._backends.pieces.parts import Region, is_masked
 
 
 class UndeclaredMaskError(Exception):
-    """A piece of a source turned out to be masked, though its first element was not."""
+    """A piece of a source turned out to be masked, though its first corner was not."""
 
 
 class Result:

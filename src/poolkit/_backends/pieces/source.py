@@ -9,7 +9,7 @@ import numpy as np
 from poolkit._arrays import Array
 from poolkit._backends.extras import refuse_mask
 from poolkit._backends.pieces.parts import Region, bare, in_dtype, is_masked, with_mask
-from poolkit._geometry import Shape
+from poolkit._geometry import Order, Shape
 
 Step = tuple[Callable[[Array], Array], np.dtype[Any]]
 
@@ -22,6 +22,7 @@ class StoredArray:
     source: Any
     read_as: np.dtype[Any]  # the dtype of its parts, which need not be the one that it declares
     is_masked: bool = False
+    order: Order | None = None  # of its parts in memory, unless they are row-major
     steps: tuple[Step, ...] = ()  # element-wise functions, each with the dtype that it gives
 
     @property

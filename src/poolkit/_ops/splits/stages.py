@@ -8,7 +8,7 @@ import numpy as np
 
 from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import FLOAT_BITS
-from poolkit._geometry import Pooling, ceil_divide, extents_of, tiling
+from poolkit._geometry import ceil_divide, extents_of, tiling
 from poolkit._ops.base import Operation
 from poolkit._ops.min_max_pool import MinMaxPool
 from poolkit._ops.sum_pool import SumPool
@@ -71,7 +71,7 @@ def _is_global(operation: MinMaxPool | SumPool, x: TensorMeta) -> bool:
         window.bins == 1 or (window.size, window.dilation, window.before, window.after) == (extent, 1, 0, 0)
         for window, extent in zip(operation.pooling.windows, extents, strict=True)
     )
-    is_box = operation.pooling == Pooling(*operation.pooling[:4])
+    is_box = operation.pooling.footprint is None
     return takes_all and is_box and operation.selection == EVERYTHING and math.prod(extents) > _TILE_ELEMENTS
 
 

@@ -9,7 +9,7 @@ from poolkit._frozen import frozen
 from poolkit._geometry import Pooling, Shape, Window, ceil_divide, extents_of
 from poolkit._ops.min_max_pool import MinMaxPool
 from poolkit._ops.splits.base import Apply, Piece, Split
-from poolkit._ops.windowed import EVERYTHING, Backward, Reduction, WindowOperation
+from poolkit._ops.windowed import Backward, Reduction, WindowOperation
 from poolkit._plan.builder import PlanBuilder, View
 from poolkit._plan.loop_nest import Windows, windows_by_axis
 
@@ -79,15 +79,7 @@ class ReductionSplit(_ForwardSplit):
         # The piece's first index is added here, so that pieces of one shape share their plan.
         indices, whole = results[operation.indices_result], windows_by_axis(self.operation.pooling, shape)
         first = sum(pieces[axis].reads[0][0].start * each.index_stride for axis, each in whole.items())
-        takes_all = operation.nodata is None and operation.selection == EVERYTHING
-        if (
-            takes_all
-            and type(parts[0]) is np.ndarray
-            and not any(each.may_be_empty for each in whole.values())
-        ):
-            indices += first
-        else:
-            indices += (indices >= 0) * np.int64(first)
+        indices += first if indices.min(initial=0) == 0 else (indices >= 0) * np.int64(first)
         return results
 
     def _run_on_copies(
