@@ -9,9 +9,11 @@ import dask
 import dask.array as da
 import h5py
 import numpy as np
+import pint
 import pytest
 import xarray
 import zarr
+from astropy import units
 
 import poolkit as pk
 import poolkit.tf
@@ -156,7 +158,7 @@ def test_a_scaled_store_is_pooled_as_it_reads(any_size):
 def test_parts_that_the_dtype_cannot_hold_are_refused(small_pieces, order):
     x = Store(VALUES.astype(order + "i2"), lambda raw: raw / 8 if raw.size > 8 else raw)
     for pool in (lambda: pk.max_pool(x, (2, 2, 1)), pk.max_pool(da.from_array(x, 8), (2, 2, 1)).compute):
-        with pytest.raises(TypeError, match="dtype (int16|>i2), but a part of it is read as float64"):
+        with pytest.raises(TypeError, match=r"dtype (int16|>i2), but a part of it is read as float64"):
             pool()
 
 
@@ -174,6 +176,16 @@ def test_a_footprint_and_weights(small_pieces):
         lambda x: pk.sum_pool(x, 2, **options, weights=([1, 2], [3, 4]), boundary="reflect"),
     ):
         assert_same(pool(Store(VALUES)), pool(VALUES))
+
+
+@pytest.mark.parametrize("metre", [units.m, pint.get_application_registry().m], ids=["astropy", "Pint"])
+@pytest.mark.filterwarnings("error")
+def test_a_store_that_reads_quantities(any_size, metre):
+    x = Store(VALUES, lambda raw: raw * metre)
+    for pool, unit in ((pk.max_pool, metre), (pk.var_pool, metre**2)):
+        result, expected = pool(x, (2, 2, 1)), pool(VALUES, (2, 2, 1)) * unit
+        assert type(result) is type(expected)
+        assert (result == expected).all()
 
 
 def test_objects_are_refused_at_any_size(any_size):
@@ -317,7 +329,7 @@ def test_an_index_out_of_range_in_a_late_piece(small_pieces):
 def test_explain_reads_only_a_corner(small_pieces):
     x = Store(VALUES)
     assert "MinMax" in pk.explain(pk.max_pool, x, (2, 2, 1))
-    assert x.reads == [8]
+    assert sum(x.reads) == 8
 
 
 @pytest.mark.parametrize("declared", ["<f4", ">f4"])

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from poolkit._arrays import Array
+from poolkit._backends import backend_of
+from poolkit._backends.array_likes import first_read
 
 Describer = TypeVar("Describer", bound=Callable[..., Any])
 
@@ -49,27 +51,50 @@ def rule_of(describe: object) -> UnitRule:
 
 
 def carries_unit(x: Any, out: Any = None) -> bool:
-    """Whether `x` is a quantity, and its result is to be one. A plain `out` takes only the numbers."""
-    return _is_quantity(x) and (out is None or _is_quantity(_first(out)))
+    """Whether `x` is or reads a quantity, and its result is to be one. A plain `out` takes only numbers."""
+    return _is_quantity(_like(x)) and (out is None or _is_quantity(_first(out)))
 
 
 def magnitude(x: Any) -> Array:
     """The numbers of a quantity, without a copy. Anything else is returned as it is."""
     if _is_pint(x):
         return x.magnitude
-    return x.value if _is_quantity(x) else x
+    if _is_quantity(x):
+        return x.value
+    return x if (like := _like(x)) is x else _Magnitudes(x, _unit(like))
+
+
+class _Magnitudes:
+    """A store of the numbers of another, which reads quantities."""
+
+    def __init__(self, source: Any, unit: Any) -> None:
+        self.source, self.unit_read = source, unit
+        self.shape, self.dtype, self.chunks = source.shape, source.dtype, getattr(source, "chunks", None)
+
+    def __getitem__(self, region: Any) -> Array:
+        part = self.source[region]
+        return magnitude(part if _unit(part) == self.unit_read else part.to(self.unit_read))
+
+
+def _like(x: Any) -> Any:
+    """For a store that reads quantities, an empty one. Anything else is returned as it is."""
+    if backend_of(x) is not None or not ("pint" in sys.modules or "astropy.units" in sys.modules):
+        return x
+    read = first_read(x, empty=True)
+    return read if _is_quantity(read) else x
 
 
 def with_unit(pool: Callable[[Array, Any], Any], x: Any, out: Any, rule: UnitRule = same) -> Any:
     """`pool(x, out)` on their numbers, with a unit on the result: on each of a list, or a tuple's first."""
-    unit = _unit(rule(_quantity(x, 1.0, _unit(x))))
+    like = _like(x)
+    unit = _unit(rule(_quantity(like, 1.0, _unit(like))))
     if out is None:
         result = pool(magnitude(x), None)
         if isinstance(result, list):
-            return [_quantity(x, level, unit) for level in result]
-        return _with_first(result, _quantity(x, _first(result), unit))
+            return [_quantity(like, level, unit) for level in result]
+        return _with_first(result, _quantity(like, _first(result), unit))
     given = _first(out)
-    if _is_pint(given) != _is_pint(x) or _unit(given) != unit:
+    if _is_pint(given) != _is_pint(like) or _unit(given) != unit:
         raise ValueError(f"out has the unit {_unit(given)}, but the result has {unit}; pass an out in that")
     return _with_first(pool(magnitude(x), _with_first(out, magnitude(given))), given)
 

@@ -42,7 +42,7 @@ def as_numpy(name: str, value: Any) -> tuple[Array, str | None]:
             f"{name} is a {type(value).__name__} on a GPU; pass it as a PyTorch tensor or a CuPy array, "
             "which from_dlpack makes without a copy"
         )
-    elif (sample := _first_read(value)) is not None:
+    elif (sample := first_read(value)) is not None:
         # A mask of `numpy.ma` goes with each piece. netCDF4's variables have a flag of that name.
         reads_masks = is_masked(sample) or getattr(value, "mask", None) is True
         unit = None if reads_masks else check_extras(name, value, *_inner_layers(sample), sample)
@@ -94,10 +94,11 @@ def _wraps_dask(value: Any) -> bool:
     return hasattr(type(value), "__dask_graph__") and value.__dask_graph__() is not None
 
 
-def _first_read(value: Any) -> Any:
+def first_read(value: Any, *, empty: bool = False) -> Any:
     """Of a source that is read by slicing it: all of it, or a corner of a large one.
 
-    That shows what reading gives, whatever the source declares. None is for any other value.
+    That shows what reading gives, whatever the source declares. None is for any other value. An `empty`
+    read costs nothing, but shows only the class of what is read.
     """
     if not isinstance(getattr(value, "dtype", None), np.dtype) or _wraps_dask(value):
         return None
@@ -109,7 +110,9 @@ def _first_read(value: Any) -> Any:
     if is_loaded or any(hasattr(value, each) for each in _IN_MEMORY):
         return None
     try:
-        part = value[(slice(0, 2) if is_large(value) else slice(None),) * len(shape)]
+        part = value[
+            (slice(0, 0) if empty else slice(0, 2) if is_large(value) else slice(None),) * len(shape)
+        ]
     except (TypeError, ValueError, LookupError):
         return None
     return part if hasattr(part, "__array__") else None

@@ -120,8 +120,9 @@ class _Pool:
         room, cutoff = _cap(), time.monotonic() - _IDLE_SECONDS
         for buffer, (size, lent) in sorted(self._held.items(), key=lambda item: -item[1][1]):
             room -= _footprint(size)
+            entry = self._held.pop(buffer, None) if room < 0 or lent < cutoff else None
             # The C allocator may keep what is freed, in holes that results of other sizes do not fit.
-            if (room < 0 or lent < cutoff) and self._held.pop(buffer, None) and buffer.is_free():
+            if entry and buffer.is_free():
                 discard_pages(buffer.address, size)
 
     def _watch(self) -> None:

@@ -36,7 +36,7 @@ def store(lazy: Sequence[Array], results: Sequence[Result]) -> None:
             result[(slice(None),) * values.ndim] = values
     else:
         # Each further thread would hold further pieces.
-        dask.array.store(lazy, results, lock=False, scheduler="synchronous")
+        dask.array.store(lazy, results, lock=False, scheduler="synchronous")  # type: ignore[arg-type]
 
 
 def _as_dask(array: StoredArray, like: Array) -> Array:
