@@ -10,6 +10,7 @@ from .process import ROOT
 README, PERFORMANCE = ROOT / "README.md", ROOT / "docs" / "performance.md"
 SCIENCE, ENABLE = ROOT / "docs" / "science.md", ROOT / "docs" / "enable.md"
 DASK, PYTORCH = ROOT / "docs" / "dask.md", ROOT / "docs" / "pytorch.md"
+XARRAY = ROOT / "docs" / "xarray.md"
 REPORTS = ROOT / "docs" / "benchmarks"
 
 

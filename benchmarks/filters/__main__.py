@@ -27,7 +27,8 @@ def main() -> None:
     pk.set_num_threads(1)
     cv2.setNumThreads(1)
     for name in options.tables:
-        load, page = OtherLoad(), manual.SCIENCE if options.write else None
+        load, home = OtherLoad(), manual.XARRAY if name == "xarray" else manual.SCIENCE
+        page = home if options.write else None
         text = TABLES[name]()
         manual.publish(page, name, text, f"filters --tables {name}", load_warning(load.cores()))
 

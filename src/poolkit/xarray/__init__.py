@@ -7,16 +7,19 @@ array([1., 2., 3., 7.])
 array([4., 7.])
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Generic
 
 import xarray as xr
 
-from poolkit.xarray._arguments import Labelled, parse_windows
-from poolkit.xarray._coarsen import Coarsen, CoordinateFunction
-from poolkit.xarray._rolling import Rolling
+from poolkit.xarray._coarsen import CoarsenWindows
+from poolkit.xarray._objects import Coarsen, Labelled, Rolling
+from poolkit.xarray._rolling import RollingWindows
+from poolkit.xarray._switching import disable, enable
 
-__all__ = ["coarsen", "rolling"]
+__all__ = ["coarsen", "disable", "enable", "rolling"]
+
+_CoordinateFunction = str | Callable[..., Any]
 
 
 def rolling(
@@ -27,8 +30,9 @@ def rolling(
     center: bool | Mapping[Any, bool] = False,
     **window_kwargs: int,
 ) -> Rolling[Labelled]:
-    """`obj.rolling(...)`, with `mean`, `sum`, `max`, `min`, `std`, `var`, `median` and `count`."""
-    return Rolling(obj, parse_windows(obj, dim, window_kwargs, KeyError), min_periods, center)
+    """`obj.rolling(...)`, whose statistics run poolkit's kernels, and which also has `quantile`."""
+    _check(obj)
+    return Rolling(RollingWindows(obj.rolling(dim, min_periods, center, **window_kwargs)))
 
 
 def coarsen(
@@ -37,11 +41,20 @@ def coarsen(
     dim: Mapping[Any, int] | None = None,
     boundary: str | Mapping[Any, str] = "exact",
     side: str | Mapping[Any, str] = "left",
-    coord_func: CoordinateFunction | Mapping[Any, CoordinateFunction] = "mean",
+    coord_func: _CoordinateFunction | Mapping[Any, _CoordinateFunction] = "mean",
     **window_kwargs: int,
 ) -> Coarsen[Labelled]:
-    """`obj.coarsen(...)`, with `mean`, `sum`, `max`, `min`, `std`, `var`, `median` and `count`."""
-    return Coarsen(obj, parse_windows(obj, dim, window_kwargs, ValueError), boundary, side, coord_func)
+    """`obj.coarsen(...)`, whose statistics run poolkit's kernels, and which also has `quantile`."""
+    _check(obj)
+    # xarray adds entries to the mapping that it is given.
+    functions = dict(coord_func) if isinstance(coord_func, Mapping) else coord_func
+    theirs = obj.coarsen(dim, boundary, side, functions, **window_kwargs)  # type: ignore[arg-type]
+    return Coarsen(CoarsenWindows(theirs))
+
+
+def _check(obj: object) -> None:
+    if not isinstance(obj, (xr.DataArray, xr.Dataset)):
+        raise TypeError(f"obj is of type {type(obj).__name__}; pass a DataArray or a Dataset")
 
 
 @xr.register_dataarray_accessor("poolkit")  # type: ignore[no-untyped-call]

@@ -1,100 +1,114 @@
 """A window at every element."""
 
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import xarray as xr
 
 from poolkit._api.pooling import count_pool
-from poolkit._api.scalars import flag, integer
-from poolkit.xarray._arguments import Labelled, Windows, keeps_attributes, parse_skipna, per_dimension
+from poolkit._arrays import Array
 from poolkit.xarray._statistics import (
     EXTREMES,
     FLOAT64,
     TOTALS,
-    Statistic,
-    Statistics,
-    data_of,
-    has_kernels,
+    Keywords,
+    as_dtype,
+    interpolates,
+    pool,
     with_nan,
 )
+from poolkit.xarray._windows import Reduce, Windows, is_count, labelled, native_data
 
 
-class Rolling(Statistics[Labelled]):
-    def __init__(self, obj: Labelled, windows: Windows, min_periods: object, center: object) -> None:
-        super().__init__(obj, windows)  # type: ignore[arg-type]
-        self._min_periods = None if min_periods is None else integer("min_periods", min_periods, least=1)
-        self._center = {
-            name: flag("center", each) for name, each in per_dimension(center, windows, False).items()
-        }
+class RollingWindows(Windows):
+    def sizes(self) -> Iterable[tuple[Hashable, Any]]:
+        return zip(self.theirs.dim, self.theirs.window, strict=True)
 
-    def count(self, keep_attrs: bool | None = None) -> Labelled:
-        keep = keeps_attributes(keep_attrs)
-        counts = self._map(self._count, keep)
-        if not keep and isinstance(counts, xr.DataArray):
-            counts = counts.drop_attrs()  # Here alone, xarray drops those of the coordinates too.
-        # As in xarray, one threshold holds for all of a Dataset's variables, whatever dimensions they have.
-        return counts.where(counts >= (self._min_periods or math.prod(self._windows.values())))
+    def is_regular(self, label: Hashable, variable: xr.Variable) -> bool:
+        return is_count(self._rolling_of(label).min_periods)
 
-    def _count(self, variable: xr.Variable) -> Any:
-        if not has_kernels(variable.data):
-            return self._by_xarray(variable).count().data
-        nodata = math.nan if variable.dtype.kind == "f" else None
-        return count_pool(data_of(variable), **self._geometry(variable), nodata=nodata, dtype=FLOAT64)
+    def by_kernels(self, label: Hashable, variable: xr.Variable, statistic: str, keywords: Keywords) -> Array:
+        rolling, data = self._rolling_of(label), native_data(variable)
+        is_float = data.dtype.kind == "f"
+        is_wide = statistic == "count" or (statistic in TOTALS and not is_float)
+        dtype = FLOAT64 if is_wide or interpolates(statistic, keywords) else with_nan(data.dtype)
+        if not data.size:
+            return as_dtype(data, dtype).copy()
 
-    def _reduce(self, statistic: Statistic, keep_attrs: object, skipna: object, **options: Any) -> Labelled:
-        skips = parse_skipna(skipna)
-        return self._map(
-            lambda each: self._pool(each, statistic, skips, options), keeps_attributes(keep_attrs)
-        )
-
-    def _pool(self, variable: xr.Variable, statistic: Statistic, skipna: bool | None, options: Any) -> Any:
-        if not has_kernels(variable.data):
-            return getattr(self._by_xarray(variable), statistic.name)(skipna=skipna, **options).data
-
-        data = data_of(variable)
-        taps, is_float = math.prod(self._windows_of(variable).values()), data.dtype.kind == "f"
-        needed = self._min_periods or taps
+        geometry = _geometry(rolling, variable)
+        if statistic == "count":
+            return count_pool(data, **geometry, nodata=math.nan if is_float else None, dtype=dtype)
+        options = {name: value for name, value in keywords.items() if name not in ("skipna", "min_count")}
+        needed, skipna = operator.index(rolling.min_periods), keywords.get("skipna")
         # xarray fills the gaps of sums and extremes before it looks at skipna.
-        if skipna is False and statistic not in (*TOTALS, *EXTREMES):
-            needed = max(needed, taps)
+        if skipna is not None and not skipna and statistic not in (*TOTALS, *EXTREMES):
+            needed = max(needed, math.prod(map(operator.index, rolling.window)))
+        taps = math.prod(geometry["window"])
         # Where a single NaN voids its window anyway, the faster kernel that skips nothing will do.
         nodata = math.nan if is_float and needed < taps else None
-        dtype = FLOAT64 if statistic in TOTALS and not is_float else with_nan(data.dtype)
-        min_count = needed if needed > 1 else None
-        return statistic(
-            data, dtype, **self._geometry(variable), nodata=nodata, min_count=min_count, **options
-        )
+        min_count = min(needed, taps + 1) if needed > 1 else None
+        return pool(statistic, data, dtype, **geometry, nodata=nodata, min_count=min_count, **options)
 
-    def _by_xarray(self, variable: xr.Variable) -> Any:
-        return xr.DataArray(variable).rolling(self._windows_of(variable), self._min_periods, self._center)
+    def by_xarray(self, label: Hashable, variable: xr.Variable, statistic: str, keywords: Keywords) -> Array:
+        rolling = self._rolling_of(label)
+        if statistic != "quantile":
+            return getattr(rolling, statistic)(**keywords).data
+        inner = {name: ("window", name) for name in rolling.dim}
+        quantile = rolling.construct(inner).variable.quantile(dim=list(inner.values()), **keywords)
+        return quantile.where(rolling.count().variable.notnull()).data
 
-    def _geometry(self, variable: xr.Variable) -> dict[str, Any]:
-        windows = self._windows_of(variable)
-        ahead = [(size - 1) // 2 if self._center[name] else 0 for name, size in windows.items()]
-        return {
-            "window": tuple(windows.values()),
-            "stride": 1,
-            "padding": tuple(
-                (size - 1 - after, after) for size, after in zip(windows.values(), ahead, strict=True)
-            ),
-            "axes": variable.get_axis_num(windows),
-        }
-
-    def _map(self, pool: Callable[[xr.Variable], Any], keep: bool) -> Labelled:
-        """As in xarray, a variable that is rolled loses its encoding."""
-
-        def reduced(variable: xr.Variable) -> xr.Variable:
-            attributes = variable.attrs if keep else None
-            if self._windows_of(variable):
-                return xr.Variable(variable.dims, pool(variable), attributes)
+    def assembled(self, reduce: Reduce, statistic: str, keep_attrs: bool, **for_coordinates: Any) -> Any:
+        def reduced(label: Hashable, variable: xr.Variable) -> xr.Variable:
+            attributes = variable.attrs if keep_attrs else None
+            if self.sizes_of(variable):
+                # As in xarray, a variable that is rolled loses its encoding.
+                return labelled(variable.dims, reduce(label, variable), attributes)
             return xr.Variable(variable.dims, variable.copy().data, attributes, variable.encoding)
 
-        obj = self._obj
+        obj = self.theirs.obj
+        result: Any
         if isinstance(obj, xr.DataArray):
-            result = obj.copy(deep=False, data=pool(obj.variable))
-            result.attrs, result.encoding = obj.attrs if keep else {}, {}
+            result = _with_values(obj, reduced(obj.name, obj.variable))
+        else:
+            variables = {label: reduced(label, each) for label, each in self.variables().items()}
+            result = xr.Dataset(variables, obj.coords, obj.attrs if keep_attrs else None)
+        if statistic != "count":
             return result
-        variables = {name: reduced(obj.variables[name]) for name in obj.data_vars}
-        return xr.Dataset(variables, obj.coords, obj.attrs if keep else None)
+        if not keep_attrs and isinstance(result, xr.DataArray):
+            result = result.drop_attrs()  # Here alone, xarray drops those of the coordinates too.
+        # As in xarray, one threshold holds for all of a Dataset's variables, whatever dimensions they have.
+        return result.where(result >= self.theirs.min_periods)
+
+    def rechunked(self, data: Array, variable: xr.Variable) -> Array:
+        return data.rechunk(variable.chunks)
+
+    def _rolling_of(self, label: Hashable) -> Any:
+        """xarray's object for one variable, which has only that variable's dimensions."""
+        return self.theirs if isinstance(self.theirs.obj, xr.DataArray) else self.theirs.rollings[label]
+
+
+def _with_values(obj: xr.DataArray, values: xr.Variable) -> xr.DataArray:
+    """A plain DataArray of these values, with the name and coordinates of `obj`."""
+    if values.dims != obj.dims or (type(obj), type(obj.variable)) != (xr.DataArray, xr.Variable):
+        return xr.DataArray(values, obj.coords, name=obj.name)
+    # This is several times as quick, but the copy of an index could not be written to.
+    result = obj.copy(deep=False, data=values.data)
+    result.attrs, result.encoding = values.attrs, {}
+    return result
+
+
+def _geometry(rolling: Any, variable: xr.Variable) -> dict[str, Any]:
+    """The arguments of a pooling function. A window is cut to the reach in which it can meet data."""
+    padding = []
+    for name, size, is_centred in zip(rolling.dim, rolling.window, rolling.center, strict=True):
+        others, reach = operator.index(size) - 1, variable.sizes[name] - 1
+        after = others // 2 if is_centred else 0
+        padding.append((min(others - after, reach), min(after, reach)))
+    return {
+        "window": tuple(before + 1 + after for before, after in padding),
+        "stride": 1,
+        "padding": tuple(padding),
+        "axes": variable.get_axis_num(rolling.dim),
+    }

@@ -1,37 +1,97 @@
-"""The methods that `rolling` and `coarsen` share, and the kernel and dtype of each."""
+"""The statistics that have kernels, and the data and keywords that those take."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, Generic, NamedTuple
+import sys
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from poolkit._api.arrays import any_array
-from poolkit._api.pooling import avg_pool, max_pool, median_pool, min_pool, std_pool, sum_pool, var_pool
+from poolkit._api.pooling import (
+    avg_pool,
+    max_pool,
+    median_pool,
+    min_pool,
+    quantile_pool,
+    std_pool,
+    sum_pool,
+    var_pool,
+)
 from poolkit._arrays import Array
 from poolkit._backends import backend_of
-from poolkit.xarray._arguments import Labelled, Windows
+from poolkit._ops.quantile import METHODS
 
+Keywords = Mapping[str, Any]
 
-class Statistic(NamedTuple):
-    name: str  # xarray's
-    pool: Callable[..., Array]
-
-    def __call__(self, data: Array, dtype: np.dtype[Any], **arguments: Any) -> Array:
-        if self not in EXTREMES:
-            return self.pool(data, dtype=dtype, **arguments)
-        # An extreme has its input's dtype, so one that may be missing needs floats from the start.
-        if arguments.get("min_count") is not None:
-            data = _as_dtype(data, dtype)
-        return _as_dtype(self.pool(data, **arguments), dtype)
-
-
-MEAN, SUM = TOTALS = Statistic("mean", avg_pool), Statistic("sum", sum_pool)
-MAX, MIN = EXTREMES = Statistic("max", max_pool), Statistic("min", min_pool)
-STD, VAR, MEDIAN = Statistic("std", std_pool), Statistic("var", var_pool), Statistic("median", median_pool)
-
+TOTALS, EXTREMES = ("mean", "sum"), ("max", "min")
 FLOAT64 = np.dtype(np.float64)
+
+_POOLS: dict[str, Callable[..., Array]] = {
+    "mean": avg_pool,
+    "sum": sum_pool,
+    "max": max_pool,
+    "min": min_pool,
+    "std": std_pool,
+    "var": var_pool,
+    "median": median_pool,
+    "quantile": quantile_pool,
+}
+
+
+def pool(statistic: str, data: Array, dtype: np.dtype[Any], **arguments: Any) -> Array:
+    """The statistic of each window, in this dtype. `arguments` are those of the pooling function."""
+    if statistic == "sum" and dtype == data.dtype:
+        # With no dtype named, an integer sum that does not fit is an error, and does not saturate.
+        return sum_pool(data, **arguments)
+    if statistic not in EXTREMES:
+        return _POOLS[statistic](data, dtype=dtype, **arguments)
+    # An extreme has its input's dtype, so one that may be missing needs floats from the start.
+    if arguments.get("min_count") is not None:
+        data = as_dtype(data, dtype)
+    return as_dtype(_POOLS[statistic](data, **arguments), dtype)
+
+
+def interpolates(statistic: str, keywords: Keywords) -> bool:
+    """Whether this is a quantile between two elements, which xarray gives in float64 whatever the data."""
+    return statistic == "quantile" and keywords["method"] == "linear"
+
+
+def takes_keywords(statistic: str, keywords: Keywords, taps: int) -> bool:
+    """Whether a kernel does what xarray would with these keywords, for windows of `taps` elements."""
+
+    def takes(name: str, value: Any) -> bool:
+        if name == "skipna":
+            return statistic != "count"
+        if name == "ddof" and statistic in ("std", "var"):
+            # NumPy may divide by zero where a window has no more than `ddof` elements.
+            return isinstance(value, Real) and (value in (0, 1) or 0 <= float(value) < taps)
+        if name == "min_count" and statistic == "sum":
+            return value is None or (isinstance(value, Integral) and int(value) >= 0)
+        return statistic == "quantile" and (name == "q" or value in METHODS)
+
+    return all(takes(name, value) for name, value in keywords.items())
+
+
+def takes_dtype(dtype: object) -> bool:
+    """Times, complex numbers, strings, objects and pandas' own dtypes are left to xarray."""
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype.itemsize <= 8
+
+
+def takes_array(data: Array) -> bool:
+    """Arrays that carry units or a mask, or are sparse, are left to xarray, also as the chunks of Dask's."""
+    if is_lazy(data):
+        return type(data._meta) is np.ndarray and not np.isnan(data.size)
+    return is_plain(data) if isinstance(data, np.ndarray) else backend_of(data) is not None
+
+
+def is_plain(data: Array) -> bool:
+    return type(data) in (np.ndarray, np.memmap)
+
+
+def is_lazy(data: Array) -> bool:
+    dask_array = sys.modules.get("dask.array")
+    return dask_array is not None and isinstance(data, dask_array.Array)
 
 
 def with_nan(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -41,57 +101,8 @@ def with_nan(dtype: np.dtype[Any]) -> np.dtype[Any]:
     )
 
 
-def has_kernels(data: Array) -> bool:
-    """Times, complex numbers, strings, and arrays that carry units or are sparse, are left to xarray."""
-    return backend_of(data) is not None and data.dtype.kind in "biuf" and data.dtype.itemsize <= 8
-
-
-def data_of(variable: xr.Variable) -> Array:
-    """In the machine's byte order, which poolkit asks of Dask arrays."""
-    data = variable.data
-    return data if data.dtype.isnative else data.astype(data.dtype.newbyteorder("="))
-
-
-def _as_dtype(data: Array, dtype: np.dtype[Any]) -> Array:
+def as_dtype(data: Array, dtype: np.dtype[Any]) -> Array:
     if data.dtype == dtype:
         return data
     backend = any_array("data", data).backend
     return backend.astype(data, backend.available_dtype(dtype.name))
-
-
-class Statistics(ABC, Generic[Labelled]):
-    def __init__(self, obj: Labelled, windows: Windows) -> None:
-        self._obj: Labelled = obj
-        self._windows = windows
-
-    def __repr__(self) -> str:
-        return f"<poolkit {type(self).__name__} {self._windows}>"
-
-    @abstractmethod
-    def _reduce(
-        self, statistic: Statistic, keep_attrs: object, skipna: object, **options: Any
-    ) -> Labelled: ...
-
-    def _windows_of(self, variable: xr.Variable) -> Windows:
-        return {name: size for name, size in self._windows.items() if name in variable.dims}
-
-    def mean(self, keep_attrs: bool | None = None, *, skipna: bool | None = None) -> Labelled:
-        return self._reduce(MEAN, keep_attrs, skipna)
-
-    def sum(self, keep_attrs: bool | None = None, *, skipna: bool | None = None) -> Labelled:
-        return self._reduce(SUM, keep_attrs, skipna)
-
-    def max(self, keep_attrs: bool | None = None, *, skipna: bool | None = None) -> Labelled:
-        return self._reduce(MAX, keep_attrs, skipna)
-
-    def min(self, keep_attrs: bool | None = None, *, skipna: bool | None = None) -> Labelled:
-        return self._reduce(MIN, keep_attrs, skipna)
-
-    def std(self, keep_attrs: bool | None = None, *, skipna: bool | None = None, ddof: float = 0) -> Labelled:
-        return self._reduce(STD, keep_attrs, skipna, ddof=ddof)
-
-    def var(self, keep_attrs: bool | None = None, *, skipna: bool | None = None, ddof: float = 0) -> Labelled:
-        return self._reduce(VAR, keep_attrs, skipna, ddof=ddof)
-
-    def median(self, keep_attrs: bool | None = None, *, skipna: bool | None = None) -> Labelled:
-        return self._reduce(MEDIAN, keep_attrs, skipna)

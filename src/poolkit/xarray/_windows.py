@@ -1,0 +1,102 @@
+"""What `rolling` and `coarsen` share: xarray's own object says where the windows lie, and checks them."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import xarray as xr
+
+from poolkit._arrays import Array
+from poolkit.xarray._statistics import Keywords, takes_array, takes_dtype, takes_keywords
+
+# Gives the reduced data of the variable with this label.
+Reduce = Callable[[Hashable, xr.Variable], Array]
+
+
+class Windows(ABC):
+    """The windows of one of xarray's `Rolling` or `Coarsen` objects, which is `theirs`."""
+
+    def __init__(self, theirs: Any) -> None:
+        self.theirs = theirs
+
+    @abstractmethod
+    def sizes(self) -> Iterable[tuple[Hashable, Any]]:
+        """Each dimension with the window's size along it, as the caller gave it."""
+
+    @abstractmethod
+    def is_regular(self, label: Hashable, variable: xr.Variable) -> bool:
+        """Whether the arguments besides the sizes are ones that the kernels can follow for this variable."""
+
+    @abstractmethod
+    def by_kernels(self, label: Hashable, variable: xr.Variable, statistic: str, keywords: Keywords) -> Array:
+        """The reduced data of a variable to which there is no `obstacle`."""
+
+    @abstractmethod
+    def by_xarray(self, label: Hashable, variable: xr.Variable, statistic: str, keywords: Keywords) -> Array:
+        """The reduced data of any variable, or xarray's error."""
+
+    @abstractmethod
+    def assembled(self, reduce: Reduce, statistic: str, keep_attrs: bool, **for_coordinates: Any) -> Any:
+        """The DataArray or Dataset with xarray's labels and attributes, around the data from `reduce`."""
+
+    @abstractmethod
+    def rechunked(self, data: Array, variable: xr.Variable) -> Array:
+        """The Dask array that `variable` was reduced to, in chunks that are even if the variable's are."""
+
+    def variables(self) -> dict[Hashable, xr.Variable]:
+        """The data variables by their labels. A DataArray's label is its name."""
+        obj = self.theirs.obj
+        if isinstance(obj, xr.DataArray):
+            return {obj.name: obj.variable}
+        variables = obj.variables
+        return {label: variables[label] for label in obj.data_vars}
+
+    def sizes_of(self, variable: xr.Variable) -> dict[Hashable, Any]:
+        dims = variable.dims
+        return {name: size for name, size in self.sizes() if name in dims}
+
+    def obstacle(
+        self, label: Hashable, variable: xr.Variable, statistic: str, keywords: Keywords
+    ) -> str | None:
+        """Why the kernels cannot reduce this variable, or None if they can. It may load the variable."""
+        taps = 1
+        for size in self.sizes_of(variable).values():
+            if not is_count(size):
+                return "unusual arguments"
+            taps *= operator.index(size)
+        if not takes_dtype(variable.dtype):
+            return f"dtype {variable.dtype}"
+        if not takes_keywords(statistic, keywords, taps):
+            return "keywords"
+        if not self.is_regular(label, variable):
+            return "unusual arguments"
+        return None if takes_array(variable.data) else "special kind of array"
+
+
+def is_count(value: Any) -> bool:
+    try:
+        return operator.index(value) > 0
+    except TypeError:
+        return False
+
+
+def keeps_attributes(keep_attrs: object) -> bool:
+    if keep_attrs is None:
+        return xr.get_options()["keep_attrs"] is not False  # type: ignore[no-untyped-call]
+    return bool(keep_attrs)
+
+
+def in_memory(variable: xr.Variable) -> xr.Variable:
+    """The variable with its data read, once, if that lies in a file. Dask data stays lazy."""
+    return xr.Variable(variable.dims, variable.data, variable.attrs, variable.encoding)
+
+
+def native_data(variable: xr.Variable) -> Array:
+    data = variable.data
+    return data if data.dtype.isnative else data.astype(data.dtype.newbyteorder("="))
+
+
+def labelled(dims: tuple[Hashable, ...], data: Array, *metadata: Any) -> xr.Variable:
+    """A result that has an axis more than `dims` holds several quantiles, along its first."""
+    return xr.Variable(("quantile", *dims) if data.ndim > len(dims) else dims, data, *metadata)
