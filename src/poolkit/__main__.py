@@ -1,11 +1,21 @@
-"""`python -m poolkit` prints what a bug report needs to say about the installation."""
+"""The command line. It runs a program with poolkit switched on, or prints what a bug report needs."""
 
+import os
 import platform
+import sys
 from importlib import metadata
+from typing import NoReturn
 
+from poolkit import __version__
 from poolkit._runtime import cpu, cuda, llvm, thread_pool
+from poolkit._switch import programs
 
-_PACKAGES = ("numpy", "llvmlite", "ml_dtypes", "torch", "jax", "dask", "onnx", "cuda-bindings")
+_USAGE = """\
+usage: python -m poolkit script.py [argument ...]   run a script with poolkit.enable() on
+       python -m poolkit -m module [argument ...]   run a module in the same way
+       python -m poolkit                            print the versions that a bug report needs"""
+
+_PACKAGES = "numpy llvmlite ml_dtypes torch jax dask scipy xarray onnx cuda-bindings"
 _INSTRUCTION_SETS = {("x86", 16): "SSE", ("x86", 32): "AVX2", ("x86", 64): "AVX-512", ("aarch64", 16): "NEON"}
 
 
@@ -29,11 +39,13 @@ def _gpus() -> str:
         return f"unavailable: {error}"
 
 
-def _main() -> None:
+def _print_versions() -> None:
     facts = {
-        "poolkit": _version("poolkit") or "not installed; run from a checkout",
+        "poolkit": __version__,
         "Python": f"{platform.python_version()} on {platform.platform()}",
-        "Packages": ", ".join(f"{name} {version}" for name in _PACKAGES if (version := _version(name))),
+        "Packages": ", ".join(
+            f"{name} {version}" for name in _PACKAGES.split() if (version := _version(name))
+        ),
         "LLVM": ".".join(map(str, llvm.binding().llvm_version_info)),
         "Instruction set": _instruction_set(),
         "Threads": thread_pool.limit(),
@@ -43,5 +55,29 @@ def _main() -> None:
         print(f"{name + ':':<17}{fact}")
 
 
+def _refuse(problem: str) -> NoReturn:
+    print(f"poolkit: {problem}\n{_USAGE}", file=sys.stderr)
+    sys.exit(2)
+
+
+def _main(arguments: list[str]) -> None:
+    """All that follows the script or the module is the program's, whatever it looks like."""
+    match arguments:
+        case []:
+            _print_versions()
+        case ["-h" | "--help", *_]:
+            print(_USAGE)
+        case ["-m"]:
+            _refuse("-m needs the name of a module")
+        case ["-m", module, *others]:
+            programs.run_module(module, others)
+        case [option, *_] if option.startswith("-"):
+            _refuse(f"there is no option {option}; give Python's own options before -m poolkit")
+        case [script, *_] if not os.path.exists(script):
+            _refuse(f"there is no file {script!r}")
+        case [script, *others]:
+            programs.run_script(script, others)
+
+
 if __name__ == "__main__":
-    _main()
+    _main(sys.argv[1:])

@@ -4,7 +4,7 @@ import functools
 import importlib
 import sys
 import warnings
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 from poolkit._switch.counts import keeping_usage, switched_on
 
@@ -13,8 +13,10 @@ _SWITCHES = {
     "torch": "poolkit.torch",
     "jax": "poolkit.jax",
     "tensorflow": "poolkit.tf",
+    "xarray": "poolkit.xarray",
+    "distributed": "poolkit._switch.dask_workers",
 }
-_SERVES_GPUS = {"torch", "jax"}
+_SERVES_GPUS = {"torch", "jax", "distributed"}
 
 
 class _Request:
@@ -54,21 +56,21 @@ def enable(*, cuda: bool = True) -> AbstractContextManager[object]:
     ...     peaks = torch.nn.functional.max_pool2d(torch.rand(1, 17, 128, 128), 11, 1, 5)
 
     It imports none of them: each is switched on when it is imported, or at once if it already is. One that
-    cannot be served gives a warning. `cuda=False` leaves GPUs alone. In a `with` statement, it is undone at
-    the end of the block.
+    cannot be served gives a warning. The workers of Dask's distributed clusters are switched on too.
+    `cuda=False` leaves GPUs alone. In a `with` statement, it is undone at the end of the block.
     """
     if not isinstance(cuda, bool):
         raise TypeError(f"cuda is {cuda!r}; use True or False")
-    for library, switch in _SWITCHES.items():
-        _watch(library, switch)
-    earlier, request = _request, _Request(cuda)
+    return _begin(_Request(cuda))
 
-    def undo() -> None:
-        request.undo.close()
-        _follow(earlier)
 
-    _follow(request)
-    return switched_on(undo)
+def enable_in_worker(cuda: bool) -> AbstractContextManager[object]:
+    """`enable()` in a worker of Dask's, unless that shares a process in which it was called."""
+    if _request is not None:
+        return nullcontext()
+    request = _Request(cuda)
+    del request.waiting["distributed"]
+    return _begin(request)
 
 
 def disable() -> None:
@@ -82,6 +84,19 @@ def disable() -> None:
             sys.modules[switch].disable()
 
 
+def _begin(request: _Request) -> AbstractContextManager[object]:
+    for library, switch in _SWITCHES.items():
+        _watch(library, switch)
+    earlier = _request
+
+    def undo() -> None:
+        request.undo.close()
+        _follow(earlier)
+
+    _follow(request)
+    return switched_on(undo)
+
+
 def _follow(request: _Request | None) -> None:
     global _request
     _request = request
@@ -92,7 +107,7 @@ def _switch_on(*libraries: str) -> None:
     if (request := _request) is not None:
         # Warnings come last, since a filter may turn the first into an error.
         for failure in list(filter(None, map(request.switch_on, libraries))):
-            warnings.warn(failure, RuntimeWarning, stacklevel=4)
+            warnings.warn(failure, RuntimeWarning, stacklevel=5)
 
 
 @functools.cache
