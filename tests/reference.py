@@ -382,12 +382,12 @@ def var_pool(x, window, *, nodata=None, ddof=0, dtype=None, root=False, kept=Non
     value = np.where(counts > ddof, squares / (counts - ddof), np.nan)
     accumulator = accumulator_for(x.dtype, dtype)
     share = np.minimum((counts + 4.0) ** 2 * float(accumulator.eps), 3e-4)
-    error = share * value + 4 * counts * value.dtype.type(accumulator.smallest_subnormal)
-    if root:
-        value, error = (
-            np.sqrt(value),
-            np.sqrt(value) - np.sqrt(np.maximum(value - error, 0)) + np.sqrt(error) * (error > value),
-        )
+    least = value.dtype.type(accumulator.smallest_subnormal)
+    value, error = (
+        (np.sqrt(value), share * np.sqrt(value) / 2 + least)
+        if root
+        else (value, share * value + 4 * counts * least)
+    )
     if nodata is not None:
         value[counts == 0], error[counts == 0] = float(np.array(nodata, x.dtype)), 0
     return Estimate(value, error, dtype)

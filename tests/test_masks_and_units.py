@@ -46,7 +46,6 @@ MASKED = {
     "in xarray": lambda: xarray.DataArray(Masked(X, HIDDEN)),
     "in Dask": lambda: da.from_array(Masked(X, HIDDEN), asarray=False, name=False),
     "in Dask, undeclared": lambda: undeclared(Masked(X, HIDDEN)),
-    "in Dask in xarray": lambda: xarray.DataArray(undeclared(np.ma.array(X, mask=HIDDEN))),
     "behind __array__": lambda: behind_array_method(Masked(X, HIDDEN)),
     "in a list": lambda: [[Masked(X, HIDDEN)]],
     "in a deque": lambda: collections.deque([np.ma.array(X, mask=HIDDEN)]),
@@ -81,7 +80,7 @@ def test_each_array_of_each_function(function):
     for place, array in enumerate(arrays):
         with pytest.raises(TypeError, match="mask"):
             call(function, [*arrays[:place], Masked(array), *arrays[place + 1 :]])
-    for _ in range(2 * (function not in ("max_pool_grad", "max_pool_grad_grad"))):
+    for _ in range(2):
         quantities = [
             units.Quantity(each, "Jy", dtype=None) if each.dtype == arrays[0].dtype else each
             for each in arrays

@@ -101,7 +101,7 @@ class MemoryBackend(Backend):
         allocators += [self.allocator(first, (size,), "uint8", (0,)) for size in plan.scratch]
         locators += [self.address] * len(allocators)
         dry_run = _runtime.override().dry_run
-        run: Run = (lambda *_: dry_run(plan, target)) if dry_run else target.bind(target.load(plan))
+        run: Run = (lambda *_: dry_run(plan, target)) if dry_run else target.prepare(plan)
         limit = None if target.is_gpu or dry_run else limit
         aligned = [(n, each.alignment) for n, each in enumerate((*read, *written)) if each.alignment > 1]
         results = slice(len(read), len(read) + len(written))

@@ -1,13 +1,26 @@
 """Reducers whose taps have weights: sums, means and variances."""
 
+import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from poolkit._frozen import frozen
 from poolkit._kernels.comparators import greater, lesser
-from poolkit._kernels.reducer import PLAIN, Element, Fold, OutputVector, Reducer, State, Traits, add, choose
+from poolkit._kernels.reducer import (
+    PLAIN,
+    Element,
+    Fold,
+    OutputVector,
+    Reducer,
+    State,
+    Traits,
+    Wrapper,
+    add,
+    choose,
+)
 from poolkit._kernels.selection import Selector, rounded
 from poolkit._lang import (
     Condition,
@@ -33,6 +46,13 @@ class Weighted(Reducer):
     real: Type  # of the weights, and of every field
     result: Type
     selector: Selector | None
+    scale: float = dataclasses.field(default=1.0, kw_only=True)  # of the elements; the result undoes it
+
+    def scaled(self, value: Value) -> Value:
+        return value if self.scale == 1 else value * self.scale
+
+    def unscaled(self, value: Value) -> Value:
+        return value if self.scale == 1 else value * (1 / self.scale)
 
     def kept(self, element: Element, value: Value) -> Condition:
         """Whether an element counts. A 64-bit integer is compared before it is rounded to `value`."""
@@ -65,7 +85,9 @@ class WeightedSum(Weighted):
         def lift(element: Element) -> State:
             value = convert(element.load(0), self.real)
             return choose(
-                self.kept(element, value), (value, *(constant(each, 1) for each in self.state[1:])), identity
+                self.kept(element, value),
+                (self.scaled(value), *(constant(each, 1) for each in self.state[1:])),
+                identity,
             )
 
         def merge_weighted(earlier: State, later: State, weight: Value) -> State:
@@ -79,7 +101,7 @@ class WeightedSum(Weighted):
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
         total = state[0]
         if isinstance(self.divisor, Parameter):
-            quotient = total / self.divisor.get()
+            quotient = self.unscaled(total / self.divisor.get())
         else:
             divisor = self._weights(state, output)
             quotient = total / select(divisor > 0, divisor, 1)
@@ -136,7 +158,7 @@ class WeightedVariance(Weighted):
                 value, rest = value & -2048, convert(value & 2047, self.real)  # Each part fits a float64.
             pivot = convert(value, self.real)
             ones = (constant(each, 1) for each in self.state[3:])
-            return choose(self.kept(element, pivot), (pivot, rest, identity[2], *ones), identity)
+            return choose(self.kept(element, pivot), (self.scaled(pivot), rest, identity[2], *ones), identity)
 
         def merge(earlier: State, later: State) -> State:
             pivot, total = select(earlier[3] > 0, earlier[0], later[0]), earlier[3] + later[3]
@@ -152,4 +174,56 @@ class WeightedVariance(Weighted):
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
         variance = select(state[3] > 0, state[2] / state[3] + (state[0] - state[0]), math.nan)
-        return self.marked(state[-1], convert(square_root(variance) if self.root else variance, self.result))
+        exact = self.unscaled(square_root(variance) if self.root else self.unscaled(variance))
+        return self.marked(state[-1], convert(exact, self.result))
+
+
+@frozen
+class FirstInRange(Wrapper):
+    """A weighted variance side by side with the same at a small scale, and perhaps at a large one.
+
+    Those give the result where its own squares are `huge`, or `tiny`.
+    """
+
+    others: tuple[WeightedVariance, ...]
+    huge: float
+    tiny: float
+
+    @property
+    def state(self) -> tuple[Type, ...]:
+        return self.reducer.state * (1 + len(self.others))
+
+    def _parts(self, state: State) -> list[State]:
+        length = len(self.reducer.state)
+        return [state[first : first + length] for first in range(0, len(state), length)]
+
+    def fold(self) -> Fold:
+        folds = [each.fold() for each in (self.reducer, *self.others)]
+
+        def on_parts(merge: Any) -> Callable[..., State]:
+            return lambda earlier, later, *weight: sum(
+                (
+                    merge(*pair, *weight)
+                    for pair in zip(self._parts(earlier), self._parts(later), strict=True)
+                ),
+                (),
+            )
+
+        return Fold(
+            folds[0].identity * len(folds),
+            lambda element: sum((each.lift(element) for each in folds), ()),
+            on_parts(folds[0].merge),
+            merge_weighted=on_parts(folds[0].merge_weighted),
+        )
+
+    def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
+        own, *parts = self._parts(state)
+        (result,) = self.reducer.finish(own, output)
+        # Equal elements have tiny squares at any size, and may overflow at the large scale.
+        wanted = [
+            ~(own[2] < self.huge),
+            (own[2] < self.tiny) & (parts[-1][2] + absolute(parts[-1][0]) < self.huge),
+        ]
+        for is_wanted, other, part in zip(wanted, self.others, parts, strict=False):
+            result = select(is_wanted, other.finish(part, output)[0], result)
+        return [result]

@@ -23,6 +23,7 @@ class Operation(ABC):
     name: ClassVar[str]
     operands: ClassVar[tuple[str, ...]]  # that it always has
     returns_list: ClassVar[bool] = False  # as an operator
+    derivative_cancels: ClassVar[bool] = False  # so it needs float64, even if the caller has that off
     is_audited: ClassVar[bool] = False  # whether results whose values can be seen must pass `audit`
 
     order: Order  # of the results that are allocated for it

@@ -62,9 +62,11 @@ class Series(NamedTuple):
 
 def push_forward(xp: Algebra, terms: Sequence[Term | Series], tangent: Array, dtype: str) -> Array:
     """The tangent of the result, which has this dtype."""
+    # Converted once for all terms, or JAX's transpose would round each before adding them up.
+    converted = {term.dtype: xp.astype(tangent, term.dtype) for term in terms[:1] if isinstance(term, Term)}
 
     def part(term: Term) -> Array:
-        weighted = weigh(xp, xp.astype(tangent, term.dtype), *term.inner)
+        weighted = weigh(xp, xp.astype(converted.get(term.dtype, tangent), term.dtype), *term.inner)
         for linear, positions in term.linear.factors(xp, tuple(tangent.shape), tangent, term.positions):
             weighted = xp.apply(linear, (weighted, *positions))[0]
         return weigh(xp, weighted, *term.outer)

@@ -1,6 +1,7 @@
 """Each window's sum over a divisor, and the transpose of that."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import ClassVar, Literal
 
@@ -15,6 +16,7 @@ from poolkit._kernels.selection import Selector, rounded
 from poolkit._kernels.weighted import WeightedSum
 from poolkit._kernels.windows import WindowBounds
 from poolkit._lang import (
+    BFLOAT16,
     BOOL,
     FLOAT32,
     FLOAT64,
@@ -25,11 +27,13 @@ from poolkit._lang import (
     Parameter,
     Type,
     Value,
+    absolute,
     as_type,
     clamp,
     constant,
     convert,
     maximum,
+    select,
     small_as_type,
 )
 from poolkit._ops.base import Operation, operation
@@ -44,12 +48,15 @@ from poolkit._ops.equivalents import (
     summing_dtype,
 )
 from poolkit._ops.jacobian import Algebra, Series, Term, count_taps, power_or_zero, weigh
+from poolkit._ops.mending import Mended, mending_kind
 from poolkit._ops.windowed import EVERYTHING, Backward, Nodata, Reduction, Selection
 from poolkit._plan import precision
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.footprints import counting_footprint
 from poolkit._plan.loop_nest import Windows, make_loop_nest, windows_by_axis
 from poolkit._schedules import dispatch
+
+UNSCALED: tuple[float, ...] = (1.0,)
 
 # The number of real elements, that number plus declared padding, or a constant (1 for a sum).
 Counted = Literal["real", "padded"]
@@ -61,9 +68,15 @@ _LARGEST_COMPILED_DIVISOR = 64
 # A gradient that is shared among this many elements is worth dividing once, in a launch of its own.
 _MANY_SHARES = 32
 
+# No sum of floats overflows after each is multiplied by this.
+_SHRINKING = 2.0**-64
+
+# float32 holds every bfloat16 exactly after dividing it by this, and then also the sum of as many.
+_BFLOAT16_TERMS = 2**16
+
 
 @operation("total")
-class SumPool(Reduction):
+class SumPool(Mended, Reduction):
     may_be_adaptive: ClassVar[bool] = True
     tap_numbers: ClassVar[tuple[str, ...]] = ("weights",)
 
@@ -96,23 +109,26 @@ class SumPool(Reduction):
         """Where a footprint meets padding, the mean must count its taps as well as add them."""
         return not (self.pooling.footprint and isinstance(self.divisor, str)) or self._counts_data
 
+    def may_overflow(self, source: str) -> bool:
+        return _can_overflow(source)
+
     def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> Reducer:
         source, result, divisor, taps = types[0], types[-1], self.divisor, self.pooling.present_taps
         if windows.footprint and windows.footprint.weights:
             real = precision.weighted_accumulator(source, result, windows)
             # The weights of the padding are a difference of two sums.
-            real = FLOAT64 if divisor == "padded" and self._counts_data else real
+            real = FLOAT64 if self.is_mending or (divisor == "padded" and self._counts_data) else real
             by = divisor if isinstance(divisor, str) else Parameter(divisor, real)
-            return WeightedSum(
-                real, result, self.selector(windows, source, real, result), by, self.fewest > 0
-            )
+            # A mean's weights add up to less than 1, and so cannot make its sum overflow.
+            is_careful = self.is_careful(isa, source) and _can_overflow(source.name, real.name)
+            scale = _room_for(windows.footprint.weights) if is_careful and not isinstance(by, str) else 1.0
+            selector = self.selector(windows, source, real, result)
+            return WeightedSum(real, result, selector, by, self.fewest > 0, scale=scale)
         if isinstance(divisor, str) and not self.selector(windows, source) and not windows.skips_padding:
             divisor = taps
+        scales, bits = UNSCALED, 0
         if source.is_float:
-            accumulator, bits = (
-                precision.float_accumulator(source, result, precision.longest_chain(windows)),
-                0,
-            )
+            accumulator, scales = _summing(self, isa, source, result, precision.longest_chain(windows), taps)
         else:
             largest = taps if isinstance(divisor, str) else divisor
             accumulator, bits = precision.integer_accumulator(source, windows.terms, largest)
@@ -122,7 +138,14 @@ class SumPool(Reduction):
             counter = precision.counter_type(taps + 1, beside)
         spare = precision.counting_bits(source, accumulator, bits, windows.terms) if counter else 0
         totals = functools.partial(
-            Sum, accumulator, result, selector=selector, counter=counter, sum_bits=bits, count_bits=spare
+            Sum,
+            accumulator,
+            result,
+            selector=selector,
+            counter=counter,
+            sum_bits=bits,
+            count_bits=spare,
+            scales=scales,
         )
         if isinstance(divisor, str):
             tabled = accumulator.bits == 16 and taps < tabled_divisors(isa)
@@ -193,7 +216,8 @@ class SumPool(Reduction):
         footprint = self.pooling.footprint
         wide = summing_dtype(taps, source, self.dtype) if source in FLOAT_BITS else "int64"
         wide = "float64" if footprint and footprint.weights else wide
-        total = xp.total(weigh(xp, xp.astype(x, wide), *kept_elements(xp, self, inputs)), self.pooling)
+        terms = weigh(xp, xp.astype(x, wide), *kept_elements(xp, self, inputs))
+        total = xp.total(terms, self.pooling)
         if footprint and isinstance(self.divisor, str):
             inside, counted = (
                 sum_weights(xp, self.pooling, x.shape, wide, padded=each)
@@ -208,6 +232,9 @@ class SumPool(Reduction):
         if self.dtype in FLOAT_BITS:
             real = wide if wide in FLOAT_BITS else "float64"
             exact = xp.astype(total, real) / xp.astype(divisor, real)
+            if _can_overflow(source, wide):
+                shrunk = xp.total(terms * _SHRINKING, self.pooling) / xp.astype(divisor, real)
+                exact = _first_finite(xp, exact, shrunk)
             result = xp.astype(exact, self.dtype)
             rounded_up = xp.astype(result, real) > exact
         elif wide in FLOAT_BITS:
@@ -225,7 +252,7 @@ class SumPool(Reduction):
 
 
 @operation("spread_total", ("dy",))
-class SumPoolBackward(Backward):
+class SumPoolBackward(Mended, Backward):
     pooling: Pooling
     divisor: Divisor
     size: Shape
@@ -239,6 +266,13 @@ class SumPoolBackward(Backward):
     def result_dtypes(self) -> tuple[str | None, ...]:
         return (self.dtype,)
 
+    def may_overflow(self, source: str) -> bool:
+        """Not if each element's gradient is one of the source's over a fixed divisor."""
+        is_lone = all(each.span <= each.stride and not each.bins for each in self.pooling.windows)
+        is_padded = self.pooling.ceil_mode or any(each.before or each.after for each in self.pooling.windows)
+        is_lone = is_lone and not self.pooling.footprint
+        return _can_overflow(source) and (not is_lone or (is_padded and isinstance(self.divisor, str)))
+
     def schedule(self, plan: PlanBuilder) -> None:
         gradient, result = plan.arrays()
         windows = windows_by_axis(self.pooling, result.shape)
@@ -248,8 +282,12 @@ class SumPoolBackward(Backward):
         divisor = self.pooling.taps if isinstance(self.divisor, str) else self.divisor
         counted = self.divisor if isinstance(self.divisor, str) and windows.skips_padding else None
         chain = max(pooled.most_covering for pooled in windows.values())
-        accumulator = precision.float_accumulator(gradient.type, result.type, chain)
-        reducer = MeansGradient(accumulator, result.type, _magnitude(divisor), divisor < 0, counted=counted)
+        # Each term may be scaled up for all taps but one.
+        terms = self.pooling.taps * math.prod([pooled.most_covering for pooled in windows.values()])
+        accumulator, scales = _summing(self, plan.isa, gradient.type, result.type, chain, terms)
+        reducer = MeansGradient(
+            accumulator, result.type, _magnitude(divisor), divisor < 0, scales=scales, counted=counted
+        )
         if (
             chain == 1
             and not (counted or plan.isa.is_gpu)
@@ -284,7 +322,8 @@ class SumPoolBackward(Backward):
                 plan, Quotient(gradient.type, real), [gradient, divisors.broadcast_to(shares.shape)], shares
             )
             gradient, divisor = shares, 1
-        reducer = SumPool(self.pooling, divisor, None, self.dtype, self.order).reducer(
+        forward = mending_kind(SumPool) if self.is_mending else SumPool
+        reducer = forward(self.pooling, divisor, None, self.dtype, self.order).reducer(
             plan.isa, [gradient.type, result.type], windows
         )
         reducer = counting_footprint(reducer, windows) if reducer.traits.counts_taps else reducer
@@ -306,7 +345,41 @@ class SumPoolBackward(Backward):
         else:
             divisors = _divisors(xp, self.pooling, self.divisor, shape, dy)
         shares = xp.astype(dy, wide) / xp.astype(divisors, wide)
-        return [xp.astype(xp.spread(shares, self.pooling, shape), self.dtype)]
+        total = xp.spread(shares, self.pooling, shape)
+        if self.may_overflow(xp.dtype(dy)) and _can_overflow(xp.dtype(dy), wide):
+            total = _first_finite(xp, total, xp.spread(shares * _SHRINKING, self.pooling, shape))
+        return [xp.astype(total, self.dtype)]
+
+
+def _can_overflow(source: str, accumulator: str = "float32") -> bool:
+    """Whether a sum of floats can overflow its accumulator, which is never narrower than they are."""
+    return source == "float64" or (source in ("bfloat16", "float32") and accumulator == "float32")
+
+
+def _room_for(weights: Sequence[Sequence[float]]) -> float:
+    """A power of two that keeps a weighted sum within the range of its elements, which it multiplies.
+
+    It is bounded, since it takes digits from the tiniest elements. Sums that need more are all rounding.
+    """
+    growth = math.prod(max(sum(map(abs, vector)), 1) for vector in weights)
+    return 2.0 ** -math.ceil(math.log2(min(growth, 2**24)) - 1e-6)
+
+
+def _first_finite(xp: Algebra, plain: Array, shrunk: Array) -> Array:
+    """A sum where it is finite, and elsewhere the same sum from its terms times `_SHRINKING`."""
+    return xp.namespace.where(abs(plain) < math.inf, plain, shrunk / _SHRINKING)
+
+
+def _summing(
+    operation: Mended, isa: Isa, source: Type, result: Type, chain: int, terms: int
+) -> tuple[Type, tuple[float, ...]]:
+    """The type in which an operation adds up floats, and its `Sum.scales`."""
+    accumulator = FLOAT64 if operation.is_mending else precision.float_accumulator(source, result, chain)
+    if not operation.is_careful(isa, source) or not _can_overflow(source.name, accumulator.name):
+        return accumulator, UNSCALED
+    if source == result == BFLOAT16 and terms <= _BFLOAT16_TERMS:
+        return accumulator, (1 / _BFLOAT16_TERMS,)
+    return accumulator, (1.0, _SHRINKING)
 
 
 def kept_weights(
@@ -361,12 +434,13 @@ class Sum(Reducer):
     count_bits: int = 0  # at the bottom of an integer sum, if those hold the count
     small_divisor: bool = True
     tabled: bool = False  # whether the divisor is among the `tabled_divisors`
+    # Floats are added up once for each of these powers of two, times it. The first finite sum is taken.
+    scales: tuple[float, ...] = UNSCALED
 
     @property
     def state(self) -> tuple[Type, ...]:
-        return (
-            (self.accumulator, self.counter) if self.counter and not self.count_bits else (self.accumulator,)
-        )
+        counters = [self.counter] if self.counter and not self.count_bits else []
+        return (*[self.accumulator] * len(self.scales), *counters)
 
     @property
     def traits(self) -> Traits:
@@ -381,17 +455,20 @@ class Sum(Reducer):
         def lift(element: Element) -> State:
             value = element.load(0)
             widened = convert(value, self.accumulator)
+            terms = tuple(widened if scale == 1 else widened * scale for scale in self.scales)
             if not self.selector:
-                return (widened,)
+                return terms
             kept = self.selector.keeps(element, value if self.accumulator.bits > 64 else widened)
-            term = widened << self.count_bits | 1 if self.count_bits else widened
-            return choose(kept, (term, *(constant(counter, 1) for counter in self.state[1:])), identity)
+            terms = (widened << self.count_bits | 1,) if self.count_bits else terms
+            return choose(kept, (*terms, *(constant(each, 1) for each in self.state[len(terms) :])), identity)
 
         return Fold(identity, lift, add)
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
-        state = self.unpacked(state)
-        quotient = self._quotient(-state[0] if self.negated else state[0], self._divisor(state, output))
+        state, undoing = self._at_one_scale(self.unpacked(state))
+        quotient = self._quotient(
+            -state[0] if self.negated else state[0], self._divisor(state, output), undoing
+        )
         return [
             self.selector.marked(self.selector.lacks(state[1]), quotient)
             if self.selector and self.counter
@@ -403,6 +480,16 @@ class Sum(Reducer):
         if self.counter and self.count_bits:
             return state[0] >> self.count_bits, convert(state[0] & (2**self.count_bits - 1), self.counter)
         return state
+
+    def _at_one_scale(self, state: State) -> tuple[State, Value | None]:
+        """The state with only the sum that is taken, and the factor that undoes its scale."""
+        if self.scales == UNSCALED:
+            return state, None
+        undoings = [constant(self.accumulator, 1 / scale) for scale in self.scales]
+        if len(self.scales) == 1:
+            return state, undoings[0]
+        is_finite = absolute(state[0]) < math.inf
+        return (select(is_finite, *state[:2]), *state[2:]), select(is_finite, *undoings)
 
     def saturated(self, integer: Value) -> Value:
         """The nearest integer that the result's type holds."""
@@ -417,7 +504,7 @@ class Sum(Reducer):
             count = state[1] + as_type(count - count_in_window(output, "real"), self.counter)
         return maximum(count, 1)
 
-    def _quotient(self, total: Value, divisor: Integer) -> Value:
+    def _quotient(self, total: Value, divisor: Integer, undoing: Value | None) -> Value:
         result = self.result
         if result.is_float:
             if not total.type.is_float:
@@ -425,7 +512,13 @@ class Sum(Reducer):
                 total = (small_as_type if self.sum_bits <= FLOAT64_BITS else convert)(total, real_type)
             real = (small_as_type if self.small_divisor else as_type)(divisor, total.type)
             # Lanes often share a reciprocal, and rounding to 16 bits dwarfs its error.
-            return rounded(self.selector, total * (1 / real) if result.is_half else total / real, result)
+            if result.is_half:
+                return rounded(
+                    self.selector, total * (1 / real * undoing if undoing is not None else 1 / real), result
+                )
+            return rounded(
+                self.selector, total / real * undoing if undoing is not None else total / real, result
+            )
         quotient = divide_to_even(
             total, divisor, self.sum_bits, small_divisor=self.small_divisor, tabled=self.tabled
         )
@@ -457,6 +550,7 @@ class MeansGradient(Sum):
             if bounds.complete or not self.counted:
                 return state
             size, count = bounds.spec.size.get(), bounds.counted(self.counted)
-            return (state[0] * (as_type(size, self.accumulator) / as_type(count, self.accumulator)),)
+            factor = as_type(size, self.accumulator) / as_type(count, self.accumulator)
+            return tuple(total * factor for total in state)
 
         return super().fold()._replace(scale=scale if self.counted else None)

@@ -13,7 +13,7 @@ from poolkit._geometry import Order, Shape, ceil_divide, dense_strides, memory_o
 from poolkit._kernels.grid import Grid
 from poolkit._kernels.table import WORDS_PER_LAUNCH, Table, WriteTable
 from poolkit._lang import INT32, INT64, Isa, Parameter, Type, type_of, unsigned
-from poolkit._runtime.base import BLOCK_THREADS, Choice, Kernel, Plan, Step
+from poolkit._runtime.base import BLOCK_THREADS, Choice, Kernel, Mending, Plan, Step
 
 # Kernels add a few positions together, so 32 bits must leave room. 64 bits halve the lanes that hold them.
 _MOST_NARROW_POSITIONS = 2**29
@@ -154,6 +154,7 @@ def together(plans: Sequence[Plan]) -> Plan:
     """One plan for several that each make one result of the same input. Its results are theirs, in order."""
     steps: list[Step] = []
     scratch: list[int] = []
+    mendings: list[Mending] = []
     for number, plan in enumerate(plans):
         first = 1 + len(plans) + len(scratch)
         renumbered = (0, 1 + number, *range(first, first + len(plan.scratch)))
@@ -161,4 +162,5 @@ def together(plans: Sequence[Plan]) -> Plan:
             step._replace(arrays=tuple(renumbered[each] for each in step.arrays)) for step in plan.steps
         ]
         scratch += plan.scratch
-    return Plan(tuple(steps), tuple(scratch), interleaved=all(len(plan.steps) == 1 for plan in plans))
+        mendings += [each._replace(arrays=(0, 1 + number)) for each in plan.mendings]
+    return Plan(tuple(steps), tuple(scratch), all(len(plan.steps) == 1 for plan in plans), tuple(mendings))

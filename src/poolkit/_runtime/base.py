@@ -19,7 +19,8 @@ _LEAVES = frozenset({type(None), bool, int, str, Constant, Type})
 Phase = Callable[[Value, Value], None]
 
 # Takes the arrays' addresses, the queue, and whatever keeps the memory at those addresses alive.
-Run = Callable[[Sequence[int], int, object], None]
+# On a CPU it gives the flags that the kernels raised.
+Run = Callable[[Sequence[int], int, object], int | None]
 
 
 class CpuKernel(Protocol):
@@ -53,12 +54,21 @@ class Step(NamedTuple):
     choices: tuple[Choice, ...] = ()  # made since the step before
 
 
+class Mending(NamedTuple):
+    """What a CPU does next if a plan's kernels raise any of these flags. It is planned only then."""
+
+    flags: int
+    plan: Callable[[], "Plan"]
+    arrays: tuple[int, ...]  # which of the call's arrays that plan's inputs and results are
+
+
 class Plan(NamedTuple):
     """Steps name arrays by number: the inputs, the results, and then scratch arrays of these sizes."""
 
     steps: tuple[Step, ...] = ()
     scratch: tuple[int, ...] = ()
     interleaved: bool = False  # the steps read one array and not each other's results, so they may take turns
+    mendings: tuple[Mending, ...] = ()
 
 
 class Compiled(NamedTuple):
@@ -88,6 +98,10 @@ class Target(ABC):
 
     def __init__(self) -> None:
         self._compiled: dict[tuple[Any, ...], Compiled] = {}
+
+    def prepare(self, plan: Plan) -> Run:
+        """What runs the plan."""
+        return self.bind(self.load(plan))
 
     def load(self, plan: Plan) -> list[Launch]:
         return [self.compile(step) for step in plan.steps]

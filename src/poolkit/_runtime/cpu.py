@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from poolkit._lang import INT64, Builder, Isa, Value
 from poolkit._runtime import llvm, thread_pool
-from poolkit._runtime.base import Compiled, CpuKernel, Launch, Plan, Run, Target
+from poolkit._runtime.base import Compiled, CpuKernel, Launch, Mending, Plan, Run, Target
 from poolkit._runtime.interleave import interleave
 from poolkit._runtime.llvm import Machine
 from poolkit._runtime.llvm_lock import holding_llvm_lock
@@ -65,6 +67,18 @@ class CpuTarget(Target):
         linked = self.machine.link(host_module(builder), "kernel")
         return Compiled(linked.address, builder.arrays, tuple(builder.parameters), linked)
 
+    def prepare(self, plan: Plan) -> Run:
+        quick = super().prepare(plan)
+        if not plan.mendings:
+            return quick
+        mend = Mender(self, plan.mendings)
+
+        def run(addresses: Sequence[int], queue: int, owners: object) -> None:
+            if raised := quick(addresses, queue, owners):
+                mend(raised, addresses, queue, owners)
+
+        return run
+
     def load(self, plan: Plan) -> list[Launch]:
         launches = super().load(plan)
         return [interleave(launches, self)] if plan.interleaved else launches
@@ -75,8 +89,29 @@ class CpuTarget(Target):
             for launch in launches
         ]
 
-        def run(addresses: Sequence[int], queue: int, owners: object) -> None:
+        def run(addresses: Sequence[int], queue: int, owners: object) -> int:
+            raised = 0
             for job in jobs:
-                job.run(addresses, queue, owners)
+                raised |= job.run(addresses, queue, owners)
+            return raised
 
         return jobs[0].run if len(jobs) == 1 else run
+
+
+class Mender:
+    """Runs the mendings whose flags were raised, in scratch of their own. It compiles each at first need."""
+
+    def __init__(self, target: Target, mendings: Sequence[Mending]) -> None:
+        self._target, self._mendings = target, mendings
+        self._prepared: dict[int, tuple[Run, Sequence[int]]] = {}
+
+    def __call__(self, raised: int, addresses: Sequence[int], queue: int, owners: object) -> None:
+        for number, mending in enumerate(self._mendings):
+            if raised & mending.flags:
+                if number not in self._prepared:
+                    plan = mending.plan()
+                    self._prepared[number] = self._target.prepare(plan), plan.scratch
+                run, sizes = self._prepared[number]
+                scratch = [np.empty(size, np.uint8) for size in sizes]
+                own = [addresses[each] for each in mending.arrays] + [each.ctypes.data for each in scratch]
+                run(own, queue, (owners, scratch))

@@ -16,7 +16,7 @@ from poolkit._runtime.llvm import Machine
 from poolkit._runtime.real_threads import SimpleQueue, sleep, thread
 from poolkit._runtime.stacks import caller, on_another_thread, start_thread
 from poolkit._runtime.system import usable_cores
-from poolkit._runtime.worker import ARGUMENTS, FINISHED, SHARE_WORDS, WORK, worker_module
+from poolkit._runtime.worker import ARGUMENTS, FINISHED, RAISED, SHARE_WORDS, WORK, worker_module
 
 # What a thread must have to do before it repays being woken. A library's threads spin between calls;
 # ours sleep, and need the interpreter lock to get going.
@@ -75,10 +75,8 @@ class BoundLaunch:
         self._worker, self._launch = worker, launch
         self._blocks: dict[tuple[int, int], _ArgumentBlock] = {}
 
-    def run(
-        self, addresses: Sequence[int], parallel_for: int, owners: object, is_moved: bool = False
-    ) -> None:
-        """Return once the kernel has done all its work."""
+    def run(self, addresses: Sequence[int], parallel_for: int, owners: object, is_moved: bool = False) -> int:
+        """Once the kernel has done all its work, returns the flags that it raised."""
         if not caller.can_run_kernels and not is_moved:
             return on_another_thread(functools.partial(self.run, addresses, parallel_for, owners, True))
         # A library's OpenMP threads do not survive fork, and a child that calls on them waits for ever.
@@ -99,6 +97,7 @@ class BoundLaunch:
             _pool.offer(task, threads - 1)
             task.help(0)
             task.wait()
+        return words[SHARE_WORDS * threads + RAISED]
 
     def _lay_out(self, most: int, parallel_for: int) -> "_ArgumentBlock":
         compiled, arrays, values, work, cost = self._launch

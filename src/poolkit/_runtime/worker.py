@@ -4,7 +4,8 @@ The work comes in equal shares. A thread starts on its own, whose input the prev
 in its cache, and then helps with the others.
 
 It also gives the kernel the default floating-point mode, and the caller's back afterwards, so that
-flush-to-zero and rounding flags never change a result.
+flush-to-zero and rounding flags never change a result. And it reports whether the kernel's arithmetic
+overflowed or underflowed.
 """
 
 from poolkit._lang import CACHE_LINE, Isa
@@ -15,7 +16,12 @@ FINISHED, WORK, SHARES, CHUNK, KERNEL, ARGUMENTS = range(6)
 # Before the job, a cache line for each share counts the units taken from it.
 SHARE_WORDS = CACHE_LINE // 8
 
-# Per family: declarations, the code that enters the default mode, and the code that leaves it.
+# The last of those words is spare, and collects these flags from all threads. They are AArch64's own bits.
+RAISED = -1
+OVERFLOW, UNDERFLOW = 4, 8
+
+# Per family: declarations, the code that enters the default mode with no flag raised, the code that reads the
+# flags into %raised, and the code that leaves the mode.
 _FLOAT_MODES = {
     "x86": (
         "declare void @llvm.x86.sse.stmxcsr(ptr)\ndeclare void @llvm.x86.sse.ldmxcsr(ptr)",
@@ -24,12 +30,24 @@ _FLOAT_MODES = {
         call void @llvm.x86.sse.stmxcsr(ptr %mode)
         store i32 u0x1F80, ptr %default
         call void @llvm.x86.sse.ldmxcsr(ptr %default)""",
+        """call void @llvm.x86.sse.stmxcsr(ptr %default)
+        %status = load i32, ptr %default
+        %shifted = lshr i32 %status, 1
+        %raised = zext i32 %shifted to i64""",
         "call void @llvm.x86.sse.ldmxcsr(ptr %mode)",
     ),
     "aarch64": (
-        "declare i64 @llvm.aarch64.get.fpcr()\ndeclare void @llvm.aarch64.set.fpcr(i64)",
-        "%mode = call i64 @llvm.aarch64.get.fpcr()\ncall void @llvm.aarch64.set.fpcr(i64 0)",
-        "call void @llvm.aarch64.set.fpcr(i64 %mode)",
+        """declare i64 @llvm.aarch64.get.fpcr()
+        declare void @llvm.aarch64.set.fpcr(i64)
+        declare i64 @llvm.aarch64.get.fpsr()
+        declare void @llvm.aarch64.set.fpsr(i64)""",
+        """%mode = call i64 @llvm.aarch64.get.fpcr()
+        %status = call i64 @llvm.aarch64.get.fpsr()
+        call void @llvm.aarch64.set.fpcr(i64 0)
+        call void @llvm.aarch64.set.fpsr(i64 0)""",
+        "%raised = call i64 @llvm.aarch64.get.fpsr()",
+        """call void @llvm.aarch64.set.fpcr(i64 %mode)
+        call void @llvm.aarch64.set.fpsr(i64 %status)""",
     ),
 }
 
@@ -37,9 +55,16 @@ _FLOAT_MODES = {
 INLINE_ATOMICS = {"aarch64": '"target-features"="-outline-atomics"'}
 
 
+def reports_range(isa: Isa) -> bool:
+    """Whether a launch on this instruction set tells of overflow and underflow."""
+    return isa.family in _FLOAT_MODES
+
+
 def worker_module(isa: Isa) -> str:
     """`worker(first, last, job)` has the signature of a parallel-for's body, and starts on share `first`."""
-    declarations, enter, leave = _FLOAT_MODES.get(isa.family, ("", "", ""))
+    declarations, enter, read_flags, leave = _FLOAT_MODES.get(
+        isa.family, ("", "", "%raised = or i64 0, 0", "")
+    )
     return f"""
     {declarations}
     declare i64 @llvm.smin.i64(i64, i64)
@@ -89,6 +114,15 @@ def worker_module(isa: Isa) -> str:
         %goes_on = icmp slt i64 %next_turn, %last_turn
         br i1 %goes_on, label %choose, label %done
     done:
+        {read_flags}
+        %range = and i64 %raised, {OVERFLOW | UNDERFLOW}
+        %is_in_range = icmp eq i64 %range, 0
+        br i1 %is_in_range, label %publish, label %report
+    report:
+        %raised.at = getelementptr i64, ptr %job, i64 {RAISED}
+        atomicrmw or ptr %raised.at, i64 %range monotonic
+        br label %publish
+    publish:
         ; Release publishes this thread's results; acquire lets a caller's last, empty round see the others'.
         %before = atomicrmw add ptr %finished, i64 %own acq_rel
         {leave}

@@ -7,20 +7,30 @@ too, and then waits only for chunks under way. The job is on the heap, and whoev
 import ctypes
 import functools
 import mmap
+import operator
 import sys
+import traceback
 from collections.abc import Sequence
+from typing import Any
 
-from poolkit._runtime import llvm, thread_pool, xla
-from poolkit._runtime.base import Launch
-from poolkit._runtime.cpu import host_processor
+from poolkit._runtime import for_device, llvm, thread_pool, xla
+from poolkit._runtime.base import Launch, Mending
+from poolkit._runtime.cpu import Mender, host_processor
 from poolkit._runtime.system import MADV_HUGEPAGE
-from poolkit._runtime.worker import ARGUMENTS, CHUNK, FINISHED, INLINE_ATOMICS, SHARE_WORDS, WORK
+from poolkit._runtime.worker import ARGUMENTS, CHUNK, FINISHED, INLINE_ATOMICS, RAISED, SHARE_WORDS, WORK
 
 # XLA's threads spin briefly between tasks and then sleep.
 _COST_PER_THREAD = 256 << 10
 
+_Callback = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
 
-def cpu_handler(launches: Sequence[Launch], large: Sequence[tuple[int, int]] = ()) -> int:
+# XLA never forgets a handler, so what one calls must stay alive.
+_callbacks: list[object] = []
+
+
+def cpu_handler(
+    launches: Sequence[Launch], large: Sequence[tuple[int, int]] = (), mendings: Sequence[Mending] = ()
+) -> int:
     """The address of a handler that runs the launches in order.
 
     `large` has the number and the bytes of each array that should get huge pages.
@@ -35,6 +45,7 @@ def cpu_handler(launches: Sequence[Launch], large: Sequence[tuple[int, int]] = (
             f"call i32 {xla.pointer(ctypes.CDLL(None).madvise)}"
             f"(i64 %page{number}, i64 {size}, i32 {MADV_HUGEPAGE})",
         ]
+    raised = "0"
     for number, launch in enumerate(launches):
         job = f"%job{number}"
         # One share, since XLA does not say which thread runs a task.
@@ -42,15 +53,64 @@ def cpu_handler(launches: Sequence[Launch], large: Sequence[tuple[int, int]] = (
         lines += xla.words(job, fields, launch)
         length = SHARE_WORDS + ARGUMENTS + len(launch.arrays) + len(launch.values)
         worthwhile = min(launch.work, launch.cost // _COST_PER_THREAD)
-        lines.append(
-            f"call void {xla.pointer(_runner())}(ptr %frame, ptr {job}, i64 {length}, i64 {worthwhile})"
-        )
-    return xla.load_handler([*lines, "ret ptr null", "}"])
+        lines += [
+            f"{job}.own = call i64 {xla.pointer(_runner())}"
+            f"(ptr %frame, ptr {job}, i64 {length}, i64 {worthwhile})",
+            f"{job}.raised = or i64 {job}.own, {raised}",
+        ]
+        raised = f"{job}.raised"
+    lines += _mending(mendings, raised) if mendings else []
+    failure = xla.message(
+        "mending_failed", "poolkit could not redo sums that left their range; memory may be short"
+    )
+    return xla.load_handler([*lines, "ret ptr null", "}", failure])
+
+
+def _mending(mendings: Sequence[Mending], raised: str) -> list[str]:
+    """Code that calls back to Python, as JAX's own callbacks do, if the launches raised a mending's flags.
+
+    That is rare, and spares every other program the time to compile the mendings.
+    """
+    mend, count = Mender(for_device(None), mendings), 1 + max(max(each.arrays) for each in mendings)
+
+    def succeeds(flags: int, addresses: Any) -> bool:
+        try:
+            mend(flags, addresses[:count], 0, None)
+        except Exception:  # It cannot pass through XLA.
+            traceback.print_exc()
+            return False
+        return True
+
+    _callbacks.append(callback := _Callback(succeeds))
+    stores = (
+        f"""%array{number} = call i64 @address(ptr %frame, i64 {number})
+        %array{number}.at = getelementptr i64, ptr %arrays, i64 {number}
+        store i64 %array{number}, ptr %array{number}.at"""
+        for number in range(count)
+    )
+    return [
+        f"""%arrays = alloca i64, i64 {count}
+            %flags = and i64 {raised}, {functools.reduce(operator.or_, (each.flags for each in mendings))}
+            %is_in_range = icmp eq i64 %flags, 0
+            br i1 %is_in_range, label %done, label %mend
+        mend:""",
+        *stores,
+        f"""%outcome = call i64 {xla.pointer(callback)}(i64 %flags, ptr %arrays)
+            %is_mended = icmp eq i64 %outcome, 1
+            br i1 %is_mended, label %done, label %failed
+        failed:
+            %error = call ptr @fail(ptr %frame, ptr @mending_failed)
+            ret ptr %error
+        done:""",
+    ]
 
 
 @functools.cache
 def _runner() -> int:
-    """The address of `run(frame, job, length, worthwhile)`, which uses at most `worthwhile` threads."""
+    """The address of `run(frame, job, length, worthwhile)`, which uses at most `worthwhile` threads.
+
+    It returns the flags that the kernel raised.
+    """
     machine, isa = host_processor()
     worker = xla.pointer(thread_pool.worker_for(machine, isa).address)
     # These two need no interpreter lock, and have the same names on every system.
@@ -101,7 +161,7 @@ def _runner() -> int:
         ret i1 %succeeded
     }}
 
-    define void @run(ptr %frame, ptr %original, i64 %length, i64 %worthwhile) {attributes} {{
+    define i64 @run(ptr %frame, ptr %original, i64 %length, i64 %worthwhile) {attributes} {{
         %pool_size.at = alloca i64
         store i64 1, ptr %pool_size.at
         %limit = load atomic i64, ptr {xla.pointer(ctypes.addressof(thread_pool.LIMIT))} monotonic, align 8
@@ -165,12 +225,16 @@ def _runner() -> int:
         call i32 {yield_processor}()
         br label %wait
     done:
+        %raised.at = getelementptr i64, ptr %job, i64 {RAISED}
+        %raised = load atomic i64, ptr %raised.at monotonic, align 8
         call void @leave(ptr %shared)
-        ret void
+        ret i64 %raised
     alone:
         %own_job = getelementptr i64, ptr %original, i64 {SHARE_WORDS}
         call void {worker}(i64 0, i64 0, ptr %own_job)
-        ret void
+        %own_raised.at = getelementptr i64, ptr %own_job, i64 {RAISED}
+        %own_raised = load i64, ptr %own_raised.at
+        ret i64 %own_raised
     }}
     """
     return machine.load(text, "run")

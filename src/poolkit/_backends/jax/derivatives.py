@@ -1,5 +1,6 @@
 """The primitive's forward derivative and its transpose. JAX builds every mode and order from these two."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,9 +24,11 @@ def jvp(
         return results, _zeros(results)
     training = operation.for_training(any_extent=True)
     results = bind(training, *inputs)
-    terms = training.jacobian(JAX, _meta(x), training.residuals(JAX, inputs, results))
+    with _with_float64(operation, x, results[0]):
+        terms = training.jacobian(JAX, _meta(x), training.residuals(JAX, inputs, results))
+        pushed = push_forward(JAX, terms, tangent, JAX.dtype(results[0]))
     results = results[: len(operation.result_dtypes())]
-    return results, [push_forward(JAX, terms, tangent, JAX.dtype(results[0])), *_zeros(results[1:])]
+    return results, [pushed, *_zeros(results[1:])]
 
 
 def transpose(
@@ -36,7 +39,14 @@ def transpose(
     (cotangent,), x, untouched = cotangents, _meta(linear.aval), [None] * len(positions)
     if type(cotangent) is ad.Zero:
         return [None, *untouched]
-    return [pull_back(JAX, operation.jacobian(JAX, x, positions), cotangent, x), *untouched]
+    with _with_float64(operation, linear.aval, cotangent):
+        return [pull_back(JAX, operation.jacobian(JAX, x, positions), cotangent, x), *untouched]
+
+
+def _with_float64(operation: Operation, *arrays: Any) -> contextlib.AbstractContextManager[Any]:
+    """Switches 64-bit dtypes on for a derivative that needs them, and for the derivatives of its parts."""
+    is_needed = operation.derivative_cancels or any(array.dtype == jnp.float64 for array in arrays)
+    return jax.enable_x64() if is_needed else contextlib.nullcontext()
 
 
 def _meta(x: Any) -> TensorMeta:

@@ -56,7 +56,7 @@ def handler_for(
             if on_cpu:
                 sizes = [*(array.size * array.dtype.itemsize for array in results), *plan.scratch]
                 large = [each for each in enumerate(sizes, len(inputs)) if each[1] >= HUGE_PAGE]
-                address = cpu_handler(launches[0], large)
+                address = cpu_handler(launches[0], large, plan.mendings)
             else:
                 address = cuda_handler(launches, launch_kernel_address())
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(address), "cpu" if on_cpu else "CUDA")

@@ -27,10 +27,12 @@ def bind(operation: Operation, *inputs: jax.Array) -> list[jax.Array]:
 
 
 def result_structures(operation: Operation, inputs: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
+    """An operation asks for float64 only if that was available where it was made, so that is not narrowed."""
     shape = operation.result_shape([array.shape for array in inputs])
+    kept = {None: inputs[0].dtype, "float64": "float64"}
     return [
-        jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype) if dtype else inputs[0].dtype)
-        for dtype in operation.result_dtypes()
+        jax.ShapeDtypeStruct(shape, kept[each] if each in kept else jax.dtypes.canonicalize_dtype(each))
+        for each in operation.result_dtypes()
     ]
 
 

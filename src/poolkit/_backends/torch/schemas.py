@@ -133,7 +133,8 @@ _CODECS = {
 
 
 def _decode_fill(given: Arguments, x: TensorMeta, operation: Any) -> Any:
-    fill = _decode_number(given.get("fill"), x._replace(dtype=operation.result_dtypes()[0] or x.dtype))
+    dtype = next(iter(operation.result_dtypes()), None) or x.dtype
+    fill = _decode_number(given.get("fill"), x._replace(dtype=dtype))
     return operation.replace(selection=operation.selection._replace(fill=fill))
 
 
