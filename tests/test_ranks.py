@@ -7,7 +7,10 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 import poolkit as pk
+import reference_windows
 from cases import Case, Input, check
+from poolkit._runtime import override, overriding
+from tensor_targets import running_tensors_on
 
 
 @pytest.mark.parametrize(
@@ -17,11 +20,15 @@ from cases import Case, Input, check
         ((520, 530), "uint16", 5),
         ((66, 67, 68), "int16", 3),
         ((90, 70), "float32", 13),
+        ((370, 380), "uint8", 11),
+        ((130, 140), "int16", 21),
+        ((60, 150), "bool", 15),
     ],
 )
 @pytest.mark.sampled(2)
 def test_a_median_filter_is_scipys(shape, dtype, window):
-    x = (np.random.default_rng(0).standard_normal(shape) * 100 + 1000).astype(dtype)
+    x = np.random.default_rng(0).standard_normal(shape) * 100 + 1000
+    x = x > 1000 if dtype == "bool" else x.astype(dtype if "float" in dtype else int).astype(dtype)
     found = pk.median_pool(x, window, 1, "same", axes=range(x.ndim), boundary="symmetric")
     np.testing.assert_array_equal(found, scipy.ndimage.median_filter(x, window))
 
@@ -36,7 +43,7 @@ def test_a_median_filter_is_scipys(shape, dtype, window):
             {"window": (9, 11), "stride": (2, 1), "padding": 10},
         ),
         ("SlidingRanks", Input((4500, 2), "float64", "uneven"), {"window": 90, "stride": 3, "axes": 0}),
-        ("SlidingRanks", Input((9, 8, 9), "float16", "not_finite"), {"window": (5, 5, 5), "stride": 1}),
+        ("HistogramRanks", Input((9, 8, 9), "float16", "not_finite"), {"window": (5, 5, 5), "stride": 1}),
         ("SlidingRanks", Input((30, 40, 3), "int16"), {"window": 10, "layout": "HWC"}),
         ("AcrossTaps", Input((30, 100), "float32", "not_finite"), {"window": (7, 45), "ceil_mode": True}),
         ("AcrossChannels", Input((200, 40), "int16"), {"window": 90, "axes": 0}),
@@ -46,7 +53,95 @@ def test_a_median_filter_is_scipys(shape, dtype, window):
 def test_large_windows(backend, schedule, x, options):
     assert f"{schedule} of" in pk.explain(pk.median_pool, np.zeros(x.shape, x.dtype), **options)
     check(backend, Case("median_pool", [x], options))
-    check(backend, Case("quantile_pool", [x, Input(x.shape, "bool")], options | {"q": 0.75}))
+    check(backend, Case("quantile_pool", [x, Input(x.shape, "bool")], options | {"q": 0.75, "nodata": 7}))
+
+
+def draw_tiled_call(generator, schedule):
+    """Gives a function, a tensor of several tiles with its channels last, a window and more arguments."""
+    pick = lambda *choices: choices[generator.integers(len(choices))]  # noqa: E731
+    is_full = schedule == "SharedNetwork"
+    is_mode = schedule == "HistogramModes" or (schedule == "SortedTile" and pick(True, False, False))
+    rank = pick(1, 2, 2, 2, 3)
+    sizes = generator.integers(
+        2, ((40, 8, 5) if is_full or is_mode else (150, 19, 6))[rank - 1], rank
+    ).tolist()
+    window = generator.random(sizes) < pick(0.2, 0.9, 1, 1)
+    window.flat[generator.integers(window.size)] = True
+    dilation = pick(1, 1, 1, 2, 3)
+    options = {"stride": pick(1, 1, 1, tuple(generator.integers(1, 4, rank).tolist())), "dilation": dilation}
+    options |= {"axes": tuple(range(rank)), "padding": pick("same", "same", 0, [(1, 7)] * rank)}
+    options["boundary"] = pick("reflect", "symmetric", "edge", "wrap", 2, *["skip"] * (0 if is_full else 5))
+    room = ((5000, 75, 15) if schedule in CPU_TILED else (1500, 40, 9))[rank - 1]
+    shape = (*[(size - 1) * dilation + int(generator.integers(1, room)) for size in sizes], pick(1, 1, 2))
+    dtype = pick("uint8", "int8", "int16", "int64", "float16", "float32", "float32", "float64")
+    if is_full and "64" in dtype and window.sum() > 60:
+        dtype = "float32"
+    values = generator.integers(0, pick(3, 256, 2000), shape) - 100.0 * (dtype != "uint8")
+    if pick(True, False):  # A slope moves the wanted rank through the tile's whole order.
+        values = np.sort(values, pick(*range(rank))) // 2 + generator.integers(0, 3, shape)
+    if "float" in dtype:
+        values[generator.random(shape) < pick(0, 0, 0.3 / window.size)] = np.nan
+    x = torch.from_numpy(values.astype(dtype if "float" in dtype else int).astype(dtype))
+    x = x.permute(*range(rank, -1, -1)).contiguous().permute(*range(rank, -1, -1)) if pick(0, 0, 1) else x
+    if not is_full and (not is_mode or "float" in dtype) and pick(True, False, False):
+        options |= {
+            "where": torch.from_numpy(generator.random(shape) < pick(0.05, 0.8)),
+            "min_count": pick(1, 3),
+        }
+    if is_mode:
+        return "mode_pool", x, window, options | {"ties": pick("smallest", "first")}
+    options |= {"q": pick(0.5, 0.5, 0.0, 0.25, 1.0), "method": pick("linear", "linear", "lower", "higher")}
+    return "quantile_pool", x, window, options
+
+
+CPU_TILED = ("SlidingRanks", "HistogramRanks", "HistogramModes")
+
+
+def check_tiled(backend, schedule, seed):
+    """Equal elements abound, so the gradient shows whether they rank in row-major order."""
+    function, x, window, options = draw_tiled_call(np.random.default_rng(seed), schedule)
+    print(function, x.shape, x.stride(), x.dtype, window.shape, window.sum(), options)
+    is_trained = function == "quantile_pool" and x.dtype in (torch.float32, torch.float64)
+    leaves = [x.double().nan_to_num().requires_grad_(is_trained), x.requires_grad_(is_trained)]
+    geometry = {name: options[name] for name in options.keys() - {"q", "method", "ties", "min_count"}}
+    geometry["boundary"] = 0 if geometry["boundary"] == 2 else geometry["boundary"]
+    has_nan = reference_windows.pool("sum_pool", x.isnan(), window, **geometry) > 0
+    is_empty = (
+        reference_windows.pool(
+            "sum_pool", torch.ones_like(x), window, **geometry | {"boundary": options["boundary"]}
+        )
+        == 0
+    )
+    expected = reference_windows.pool(function, leaves[0], window, **options)
+    expected = torch.where(has_nan, np.nan, torch.where(is_empty, 0, expected))
+    with running_tensors_on(backend) as device, overriding(override()._replace(forced=schedule)):
+        moved = {name: each.to(device) if torch.is_tensor(each) else each for name, each in options.items()}
+        moved |= {} if function == "mode_pool" or is_trained else {"dtype": torch.float64}
+        found = getattr(pk, function)(x.to(device), window, **moved).cpu().double()
+        torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+        if is_trained:
+            upstream = torch.from_numpy(np.random.default_rng(0).integers(-64, 64, found.shape) / 32)
+            wanted, gradient = (
+                torch.autograd.grad(y, leaf, upstream)[0].double()
+                for y, leaf in zip((expected, found), leaves, strict=True)
+            )
+            torch.testing.assert_close(gradient, wanted, rtol=0, atol=0)
+
+
+@pytest.mark.backends("native", "baseline", "vector512")
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("schedule", CPU_TILED)
+@pytest.mark.sampled(9)
+def test_random_windows_in_a_cpus_tiles(backend, schedule, seed):
+    check_tiled(backend, schedule, seed)
+
+
+@pytest.mark.backends("simulated_gpu", "torch_cuda")
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("schedule", ["SharedNetwork", "SortedTile"])
+@pytest.mark.sampled(4)
+def test_random_windows_in_a_gpus_tiles(backend, schedule, seed):
+    check_tiled(backend, schedule, seed)
 
 
 def test_keys_that_cluster_beside_an_outlier():
@@ -100,7 +195,7 @@ def test_first_ties_keep_a_masks_area():
     assert all(
         abs(level.mean() - 0.5) < 0.05 for level in pk.pyramid(mask, reduce="mode", levels=3, ties="first")
     )
-    assert pk.pyramid(mask, reduce="mode", levels=3)[-1].mean() < 0.1
+    assert pk.pyramid(mask, reduce="mode", levels=3, ties="smallest")[-1].mean() < 0.1
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from cases import Case, Input, check
 
 STEM = {"window": 3, "stride": 2, "padding": 1, "layout": "CHW"}
 HALVING = {"window": 2, "layout": "CHW"}
+SLIDING = {"stride": 1, "padding": "same", "layout": "CHW"}
 X, Y, HALVES = Input((4, 16, 32), "float32"), Input((4, 8, 16), "float32"), Input((10, 12, 16), "float16")
 LABELS, INDICES = Input(X.shape, "uint8", "labels"), Input(Y.shape, "int64", plane_size=16 * 32)
 SCATTERING = {"size": X.shape, "layout": "CHW"}
@@ -28,6 +29,9 @@ FAMILIES = {
     "variance": Case("std_pool", [X], STEM),
     "median by a network": Case("median_pool", [X], STEM | {"boundary": "reflect"}),
     "quantile by bisection": Case("quantile_pool", [X], HALVING | {"window": (4, 10), "q": 0.25}),
+    "median by a shared network": Case("median_pool", [X], SLIDING | {"window": 5, "boundary": "edge"}),
+    "quantile in a sorted tile": Case("quantile_pool", [X], SLIDING | {"window": 9, "q": 0.25}),
+    "mode by a table": Case("mode_pool", [LABELS], HALVING | {"window": (4, 8)}),
     "norm": Case("lp_pool", [X], HALVING | {"p": 2.5}),
     "mode": Case("mode_pool", [LABELS], HALVING),
     "gradient of a max": Case("max_pool_grad", [X, Y], STEM),

@@ -30,6 +30,7 @@ class OverFootprint(Wrapper):
     present: Table | None
     weights: Table | None
     last_tap: Parameter
+    known: tuple[bool, ...] = ()  # `present` again, if it is compiled in where a tap is written out
 
     @property
     def traits(self) -> Traits:
@@ -48,7 +49,10 @@ class OverFootprint(Wrapper):
             tap = element.tap()
             if isinstance(tap, Value) and tap.lanes > 1:
                 tap = clamp(tap, 0, self.last_tap.get(tap.type))  # Spare lanes may lie outside the window.
-            is_present = not self.present or self.present[tap].differs(0)
+            if self.known and isinstance(tap, int):
+                is_present: Condition = self.known[tap]
+            else:
+                is_present = not self.present or self.present[tap].differs(0)
             state = fold.lift(_RestrictedElement(element, is_present))
             if weights:
                 assert fold.merge_weighted
@@ -73,7 +77,7 @@ class _RestrictedElement(NamedTuple):
         return self.element.tap()
 
     def is_valid(self) -> Condition:
-        return self.is_present & self.element.is_valid()
+        return self.is_present is not False and self.is_present & self.element.is_valid()
 
 
 class _RestrictedOutput(NamedTuple):

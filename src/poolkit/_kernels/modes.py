@@ -4,19 +4,18 @@ import math
 from collections.abc import Callable, Sequence
 
 from poolkit._frozen import frozen
+from poolkit._kernels.ranks import KeyReducer
 from poolkit._kernels.reducer import (
     QUADRATIC,
     Element,
     Fold,
     OutputVector,
-    Reducer,
     State,
     Traits,
     add,
     choose,
     counting,
 )
-from poolkit._kernels.selection import Selector, selected
 from poolkit._kernels.tally import Tally, TallySpec
 from poolkit._lang import MASK, Condition, Type, Value, Variable, as_type, constant, convert, is_nan, select
 
@@ -25,31 +24,15 @@ _UNROLLED_TAPS = 16
 
 
 @frozen
-class MostFrequent(Reducer):
-    """Each element counts its equals. That is quadratic in the taps, and free of branches and tables.
-
-    The fold only counts the elements, for the selector.
-    """
+class MostFrequent(KeyReducer):
+    """Each element counts its equals. That is quadratic in the taps, and free of branches and tables."""
 
     stored: Type
-    label: Type
-    counter: Type
-    selector: Selector | None
     by_tap: bool  # are ties settled; or else by label
-
-    @property
-    def state(self) -> tuple[Type, ...]:
-        return (self.counter,)
 
     @property
     def traits(self) -> Traits:
         return QUADRATIC._replace(unrolled_taps=_UNROLLED_TAPS)
-
-    def read(self, element: Element) -> tuple[Value, Condition]:
-        return selected(self.selector, element, self.label)
-
-    def fold(self) -> Fold:
-        return self._counting(lambda _: True)
 
     def _counting(self, holds: Callable[[Value], Condition]) -> Fold:
         def counts(element: Element) -> Condition:
@@ -61,8 +44,7 @@ class MostFrequent(Reducer):
     def electing(self, votes: Callable[[Value], Value]) -> Fold:
         """Its state is a label, its `votes`, and what settles a tie."""
         identity = tuple(
-            constant(each, 0)
-            for each in (self.label, self.counter, self.counter if self.by_tap else self.label)
+            constant(each, 0) for each in (self.key, self.counter, self.counter if self.by_tap else self.key)
         )
 
         def lift(element: Element) -> State:
@@ -81,8 +63,16 @@ class MostFrequent(Reducer):
         return output.fold(self.electing(lambda label: output.fold(self._counting(label.equals))[0]))[0]
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
-        mode = convert(self.mode(output), self.stored)
-        return [self.selector.marked(self.selector.lacks(state[0]), mode) if self.selector else mode]
+        return self._marked(state[0], self.mode(output))
+
+    def results(self, count: Value, has_nan: Condition, label: Value) -> Sequence[Value]:
+        """For a schedule that finds the most frequent number itself, or any in an empty window."""
+        label = select(count.equals(0), 0, label)
+        return self._marked(count, select(has_nan, math.nan, label) if self.key.is_float else label)
+
+    def _marked(self, count: Value, label: Value) -> Sequence[Value]:
+        mode = convert(label, self.stored)
+        return [self.selector.marked(self.selector.lacks(count), mode) if self.selector else mode]
 
 
 @frozen
@@ -124,4 +114,4 @@ class Tallied(MostFrequent):
                 field.set(value)
         label, votes, _ = (field.get() for field in best)
         label = select(votes > 0, label, 0)
-        return select(has_nan.get(), math.nan, label) if self.label.is_float else label
+        return select(has_nan.get(), math.nan, label) if self.key.is_float else label

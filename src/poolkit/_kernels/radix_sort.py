@@ -36,6 +36,10 @@ class Column:
     start: Pointer
     type: Type
 
+    def past(self, place: Integer) -> "Column":
+        """The same scalars, counted from this place."""
+        return Column(self.start.advance(place, self.type.size), self.type)
+
     def __getitem__(self, place: Integer) -> Value:
         return self.start.advance(place, self.type.size).reload(self.type)
 

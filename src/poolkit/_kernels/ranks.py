@@ -6,7 +6,9 @@ from typing import NamedTuple, Protocol
 
 from poolkit._frozen import frozen
 from poolkit._kernels.comparators import greater, lesser, sorted_bits
+from poolkit._kernels.radix_sort import Column
 from poolkit._kernels.reducer import (
+    PLAIN,
     QUADRATIC,
     Element,
     Fold,
@@ -15,13 +17,18 @@ from poolkit._kernels.reducer import (
     Reducer,
     State,
     Traits,
+    Wrapper,
+    add,
     counting,
 )
 from poolkit._kernels.selection import Selector, selected
+from poolkit._kernels.selection_network import merge_sorted
+from poolkit._kernels.window_tiles import Tiles
 from poolkit._lang import (
     MASK,
     Condition,
     Integer,
+    Parameter,
     Type,
     Value,
     Variable,
@@ -30,11 +37,14 @@ from poolkit._lang import (
     as_value,
     bitcast,
     constant,
+    convert,
+    isa,
     repeat_while,
     select,
     signed,
     splat,
     unsigned,
+    when,
 )
 
 
@@ -49,29 +59,12 @@ class Ranks(Protocol):
 
 
 @frozen
-class RankReducer(Reducer):
-    """The fold counts the elements. `results` then asks for those at the ranks which that count calls for."""
+class KeyReducer(Reducer):
+    """A reducer that compares a window's elements with each other. Its fold only counts them."""
 
-    key: Type
+    key: Type  # what they are compared as
     counter: Type
     selector: Selector | None
-    network: int  # the highest rank that a sorting network must give, plus one; 0 to use bisection
-    unrolled: int  # taps
-    shares_rows: bool
-    lanes_across_taps: bool
-
-    @abstractmethod
-    def results(self, count: Value, has_nan: Condition, ranks: Ranks) -> Sequence[Value]: ...
-
-    @property
-    def traits(self) -> Traits:
-        is_shared = self.network and self.shares_rows
-        return QUADRATIC._replace(
-            splittable=self.lanes_across_taps,
-            shares_taps=self.shares_rows,
-            unrolled_taps=self.unrolled,
-            merges_per_tap=2 if is_shared else 1 if self.lanes_across_taps else None,
-        )
 
     @property
     def state(self) -> tuple[Type, ...]:
@@ -83,6 +76,35 @@ class RankReducer(Reducer):
 
     def fold(self) -> Fold:
         return counting(self.counter, lambda element: self.read(element)[1])
+
+
+@frozen
+class RankReducer(KeyReducer):
+    """`results` asks for the elements at the ranks which the window's count calls for."""
+
+    network: int  # the highest rank that a sorting network must give, plus one; 0 to use bisection
+    unrolled: int  # taps
+    shares_rows: bool
+    lanes_across_taps: bool
+
+    @abstractmethod
+    def results(self, count: Value, has_nan: Condition, ranks: Ranks) -> Sequence[Value]: ...
+
+    @property
+    def fixed_ranks(self) -> range | None:
+        """The one or two ranks that `results` asks for, if they are constants and it needs no taps."""
+        return None
+
+    @property
+    def traits(self) -> Traits:
+        is_shared = self.network and self.shares_rows
+        return QUADRATIC._replace(
+            splittable=self.lanes_across_taps,
+            shares_taps=self.shares_rows,
+            drops_absent_taps=self.network > 0,
+            unrolled_taps=self.unrolled,
+            merges_per_tap=2 if is_shared else 1 if self.lanes_across_taps else None,
+        )
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
         ranks = _VectorRanks(output, self.read, self.key, self.counter, self.network * output.is_unrolled)
@@ -98,20 +120,92 @@ class RankReducer(Reducer):
         return output.fold(Fold((constant(MASK, 0),), lift, lambda a, b: (a[0] | b[0],), idempotent=True))[0]
 
 
-def merge_sorted(first: State, second: State) -> State:
-    """Batcher's odd-even merge, for any lengths."""
-    if not (first and second):
-        return first + second
-    if len(first) == len(second) == 1:
-        return lesser(*first, *second), greater(*first, *second)
-    evens, odds = merge_sorted(first[::2], second[::2]), merge_sorted(first[1::2], second[1::2])
-    pairs = [merge_sorted((odd,), (even,)) for odd, even in zip(odds, evens[1:], strict=False)]
-    return (
-        evens[0],
-        *(each for pair in pairs for each in pair),
-        *odds[len(pairs) :],
-        *evens[len(pairs) + 1 :],
-    )
+@frozen
+class RanksOfBools(Wrapper):
+    """Bools are in order once the true ones are counted, so their ranks take a sum."""
+
+    reducer: RankReducer
+    taps: Parameter | None  # if they all count in every window
+
+    @property
+    def traits(self) -> Traits:
+        return PLAIN._replace(invertible=True)
+
+    @property
+    def state(self) -> tuple[Type, ...]:
+        return (self.reducer.counter,) * (1 if self.taps else 2)
+
+    def fold(self) -> Fold:
+        counter = self.reducer.counter
+
+        def lift(element: Element) -> State:
+            key, kept = self.reducer.read(element)
+            fields = (select(kept, convert(key, counter), 0), splat(as_type(kept, counter), key.lanes))
+            return fields[: len(self.state)]
+
+        return Fold(tuple(constant(each, 0) for each in self.state), lift, add, exact=True)
+
+    def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
+        trues, count = state[0], self.taps.get(self.reducer.counter) if self.taps else state[1]
+        ranks = ValueRanks(lambda rank: convert(count - trues <= rank, self.reducer.key))
+        return self.reducer.results(count, False, ranks)
+
+
+class ValueRanks(NamedTuple):
+    """The `Ranks` of a reducer that asks for no taps. `key_at` must be safe to call for any rank."""
+
+    key_at: Callable[[Integer], Value]
+
+    def neighbours(self, rank: Integer, wanted: Condition, needs_next: Condition) -> tuple[Value, Value]:
+        lower = self.key_at(rank)
+        if not isinstance(needs_next, Value) or needs_next.lanes > 1 or isa().is_gpu:
+            return lower, lower if needs_next is False else self.key_at(rank + 1)
+        upper = Variable(lower)
+        for _ in when(needs_next):
+            upper.set(self.key_at(rank + 1))
+        return lower, upper.get()
+
+    def tap_at(self, rank: Integer, key: Value, wanted: Condition, last_tap: Value) -> Value:
+        raise AssertionError("these ranks have no taps")
+
+
+class SlotRanks:
+    """The `Ranks` of the window that begins at slot `first` of a sorted tile.
+
+    `slot_at` finds the slot of the element at a rank, and is asked only for ranks that the window has.
+    """
+
+    def __init__(
+        self,
+        reducer: RankReducer,
+        tiles: Tiles,
+        keys: Column,
+        first: Value,
+        slot_at: Callable[[Integer], Value],
+    ) -> None:
+        self._key, self._tiles, self._keys, self._first, self._slot_at = (
+            reducer.key,
+            tiles,
+            keys,
+            first,
+            slot_at,
+        )
+        self._slots: dict[Value, Value] = {}  # where each key that was given out came from
+
+    def neighbours(self, rank: Integer, wanted: Condition, needs_next: Condition) -> tuple[Value, Value]:
+        lower = self._key_at(rank, wanted)
+        return lower, lower if needs_next is False else self._key_at(rank + 1, needs_next & wanted)
+
+    def tap_at(self, rank: Integer, key: Value, wanted: Condition, last_tap: Value) -> Value:
+        return self._tiles.tap(convert(self._slots[key] - self._first, self._tiles.position))
+
+    def _key_at(self, rank: Integer, wanted: Condition) -> Value:
+        slot = Variable(self._first)
+        for _ in when(wanted):
+            slot.set(convert(self._slot_at(rank), self._first.type))
+        key = from_order(self._keys[slot.get()], self._key)
+        self._slots[key] = slot.get()
+        return key
 
 
 class _VectorRanks(NamedTuple):
@@ -132,6 +226,8 @@ class _VectorRanks(NamedTuple):
         """
 
         def lift(element: Element) -> State:
+            if element.is_valid() is False:
+                return ()
             key, kept = self.read(element)
             return (select(element.is_valid() & kept, key, self.key.highest),)
 
@@ -222,6 +318,11 @@ def in_order(key: Value) -> Value:
     if key.type.is_float:
         bits = sorted_bits(bits)
     return bitcast(bits if key.type.kind == "uint" else bits ^ int(bits.type.lowest), unsigned(key.type.bits))
+
+
+def sort_key(key: Value) -> Value:
+    """`in_order`, with the two zeros of a float tied."""
+    return in_order(key + 0.0 if key.type.is_float else key)
 
 
 def from_order(place: Value, key: Type) -> Value:

@@ -128,6 +128,7 @@ class Traits(NamedTuple):
     is_sequential: bool = False  # The fold is `sequential`, so a loop gives the bits of unrolled code.
     has_costly_lift: bool = False  # Lifting an element again takes longer than keeping its state in memory.
     shares_taps: bool = True  # Neighbouring results have enough work in common to be computed together.
+    drops_absent_taps: bool = False  # Its code shrinks enough to be worth compiling for each footprint.
     unrolled_taps: int = 64  # The most taps whose code is worth writing out.
     merges_per_tap: int | None = 1  # Roughly, in unrolled code. None means one for every other tap.
 

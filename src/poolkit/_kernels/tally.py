@@ -1,9 +1,8 @@
-"""A table on a CPU thread's stack that counts how often each label occurs."""
+"""A table on a thread's stack that counts how often each label occurs."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from poolkit._kernels.buffers import BUFFER_BYTES
 from poolkit._kernels.row_view import power_of_two_within
 from poolkit._lang import (
     UINT64,
@@ -27,8 +26,6 @@ from poolkit._lang import (
     when,
 )
 
-# A slot takes up to 8 bytes for its label and as many for its count.
-_MOST_SLOTS = power_of_two_within(BUFFER_BYTES // 16)
 _CLEARED_SLOTS = 32
 
 # 2**64 over the golden ratio. The top bits of a product with it spread neighbouring labels evenly.
@@ -38,16 +35,15 @@ _SPREAD = 0x9E37_79B9_7F4A_7C15
 class TallySpec(NamedTuple):
     label: Type
     slot_bits: Parameter
+    most_slots: int
 
     @staticmethod
-    def of(label: Type, elements: int) -> "TallySpec":
+    def of(label: Type, elements: int, most_slots: int) -> "TallySpec":
         """A byte is its own slot. Other labels are hashed into a sparse table, where they seldom collide."""
-        slots = (
-            256
-            if label.bits == 8
-            else max(min(power_of_two_within(4 * elements), _MOST_SLOTS), _CLEARED_SLOTS)
-        )
-        return TallySpec(label, Parameter(slots.bit_length() - 1, UINT64))
+        slots = max(min(power_of_two_within(4 * elements), most_slots), _CLEARED_SLOTS)
+        if label.bits == 8:
+            slots = most_slots = 256
+        return TallySpec(label, Parameter(slots.bit_length() - 1, UINT64), most_slots)
 
 
 class Tally:
@@ -56,7 +52,7 @@ class Tally:
     def __init__(self, spec: TallySpec, counter: Type) -> None:
         self._spec, self._counter, self._bits = spec, counter, unsigned(spec.label.bits)
         self._slots = constant(UINT64, 1) << spec.slot_bits.get()
-        self._counts, self._labels = local(_MOST_SLOTS * counter.size), local(_MOST_SLOTS * self._bits.size)
+        self._counts, self._labels = (local(spec.most_slots * each.size) for each in (counter, self._bits))
         self._share, self._shares, self._used = (Variable(constant(UINT64, first)) for first in (0, 1, 0))
         self._most = Variable(constant(counter, 0))
 

@@ -47,4 +47,4 @@ from poolkit._lang.types import (
     unsigned,
 )
 from poolkit._lang.values import Condition, Integer, Value, as_value, bitcast, constant, splat
-from poolkit._lang.vectors import Lane, any_lane, gather_lanes, lane_numbers, look_up, shuffle
+from poolkit._lang.vectors import Lane, any_lane, count_lanes, gather_lanes, lane_numbers, look_up, shuffle

@@ -138,7 +138,7 @@ def launched_with(arrays: int, offsets: Sequence[Parameter]) -> Iterator[None]:
 
 
 def local(size: int) -> Pointer:
-    """Bytes on a CPU thread's stack."""
+    """Bytes on the thread's stack, which a GPU keeps in its local memory."""
     return Pointer(current().reserve(size), 0)
 
 

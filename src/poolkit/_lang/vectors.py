@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from poolkit._lang.builder import current, isa, padded
-from poolkit._lang.types import MASK, Type
-from poolkit._lang.values import Value, constant, instruction, splat
+from poolkit._lang.types import INT64, MASK, Type, unsigned
+from poolkit._lang.values import Value, cast, constant, instruction, intrinsic, splat
 
 # A vector and one of its lanes.
 Lane = tuple[Value, int]
@@ -53,6 +53,12 @@ def any_lane(mask: Value) -> Value:
         return mask
     whole = shuffle(mask, [min(lane, mask.lanes - 1) for lane in range(lanes)])
     return instruction(MASK, 1, f"icmp ne i{lanes} {current().pure(f'bitcast {whole} to i{lanes}')}, 0")
+
+
+def count_lanes(mask: Value) -> Value:
+    """How many lanes are true, as an int64. The mask must have a power of two of them, and at least 8."""
+    bits = instruction(unsigned(mask.lanes), 1, f"bitcast {mask} to i{mask.lanes}")
+    return intrinsic("ctpop", cast("zext", bits, INT64))
 
 
 def opaque_splat(scalar: Value, lanes: int, *, stays: bool = False) -> Value:

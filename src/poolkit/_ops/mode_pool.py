@@ -35,7 +35,7 @@ class ModePool(Reduction):
     def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> MostFrequent:
         label, by_tap = precision.compared_type(types[0], isa), self.ties == "first"
         counter = precision.counter_type((self.pooling.taps if by_tap else windows.terms) + 1, label)
-        return MostFrequent(types[0], label, counter, self.selector(windows, types[0], label), by_tap)
+        return MostFrequent(label, counter, self.selector(windows, types[0], label), types[0], by_tap)
 
     def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
         where, labels = xp.namespace.where, xp.taps(inputs[0], self.pooling)

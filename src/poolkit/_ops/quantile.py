@@ -8,9 +8,11 @@ from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import tap_dtype
 from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling
-from poolkit._kernels.ranks import RankReducer, Ranks
+from poolkit._kernels.ranks import RankReducer, Ranks, RanksOfBools
+from poolkit._kernels.reducer import Reducer
 from poolkit._kernels.selection import rounded
 from poolkit._lang import (
+    BOOL,
     FLOAT32,
     FLOAT64,
     INT64,
@@ -46,6 +48,13 @@ METHODS = ("linear", "lower", "higher")
 # run out of registers, and windows that meet padding need several copies of the code.
 _NETWORK_TAPS, _SMALL_NETWORK_TAPS = 81, 32
 
+# A footprint's network shares no rows, and is compiled for that footprint alone. So it has fewer taps, within
+# a box that can be written out.
+_FOOTPRINT_TAPS, _FOOTPRINT_BOX = 49, 125
+
+# The keys of a full window that a GPU's thread can take through a network which its neighbours share.
+_SHARED_NETWORK_BYTES = 500
+
 
 @operation("quantile")
 class QuantilePool(Reduction):
@@ -79,32 +88,48 @@ class QuantilePool(Reduction):
         """A network for a known number of elements is several times as fast as one for any number. And the
         slabs of a boundary need the kernel for a known number anyway.
         """
-        return self.pooling.taps > _NETWORK_TAPS and not self.pooling.boundary
+        return not self._fits(_NETWORK_TAPS) and not self.pooling.boundary
 
-    def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> "Quantile":
-        stored, result, taps = types[0], types[-1], self.pooling.taps
+    def _fits(self, network_taps: int) -> bool:
+        """Whether a network of so many taps takes the window."""
+        if not self.pooling.footprint:
+            return self.pooling.taps <= network_taps
+        return (
+            self.pooling.present_taps <= min(network_taps, _FOOTPRINT_TAPS)
+            and self.pooling.taps <= _FOOTPRINT_BOX
+        )
+
+    def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> Reducer:
+        quantile = self._quantile(isa, types, windows)
+        if types[0] != BOOL:
+            return quantile
+        is_full = not (quantile.selector or windows.skips_padding)
+        return RanksOfBools(quantile, Parameter(self.pooling.present_taps) if is_full else None)
+
+    def _quantile(self, isa: Isa, types: Sequence[Type], windows: Windows) -> "Quantile":
+        stored, result, taps = types[0], types[-1], self.pooling.present_taps
         key = FLOAT32 if stored.is_half else precision.compared_type(stored, isa)
         selector, is_small = (
             self.selector(windows, stored, key, result),
             isa.is_gpu or windows.skips_padding,
         )
-        has_network = taps <= (_SMALL_NETWORK_TAPS if is_small else _NETWORK_TAPS)
-        is_full, position = (
-            has_network and not (selector or windows.skips_padding or windows.footprint),
-            self.q * (taps - 1),
-        )
+        has_network = self._fits(_SMALL_NETWORK_TAPS if is_small else _NETWORK_TAPS)
+        is_shared = isa.is_gpu and taps * max(key.size, 4) <= _SHARED_NETWORK_BYTES
+        is_full, position = not (selector or windows.skips_padding), self.q * (taps - 1)
         return Quantile(
             key=key,
-            counter=precision.counter_type(taps + 1, key),
+            counter=precision.counter_type(self.pooling.taps + 1, key),
             selector=selector,
             network=has_network * (taps // 2 + 1 if self.q == 0.5 else taps),
-            unrolled=taps if has_network else _SMALL_NETWORK_TAPS,
+            unrolled=self.pooling.taps if has_network else _SMALL_NETWORK_TAPS,
             shares_rows=has_network and not is_small,
             lanes_across_taps=False,
             result=result,
-            method=self.method,
+            method="lower" if is_full and position % 1 == 0 else self.method,  # It needs no second element.
             q=None if self.q == 0.5 else Parameter(self.q, FLOAT64),
-            known=(math.floor(position), position % 1 > 0) if is_full else None,
+            known=(math.floor(position), position % 1 > 0)
+            if is_full and (has_network or is_shared)
+            else None,
         )
 
     def residuals(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
@@ -139,7 +164,7 @@ class QuantileTaps(QuantilePool):
         return False
 
     def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> "Quantile":
-        fields: dict[str, Any] = vars(super().reducer(isa, types, windows)) | {"shares_rows": False}
+        fields: dict[str, Any] = vars(self._quantile(isa, types, windows)) | {"shares_rows": False}
         return Chosen(**fields, tap=types[-2], last_tap=Parameter(self.pooling.taps - 1))
 
 
@@ -151,6 +176,14 @@ class Quantile(RankReducer):
     known: (
         tuple[int, bool] | None
     )  # for a full network: the lower rank, and whether the quantile lies past it
+
+    @property
+    def fixed_ranks(self) -> range | None:
+        if not self.known:
+            return None
+        lower, is_past = self.known
+        first = lower + (is_past and self.method == "higher")
+        return range(first, first + 1 + (is_past and self.method == "linear"))
 
     def results(self, count: Value, has_nan: Condition, ranks: Ranks) -> Sequence[Value]:
         rank, fraction = self._rank(count)
@@ -229,6 +262,10 @@ def _mixed(low: Value, high: Value, fraction: Value | None) -> Value:
 class Chosen(Quantile):
     tap: Type
     last_tap: Parameter
+
+    @property
+    def fixed_ranks(self) -> None:
+        return None
 
     def results(self, count: Value, has_nan: Condition, ranks: Ranks) -> Sequence[Value]:
         is_chosen = ~((self.selector.lacks(count) if self.selector else count.equals(0)) | has_nan)

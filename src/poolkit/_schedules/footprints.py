@@ -33,5 +33,6 @@ def every_tap(plan: PlanBuilder, nest: LoopNest) -> None:
     columns = [present, weight_column(nest, tap_numbers(nest.footprint))] if nest.traits.weight else [present]
     with plan.tables(*columns) as (flags, *weights):
         tables = (None if present.all() else flags, weights[0] if weights else None)
-        reducer = OverFootprint(nest.reducer, *tables, Parameter(nest.taps - 1))
+        known = tuple(present.tolist()) if nest.traits.drops_absent_taps else ()
+        reducer = OverFootprint(nest.reducer, *tables, Parameter(nest.taps - 1), known)
         dispatch.run(plan, nest._replace(reducer=reducer, footprint=None))

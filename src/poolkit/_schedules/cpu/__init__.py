@@ -24,7 +24,9 @@ from poolkit._schedules.cpu import (
 SCHEDULES = (
     # For particular reducers.
     ranking.ranks_across_taps,
+    ranking.histogram_ranks,
     ranking.sliding_ranks,
+    ranking.histogram_modes,
     tallying.tally,
     spread_flat.spread_flat,
     send_to_winners.send_to_winners,

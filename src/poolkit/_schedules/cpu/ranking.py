@@ -1,17 +1,29 @@
-"""A CPU's schedules for ranks in windows that no vectorised sorting network serves."""
+"""A CPU's schedules for ranks and modes in windows that are too large to write out."""
 
 import dataclasses
 
+from poolkit._kernels.modes import MostFrequent
 from poolkit._kernels.ranks import RankReducer
 from poolkit._plan import stencils
 from poolkit._plan.builder import PlanBuilder
-from poolkit._plan.loop_nest import LoopNest, merge_batch
+from poolkit._plan.loop_nest import LoopNest
 from poolkit._plan.schedule import prefer, require, schedule
+from poolkit._plan.window_tiles import TiledWindow
 from poolkit._schedules.cpu.across_taps import fold_across_taps
-from poolkit._schedules.cpu.sliding_ranks import slide
+from poolkit._schedules.cpu.histogram_modes import slide_votes
+from poolkit._schedules.cpu.histogram_ranks import slide_histogram
+from poolkit._schedules.cpu.sliding import changes_per_result
+from poolkit._schedules.cpu.sliding_ranks import slide_bits
 
 # Bisection reads each tap some twenty times, but in vectors. Sorting tiles pays from this overlap on.
 _SLIDING_OVERLAP = 8
+
+# Searching a histogram takes about as long as flipping the bits of this many elements that enter a window.
+# Wider keys must scan a bucket too. The second number is for a footprint, which has no column histograms.
+_LEAST_CHANGES_OF_BYTES, _LEAST_CHANGES = 2, (14, 28)
+
+# A mode from a sliding histogram takes about as long as comparing this many vectors.
+_PAIRS_PER_HISTOGRAM = 100
 
 # Shorter rows leave lanes across taps too idle, and longer strides make lanes along a row all shuffles.
 _LEAST_ROW = 8
@@ -31,11 +43,34 @@ def ranks_across_taps(plan: PlanBuilder, nest: LoopNest) -> None:
     fold_across_taps(plan, nest._replace(reducer=split), lanes)
 
 
-@schedule("SlidingRanks", serves=RankReducer)
+@schedule("HistogramRanks", serves=RankReducer, reads_boundaries=True, takes_footprints=True)
+def histogram_ranks(plan: PlanBuilder, nest: LoopNest) -> None:
+    reducer = nest.reducer
+    assert isinstance(reducer, RankReducer)
+    _leave_to_stencils(nest, reducer, plan.isa.vector_bytes // reducer.counter.size)
+    window = TiledWindow.of(nest)
+    prefer(nest, window.overlap >= _SLIDING_OVERLAP, "the windows hardly overlap")
+    least = _LEAST_CHANGES_OF_BYTES if reducer.key.bits == 8 else _LEAST_CHANGES[window.footprint is not None]
+    is_thick = changes_per_result(window) >= least
+    prefer(nest, is_thick, "few elements enter a window, so a set of bits is quicker")
+    slide_histogram(plan, nest, reducer, window)
+
+
+@schedule("SlidingRanks", serves=RankReducer, reads_boundaries=True, takes_footprints=True)
 def sliding_ranks(plan: PlanBuilder, nest: LoopNest) -> None:
     assert isinstance(nest.reducer, RankReducer)
     _leave_to_stencils(nest, nest.reducer, plan.isa.vector_bytes // nest.reducer.counter.size)
-    slide(plan, nest.merged(merge_batch))
+    slide_bits(plan, nest, nest.reducer, TiledWindow.of(nest))
+
+
+@schedule("HistogramModes", serves=MostFrequent, reads_boundaries=True, takes_footprints=True)
+def histogram_modes(plan: PlanBuilder, nest: LoopNest) -> None:
+    assert isinstance(nest.reducer, MostFrequent)
+    pairs = nest.taps**2 * nest.reducer.counter.size // plan.isa.vector_bytes
+    prefer(nest, pairs > _PAIRS_PER_HISTOGRAM, "comparing all pairs of taps is quicker")
+    window = TiledWindow.of(nest)
+    prefer(nest, window.overlap >= _SLIDING_OVERLAP, "the windows hardly overlap")
+    slide_votes(plan, nest, nest.reducer, window)
 
 
 def _leave_to_stencils(nest: LoopNest, reducer: RankReducer, lanes: int) -> None:

@@ -7,6 +7,7 @@ for result in results:
 
 import math
 
+from poolkit._kernels.buffers import BUFFER_BYTES
 from poolkit._kernels.modes import MostFrequent, Tallied
 from poolkit._kernels.tally import TallySpec
 from poolkit._plan.builder import PlanBuilder
@@ -16,6 +17,9 @@ from poolkit._schedules.cpu.across_channels import one_by_one
 
 # Counting an element in a table takes about as long as comparing it with this many vectors.
 _COMPARISONS_PER_TALLY = 10
+
+# A slot takes up to 8 bytes for its label and as many for its count.
+_MOST_SLOTS = BUFFER_BYTES // 16
 
 # The longest stride that is worth shuffling apart.
 _UNROLLED_STRIDE = 4
@@ -35,6 +39,5 @@ def tally(plan: PlanBuilder, nest: LoopNest) -> None:
     prefer(
         nest, terms > max(_COMPARISONS_PER_TALLY * lanes, unrolled), "comparing all pairs of taps is quicker"
     )
-    one_by_one(
-        plan, nest._replace(reducer=Tallied(**vars(reducer), table=TallySpec.of(reducer.label, terms)))
-    )
+    table = TallySpec.of(reducer.key, terms, _MOST_SLOTS)
+    one_by_one(plan, nest._replace(reducer=Tallied(**vars(reducer), table=table)))

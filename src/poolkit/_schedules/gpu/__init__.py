@@ -4,9 +4,20 @@ Neighbouring threads take neighbouring data, so that accesses coalesce.
 """
 
 from poolkit._schedules import footprints, passes
-from poolkit._schedules.gpu import max_gradient, splitting, team_per_window, thread_per_tile
+from poolkit._schedules.gpu import (
+    max_gradient,
+    shared_network,
+    sorted_tile,
+    splitting,
+    tallying,
+    team_per_window,
+    thread_per_tile,
+)
 
 SCHEDULES = (
+    shared_network.shared_network,
+    sorted_tile.sorted_tile,
+    tallying.tally,
     max_gradient.winners_by_axis,
     max_gradient.ask_windows,
     passes.lift_first,
