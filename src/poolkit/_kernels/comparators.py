@@ -81,13 +81,20 @@ class RaisingComparator(Comparator):
         return key if self.stored.is_float else clamp(key, self.stored.lowest, self.stored.highest)
 
 
+def keeps_nan(element: Type) -> bool:
+    """Whether `lesser` and `greater` give NaN if either operand is, since that costs the device no more."""
+    if isa().is_gpu:
+        return element.bits < 64 and isa().capability >= 80
+    return isa().family != "x86"
+
+
 def lesser(one: Value, other: Value) -> Value:
     """Of two values that are no NaN. x86's own instruction means just this, and else gives `other`."""
-    return select(one < other, one, other) if isa().family == "x86" else minimum(one, other)
+    return minimum(one, other) if keeps_nan(one.type) else select(one < other, one, other)
 
 
 def greater(one: Value, other: Value) -> Value:
-    return select(one > other, one, other) if isa().family == "x86" else maximum(one, other)
+    return maximum(one, other) if keeps_nan(one.type) else select(one > other, one, other)
 
 
 @frozen

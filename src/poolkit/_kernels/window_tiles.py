@@ -159,7 +159,8 @@ class Tile:
 
     def has(self, place: Sequence[Integer]) -> Value:
         """Whether the tile has a result at this place. One at the array's end has fewer than the others."""
-        return functools.reduce(operator.and_, map(operator.gt, self.results, place))
+        is_within = [count > along for count, along in zip(self.results, place, strict=True)]
+        return functools.reduce(Value.__and__, is_within)
 
     def store(self, place: Sequence[Integer], values: Sequence[Value]) -> None:
         for number, value in enumerate(values, self.tiles.sources):

@@ -19,7 +19,7 @@ class Schedule(NamedTuple):
     name: str
     add_steps: AddSteps
     needs: tuple[Guarantee, ...]  # of the reducer's `Traits`
-    serves: type[Reducer]  # It is not asked about any other reducer.
+    serves: type  # It is not asked about any other reducer.
     reads_boundaries: bool  # If not, it can only skip padding.
     takes_footprints: bool  # If not, it takes only plain boxes.
 
@@ -27,7 +27,7 @@ class Schedule(NamedTuple):
 def schedule(
     name: str,
     *needs: Guarantee,
-    serves: type[Reducer] = Reducer,
+    serves: type = Reducer,
     reads_boundaries: bool = False,
     takes_footprints: bool = False,
 ) -> Callable[[AddSteps], Schedule]:

@@ -5,17 +5,20 @@ thread per tile:
     results = finish(select_in_windows(keys))
 """
 
+import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from poolkit._frozen import frozen
+from poolkit._kernels.comparators import keeps_nan
 from poolkit._kernels.ranks import RankReducer, ValueRanks
+from poolkit._kernels.reducer import State
 from poolkit._kernels.selection_network import Spot, select_in_windows
 from poolkit._kernels.window_tiles import Tiles
-from poolkit._lang import Value, constant, when
+from poolkit._lang import Integer, Value, constant, is_nan, when
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest
 from poolkit._plan.schedule import prefer, require, schedule
@@ -63,8 +66,6 @@ def _places(lattices: Sequence[Lattice]) -> list[Spot]:
 
 @frozen
 class SharedNetwork:
-    """A GPU's minimum and maximum are NaN if either operand is, so a NaN reaches all of its windows."""
-
     reducer: RankReducer
     tiles: Tiles
     taps: tuple[Spot, ...]
@@ -77,17 +78,25 @@ class SharedNetwork:
     def _trace(self, block: Value, thread: Value) -> None:
         reducer, windows = self.reducer, list(map(self._window, self.places))
         assert reducer.fixed_ranks
-        count = constant(reducer.counter, len(self.taps))
         for unit in self.tiles.grid.own_unit(block, thread, self.tiles.position):
             for tile in self.tiles.tile(unit):
                 spots = sorted(set(itertools.chain(*windows)))
                 keys = {spot: reducer.read(tile.nearest_element(spot))[0] for spot in spots}
                 found = select_in_windows(keys, windows, reducer.fixed_ranks[0], len(reducer.fixed_ranks))
-                by_rank = [dict(zip(reducer.fixed_ranks, each, strict=True)) for each in found]
-                results = [reducer.results(count, False, ValueRanks(each.__getitem__)) for each in by_rank]
+                results = [self._results(*each, keys) for each in zip(windows, found, strict=True)]
                 for place, values in zip(self.places, results, strict=True):
                     for _ in when(tile.has(place)):
                         tile.store(place, values)
+
+    def _results(self, window: frozenset[Spot], found: State, keys: Mapping[Spot, Value]) -> Sequence[Value]:
+        """Where the network keeps NaN, one reaches every key that is found in a window that holds it."""
+        reducer = self.reducer
+        by_rank: dict[Integer, Value] = dict(zip(reducer.fixed_ranks or (), found, strict=True))
+        nans = [] if keeps_nan(reducer.key) else [is_nan(keys[spot]) for spot in sorted(window)]
+        has_nan = functools.reduce(operator.or_, nans, False)
+        return reducer.results(
+            constant(reducer.counter, len(window)), has_nan, ValueRanks(by_rank.__getitem__)
+        )
 
     def _window(self, place: Spot) -> frozenset[Spot]:
         first = tuple(map(operator.mul, place, self.steps))
