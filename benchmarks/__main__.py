@@ -31,10 +31,10 @@ def main() -> int:
             result = driver.measure(case, options.seconds)
             for library, process in driver.processes.items():
                 kept.entries[library] = process.version, process.hardware
-            _tell(report.progress(result), options.log)
+            print(report.progress(result), file=sys.stderr)
             return result
 
-        _tell(f"# {command}", options.log)
+        print(f"# {command}", file=sys.stderr)
         try:
             cases = _chosen_cases(options)
             # A layout at a time, since some libraries offer only one.
@@ -69,17 +69,9 @@ def _command(options: argparse.Namespace) -> str:
     """With the options that change what is measured, where they are not at their defaults."""
     words, defaults = ["python", "-m", "benchmarks"], vars(_parser().parse_args([]))
     for name, value in vars(options).items():
-        if value != defaults[name] and name not in ("write", "log", "resume", "stop_after"):
+        if value != defaults[name] and name not in ("write", "resume", "stop_after"):
             words += [f"--{name}", *map(str, value if isinstance(value, list) else [value])]
     return shlex.join(words)
-
-
-def _tell(line: str, log: Path | None) -> None:
-    print(line, file=sys.stderr)
-    if log:
-        log.parent.mkdir(parents=True, exist_ok=True)
-        with log.open("a") as file:
-            print(line, file=file)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -103,7 +95,6 @@ def _parser() -> argparse.ArgumentParser:
         metavar="DIRECTORY",
         help="save a complete run's report and chart (in docs/benchmarks), and its summary",
     )
-    parser.add_argument("--log", type=Path, metavar="FILE", help="append each case's times as they come")
     part = parser.add_argument_group("running a part")
     names = {"row": [row.name for row in load_rows("cpu")], "library": [item.name for item in LIBRARIES]}
     for option, choices in names.items():
