@@ -19,14 +19,17 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 AXES = "layout=None, axes=None"
 GEOMETRY = f"window, stride=None, padding=0, *, dilation=1, ceil_mode=False, {AXES}"
-SELECTION = "nodata=None, where=None, min_count=None, boundary='skip'"
+SELECTION = "nodata=None, where=None, min_count=None, boundary='skip', fill=None"
 SIGNATURES = {
-    "max_pool": f"x, {GEOMETRY}, {SELECTION}, return_indices=False, out=None",
-    "min_pool": f"x, {GEOMETRY}, {SELECTION}, return_indices=False, out=None",
-    "avg_pool": f"x, {GEOMETRY}, {SELECTION}, count_include_pad=False, divisor=None, dtype=None, out=None",
-    "sum_pool": f"x, {GEOMETRY}, {SELECTION}, dtype=None, out=None",
-    "var_pool": f"x, {GEOMETRY}, {SELECTION}, ddof=0, dtype=None, out=None",
-    "std_pool": f"x, {GEOMETRY}, {SELECTION}, ddof=0, dtype=None, out=None",
+    "max_pool": f"x, {GEOMETRY}, {SELECTION}, heights=None, return_indices=False, out=None",
+    "min_pool": f"x, {GEOMETRY}, {SELECTION}, heights=None, return_indices=False, out=None",
+    "avg_pool": (
+        f"x, {GEOMETRY}, {SELECTION}, weights=None, "
+        "count_include_pad=False, divisor=None, dtype=None, out=None"
+    ),
+    "sum_pool": f"x, {GEOMETRY}, {SELECTION}, weights=None, dtype=None, out=None",
+    "var_pool": f"x, {GEOMETRY}, {SELECTION}, weights=None, ddof=0, dtype=None, out=None",
+    "std_pool": f"x, {GEOMETRY}, {SELECTION}, weights=None, ddof=0, dtype=None, out=None",
     "explain": "function, /, *args, **kwargs",
     "lp_pool": f"x, {GEOMETRY}, p=2, out=None",
     "mode_pool": f"x, {GEOMETRY}, {SELECTION}, ties='smallest', out=None",
@@ -42,7 +45,7 @@ SIGNATURES = {
     "avg_pool_grad": f"dy, size, {GEOMETRY}, count_include_pad=False, divisor=None, out=None",
     "depth_to_space": "x, block, *, layout, order='DCR', out=None",
     "space_to_depth": "x, block, *, layout, order='DCR', out=None",
-    "pyramid": f"x, window=2, *, reduce, levels=None, factors=None, {AXES}, nodata=None, ties='smallest'",
+    "pyramid": f"x, window=2, *, reduce, levels=None, factors=None, {AXES}, nodata=None, ties='first'",
     "output_shape": f"shape, {GEOMETRY}",
     "set_num_threads": "n",
     "get_num_threads": "",

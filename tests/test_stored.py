@@ -283,7 +283,7 @@ def test_a_function_that_takes_no_mask_refuses_it(any_size, decode):
             np.asarray(pk.max_pool_grad_grad(x, x, (2, 2, 1)))
 
 
-@pytest.mark.parametrize("number", [np.finfo(float).max / 2**14, 1.0])
+@pytest.mark.parametrize("number", [np.finfo(float).max, np.finfo(float).min, 1e-305, 1.0])
 def test_a_mean_in_stages_does_not_overflow(monkeypatch, number):
     monkeypatch.setattr(stored, "PIECE_BYTES", 1 << 17)
     values = np.full((301, 100), number)
