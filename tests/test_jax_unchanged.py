@@ -98,7 +98,7 @@ def check_unchanged(generator, reducer, placement):
 
 @pytest.mark.parametrize("placement", PLACEMENTS)
 @pytest.mark.parametrize("reducer", REDUCERS)
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(8)
 def test_every_primitive_layout_and_sharding(for_seeds, reducer, placement):
     for_seeds(1, partial(check_unchanged, reducer=reducer, placement=placement))
 
@@ -146,7 +146,7 @@ def test_sums_in_16_bits_stall_as_jaxs_do(dtype):
     ],
     ids=["ranks", "dtypes", "transfers", "leaks", "no_jit", "x64"],
 )
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(8)
 def test_jaxs_settings(setting):
     x = jnp.asarray(X).at[0, 3, 3].set(np.nan)
 

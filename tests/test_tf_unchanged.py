@@ -82,7 +82,7 @@ def check_unchanged(generator, name, oddity, elements=1 << 17):
 
 @pytest.mark.parametrize("oddity", ODDITIES)
 @pytest.mark.parametrize("name", POOLS)
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(7)
 def test_every_pool_on_odd_values(for_seeds, name, oddity):
     for_seeds(3, partial(check_unchanged, name=name, oddity=oddity))
 
@@ -141,6 +141,11 @@ def converted(size):
     quantiser.optimizations = [tf.lite.Optimize.DEFAULT]
     quantiser.representative_dataset = lambda: [[np.ones(spec.shape, np.float32)]]
     yield quantiser.convert()
+
+    quantization = tf.quantization.experimental
+    method = quantization.QuantizationMethod(preset_method="METHOD_DYNAMIC_RANGE_INT8")
+    options = quantization.QuantizationOptions(quantization_method=method, signature_keys=list(functions))
+    yield quantization.quantize_saved_model(folder, folder + "q", options)
 
     mlir = tf.mlir.experimental
     text = mlir.convert_saved_model_v1(folder, "", "serve", True, True)

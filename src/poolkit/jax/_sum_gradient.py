@@ -34,7 +34,7 @@ def as_gradient(total: Server, operand: Any, size: tuple[int, ...]) -> tuple[Ser
             return None
         strides.append(between + 1)
         padding.append((reach - low, max(reach - high, 0)))
-    forward = geometry | {"stride": strides, "padding": padding}
+    forward: dict[str, Any] = geometry | {"stride": strides, "padding": padding}
     if output_shape(size, **forward) != tuple(pad.operand.type.shape):
         return None
     # A device may hold only part of the other axes.

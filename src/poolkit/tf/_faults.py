@@ -3,6 +3,9 @@
 poolkit would give the right result there. But a trained model must give what it gave before `enable()`.
 """
 
+# ml_dtypes has no annotations.
+# mypy: allow-untyped-calls
+
 import math
 
 import ml_dtypes

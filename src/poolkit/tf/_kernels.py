@@ -77,7 +77,7 @@ def _node_of(address: int) -> tuple[Node, str | None]:
     kernel = Kernel.from_address(address)
     if not kernel.number:
         kernel.number = _number(*_described(kernel))
-    return _nodes[kernel.number - 1]
+    return _nodes[int(kernel.number) - 1]
 
 
 def _described(kernel: Kernel) -> tuple[Node, str | None]:
