@@ -177,11 +177,12 @@ def test_hessian():
 
 def test_integers_are_32_bits_wide_by_default():
     x = jnp.array([2**31 - 1, 2**31 - 1, 3, 4])
-    assert pk.sum_pool(x, 2).tolist() == [2**31 - 1, 7]
+    assert jax.jit(partial(pk.sum_pool, window=2))(x).tolist() == [2**31 - 1, 7]
+    with pytest.raises(OverflowError, match="int32"):
+        pk.sum_pool(jax.device_put(x, jax.devices("cpu")[0]), 2)
     indices = pk.max_pool(x, 2, return_indices=True)[1]
     assert (indices.dtype, indices.tolist()) == (jnp.int32, [0, 3])
-    with pytest.raises(ValueError, match="nodata is 4294967295"):
-        pk.sum_pool(x.astype(jnp.uint32), 2, nodata=2**32 - 1)
+    assert pk.sum_pool(x.astype(jnp.uint32), 2, nodata=2**32 - 1).tolist() == [2**32 - 2, 7]
     huge = jax.ShapeDtypeStruct((2**16, 2**15 + 1), jnp.uint8)
     with pytest.raises(ValueError, match="jax_enable_x64"):
         jax.eval_shape(lambda x: pk.max_pool(x, 2, return_indices=True), huge)
