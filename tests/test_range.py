@@ -40,7 +40,7 @@ def at_all_scales(shape, dtype):
 @pytest.mark.parametrize("geometry", BOXES, ids=str)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("function", ["avg_pool", "sum_pool", "var_pool", "std_pool"])
-@pytest.mark.sampled(50)
+@pytest.mark.sampled(80)
 def test_numbers_at_all_scales(backend, function, dtype, geometry):
     shape, window, options = geometry
     x, options = at_all_scales(shape, dtype), {**options, "axes": tuple(range(len(shape) - 1))}
@@ -87,6 +87,18 @@ def test_footprints_and_weights(backend, function, window, weights, dtype):
         )
 
 
+@on_each_device
+@pytest.mark.parametrize("window", [5, 11])
+@pytest.mark.sampled(4)
+def test_overlapping_means_of_the_lowest_number(backend, window):
+    x = np.full((14, 20), np.finfo(np.float32).min)
+    assert_allclose(backend.call("avg_pool", x, window, 1, "same"), x, rtol=1e-6)
+    shares = pk.avg_pool_grad(np.ones(x.shape), x.shape, window, 1, "same")
+    assert_allclose(
+        backend.call("avg_pool_grad", x / 4, x.shape, window, 1, "same"), shares * x / 4, rtol=1e-6
+    )
+
+
 @pytest.mark.parametrize("pool", [pk.avg_pool, pk.std_pool])
 def test_huge_values_disturb_no_other_window_on_any_number_of_threads(pool):
     x = np.random.default_rng(0).standard_normal((1200, 1000), np.float32)
@@ -106,7 +118,7 @@ def test_huge_values_disturb_no_other_window_on_any_number_of_threads(pool):
 @pytest.mark.backends("native", "vector512")
 @pytest.mark.parametrize("geometry", BOXES, ids=str)
 @pytest.mark.parametrize("function", ["avg_pool", "std_pool"])
-@pytest.mark.sampled(20)
+@pytest.mark.sampled(40)
 def test_no_schedule_takes_nan_infinity_or_nodata_for_an_overflow(backend, function, geometry):
     shape, window, options = geometry
     x, lowest = np.random.default_rng(0).standard_normal(shape, np.float32), np.finfo(np.float32).min
@@ -193,15 +205,15 @@ def plain_deviations(x):
 @pytest.mark.parametrize(
     "gradient",
     [
-        jax.grad,
-        jax.jacfwd,
+        lambda f: jax.jit(jax.grad(f)),
+        lambda f: jax.jit(jax.jacfwd(f)),
         lambda f: jax.grad(jax.jit(jax.checkpoint(f))),
         lambda f: lambda x: jax.jit(jax.vmap(jax.grad(f)))(x[None])[0],
         lambda f: functools.partial(exported, jax.grad(f)),
     ],
     ids=["reverse", "forward", "compiled", "batched", "exported"],
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(5)
 def test_jax_s_float32_gradient_of_a_deviation_at_any_level(gradient):
     expected = torch.func.grad(plain_deviations)(torch.from_numpy(LEVELS).double())
     found = gradient(weighed_deviations)(jax.numpy.asarray(LEVELS))
