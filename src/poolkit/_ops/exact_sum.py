@@ -7,9 +7,10 @@ from poolkit._arrays import Array
 from poolkit._dtypes import INTEGER_RANGES
 from poolkit._frozen import frozen
 from poolkit._kernels.reducer import OutputVector, Reducer, State
+from poolkit._kernels.sums import Sum
 from poolkit._lang import Isa, Type, Value, convert, type_of, unsigned
 from poolkit._ops.jacobian import Algebra
-from poolkit._ops.sum_pool import Sum, SumPool
+from poolkit._ops.sum_pool import SumPool
 from poolkit._plan.loop_nest import Windows
 
 
