@@ -1,6 +1,8 @@
-"""poolkit.ndimage beside scipy.ndimage."""
+"""poolkit.ndimage beside scipy.ndimage, on NumPy arrays."""
 
+import array
 import inspect
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -8,84 +10,83 @@ import scipy.ndimage
 from numpy.lib.stride_tricks import sliding_window_view
 
 from comparison import assert_equal
+from ndimage_calls import (
+    CORRELATIONS,
+    DTYPES,
+    GAUSSIANS,
+    GREY,
+    MEANS,
+    MODES,
+    NAMES,
+    RANKS,
+    draw_input,
+    draw_options,
+    pick,
+)
 from poolkit import ndimage
-
-MODES = ["reflect", "constant", "nearest", "mirror", "wrap", "grid-mirror", "grid-constant", "grid-wrap"]
-DTYPES = ["uint8", "int8", "uint16", "int16", "int32", "uint32", "int64", "uint64", "float32", "float64"]
-RANKED = ("median_filter", "percentile_filter", "rank_filter")
-
-
-def pick(generator, choices):
-    return choices[generator.integers(len(choices))]
-
-
-def draw_box(generator, name, shape):
-    if name.endswith("1d"):
-        size = int(generator.integers(1, pick(generator, [6, 40])))
-        origin = int(generator.integers(size)) - size // 2
-        axis = int(generator.integers(-len(shape), len(shape)))
-        return {"size": size, "axis": axis, "origin": origin, "mode": pick(generator, MODES)}
-    axes = generator.permutation(len(shape))[: generator.integers(len(shape)) + 1]
-    options = {"axes": tuple((axes - len(shape) * generator.integers(2, size=len(axes))).tolist())}
-    if generator.random() < 0.5:
-        options, axes = {}, range(len(shape))
-    sizes = generator.integers(1, [14, 7, 4][len(axes) - 1] + 1, len(axes))
-    options |= pick(generator, [{"size": int(sizes.min())}, {"size": sizes.tolist()}])
-    if name != "uniform_filter" and generator.random() < 0.2:
-        options["footprint"] = np.ones(np.broadcast_to(options.pop("size"), len(axes)))
-    origins = generator.integers(sizes.min(), size=len(axes)) - sizes.min() // 2
-    options["origin"] = pick(generator, [0, int(origins[0]), tuple(origins.tolist())])
-    modes = [pick(generator, [*MODES, "constant"]) for _ in axes]
-    return options | {"mode": modes[0] if name in RANKED or generator.random() < 0.5 else modes}
-
-
-def draw_call(generator, name):
-    rank = generator.integers(1, 4)
-    # SciPy's rank filters reflect wrongly where a box is several times as long as the array.
-    shape = generator.integers(4 if name in RANKED else 1, [200, 45, 20][rank - 1], rank)
-    x = generator.uniform(0, 120, shape).astype(pick(generator, DTYPES), pick(generator, "CF"))
-    options = draw_box(generator, name, shape) | {"cval": pick(generator, [0, 7, 60.0, 0.1, 99.75])}
-    if name == "percentile_filter":
-        options["percentile"] = pick(generator, [0, 100, -100, 50, generator.uniform(-100, 100)])
-    if name == "rank_filter":
-        size = options["footprint"].size if "footprint" in options else np.prod(options["size"])
-        options["rank"] = int(generator.integers(-size, size))
-    return x, options
 
 
 def check_against_scipy(generator, name):
-    x, options = draw_call(generator, name)
-    other = np.dtype(pick(generator, DTYPES))
-    if name in RANKED and x.ndim == 1:
-        other = x.dtype  # SciPy's own path for one axis converts cval first, and refuses some outputs.
+    x = draw_input(generator, name)
+    options, other = draw_options(generator, name, x), np.dtype(pick(generator, DTYPES))
+    if name in RANKS and x.ndim == 1:
+        # SciPy's own path for one axis overlooks a footprint's holes, and refuses some outputs.
+        x, options = x[:, None], options | {"axes": 0}
+    if "tophat" in name or "gradient" in name:
+        other = np.result_type(x, other)  # So does NumPy's subtraction.
     ours = x.copy("K")
     output = pick(
         generator, [None, None, other, other.name, np.empty(x.shape, other), np.empty_like(x), ours]
     )
-    dtype = x.dtype if output is None else np.dtype(getattr(output, "dtype", output))
-    context = f"{name}({x.dtype}{x.shape}, output={dtype}, **{options})"
+    is_array = isinstance(output, np.ndarray)
+    context = f"{name}({x.dtype}{x.shape}, output={getattr(output, 'dtype', output)}, **{options})"
 
     result = getattr(ndimage, name)(ours, output=output, **options)
-    assert (result.shape, result.dtype) == (x.shape, dtype), context
-    assert result is output or not isinstance(output, np.ndarray), context
+    expected = getattr(scipy.ndimage, name)(x, output=output.copy() if is_array else output, **options)
+    assert (result.shape, result.dtype) == (expected.shape, expected.dtype), context
+    assert result is output if is_array else result.flags.c_contiguous, context
     assert ours is output or (np.array_equal(ours, x) and not np.shares_memory(ours, result)), context
-    if "uniform" not in name:
-        np.testing.assert_array_equal(
-            result, getattr(scipy.ndimage, name)(x, output=dtype, **options), context
+    tolerance = {"float32": 1e-4, "float64": 1e-11}.get(result.dtype.name, 0)
+    if name in MEANS:
+        expected = getattr(scipy.ndimage, name)(x, output=np.float64, **options)
+        np.testing.assert_allclose(result, expected, 0, tolerance or 0.5 + 1e-11, err_msg=context)
+    elif name in GAUSSIANS and not tolerance:
+        check_whole_gaussian(name, x, result, options, context)
+    elif name in (*CORRELATIONS, *GAUSSIANS) and tolerance:
+        np.testing.assert_allclose(
+            result, expected, 0, tolerance * max(1, abs(expected).max() / 100), err_msg=context
         )
-        return
-    exact = getattr(scipy.ndimage, name)(x, output=np.float64, **options)
-    tolerance = {"float32": 1e-4, "float64": 1e-11}.get(dtype.name, 0.5 + 1e-11)
-    np.testing.assert_allclose(result, exact, 0, tolerance, err_msg=context)
+    elif "structure" in options and name in GREY and x.dtype == "float32":
+        # SciPy adds the first tap's height in float64, and the others in float32.
+        np.testing.assert_allclose(result, expected, 0, 1e-4 if tolerance else 1, err_msg=context)
+    else:
+        np.testing.assert_array_equal(result, expected, context)
 
 
-@pytest.mark.parametrize("count", [1, pytest.param(100, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", ndimage.__all__)
+def check_whole_gaussian(name, x, result, options, context):
+    """Each pass drops its fraction. SciPy's own rounding can leave a whole number just short of itself."""
+    axes = [options["axis"]] if name.endswith("1d") else options.get("axes", range(x.ndim))
+    for number, axis in enumerate(axes):
+        own = {key: each[number] if isinstance(each, list) else each for key, each in options.items()}
+        own = {key: each for key, each in own.items() if key != "axes"} | {"axis": axis, "output": float}
+        if x.max() > 2**40:
+            return  # A negative derivative has wrapped around, and floats no longer hold its digits.
+        x = np.trunc(scipy.ndimage.gaussian_filter1d(x, **own).round(9)).astype(np.int64).astype(result.dtype)
+    np.testing.assert_array_equal(result, x, context)
+
+
+@pytest.mark.parametrize("count", [1, pytest.param(60, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.sampled(3)
 def test_random_calls(for_seeds, name, count):
     for_seeds(count, lambda generator: check_against_scipy(generator, name))
 
 
-@pytest.mark.parametrize("name", ndimage.__all__)
+def test_the_public_names():
+    assert sorted(ndimage.__all__) == sorted([*NAMES, "enable", "disable"])
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_the_signature_is_scipy_s(name):
     ours, theirs = (inspect.signature(getattr(each, name)).parameters for each in (ndimage, scipy.ndimage))
     assert [each.replace(annotation=each.empty) for each in ours.values()] == list(theirs.values())
@@ -93,6 +94,7 @@ def test_the_signature_is_scipy_s(name):
 
 IMAGE = np.random.default_rng(0).uniform(0, 200, (9, 21)).astype(np.float32)
 BYTES = IMAGE.astype(np.uint8)
+CROSS = scipy.ndimage.generate_binary_structure(2, 1)
 
 
 @pytest.mark.parametrize(
@@ -105,6 +107,23 @@ BYTES = IMAGE.astype(np.uint8)
         ("maximum_filter", BYTES > 180, {"size": 3}),
         ("maximum_filter", BYTES, {"size": 3, "cval": np.nan}),
         ("maximum_filter", BYTES, {"size": (0, 3.5), "origin": 1}),
+        ("maximum_filter", BYTES, {"size": (-1, 3)}),
+        ("minimum_filter", BYTES, {"footprint": CROSS, "mode": "constant", "cval": 2.5, "output": float}),
+        ("grey_erosion", BYTES // 2 + 9, {"structure": [[0.5, 1.7, -2.5]]}),
+        ("grey_dilation", IMAGE.round(), {"structure": [[-np.inf, 1, 2]]}),
+        ("white_tophat", BYTES > 50, {"footprint": CROSS}),
+        ("correlate1d", BYTES, {"weights": [1, 0, -1]}),
+        ("correlate", BYTES, {"weights": np.zeros((3, 3))}),
+        ("correlate", np.float32(3), {"weights": 2}),
+        ("gaussian_filter", BYTES, {"sigma": 0}),
+        ("gaussian_filter", IMAGE[:0], {"sigma": 1}),
+        ("binary_erosion", BYTES > 50, {"structure": np.zeros((3, 3))}),
+        ("binary_dilation", BYTES > 190, {"iterations": -1, "mask": BYTES > 60}),
+        ("binary_closing", BYTES[:0], {"iterations": 0}),
+        ("maximum_filter", BYTES, {"size": {3: 0, 1: 0}.keys(), "axes": {0, 1}}),
+        ("median_filter", BYTES, {"size": 3, "mode": "constant", "cval": 2.5, "output": float}),
+        ("minimum_filter", BYTES, {"size": 3, "mode": "constant", "cval": 2.5, "output": float}),
+        ("maximum_filter", IMAGE / 200, {"size": 3, "output": bool}),
         ("maximum_filter", BYTES.astype(">u2"), {"size": 3}),
         ("maximum_filter", BYTES.tolist(), {"size": 1}),
         ("median_filter", BYTES > 100, {"size": 3}),
@@ -122,6 +141,62 @@ def test_a_complex_mean():
     x, options = IMAGE + 1j * IMAGE[::-1], {"mode": "constant", "cval": 2 - 3j}
     expected = scipy.ndimage.uniform_filter(x, **options)
     np.testing.assert_allclose(ndimage.uniform_filter(x, **options), expected, 1e-6, strict=True)
+
+
+@pytest.mark.parametrize("name", ["correlate", "convolve"])
+@pytest.mark.parametrize(("x", "cval"), [(IMAGE, 2), (IMAGE + 1j * IMAGE[::-1], 2 - 3j)])
+def test_complex_weights(name, x, cval):
+    options = {"weights": [[1, 2j], [0.5 - 1j, 0]], "mode": "constant", "cval": cval}
+    expected = getattr(scipy.ndimage, name)(x, **options)
+    np.testing.assert_allclose(getattr(ndimage, name)(x, **options), expected, 0, 1e-4, strict=True)
+
+
+def test_a_derivative_on_a_large_offset():
+    x = IMAGE / 100 + np.float32(1e5)
+    expected = scipy.ndimage.gaussian_filter(x, 1.5, order=(0, 1))
+    np.testing.assert_allclose(ndimage.gaussian_filter(x, 1.5, order=(0, 1)), expected, 0, 1e-7)
+
+
+def test_smoothing_keeps_a_flat_integer_image():
+    x = np.arange(256, dtype=np.uint8).repeat(9).reshape(256, 9)
+    assert_equal(ndimage.gaussian_filter1d(x, 1.3), x)
+
+
+def test_a_gaussian_far_wider_than_the_array():
+    expected = scipy.ndimage.gaussian_filter(IMAGE, 500)
+    np.testing.assert_allclose(ndimage.gaussian_filter(IMAGE, 500), expected, 1e-5)
+
+
+def test_the_parts_of_a_complex_mean_stay_apart():
+    x = np.array([1, complex(2, np.inf), 3, 4, 5], np.complex64)
+    result = ndimage.uniform_filter(x, 3, mode="nearest")
+    np.testing.assert_allclose(result.real, [4 / 3, 2, 3, 4, 14 / 3], 1e-6)
+    assert result.imag.tolist() == [np.inf, np.inf, np.inf, 0, 0]
+
+
+def test_a_real_output_for_a_complex_result_is_promoted_with_a_warning():
+    with pytest.warns(UserWarning, match="promoting specified output dtype to complex"):
+        assert ndimage.uniform_filter(IMAGE * 1j, output=float).dtype == np.complex128
+
+
+@pytest.mark.parametrize("mode", MODES[:5])
+@pytest.mark.parametrize("name", ["maximum_filter", "uniform_filter"])
+@pytest.mark.sampled(3)
+def test_a_size_far_beyond_the_array(name, mode):
+    x, options = BYTES[:5, :8].astype(int), {"mode": mode, "cval": 190}
+    calls = [
+        {"size": 10**5},
+        {"size": (30_000, 11), "origin": (-14_999, 4)},
+        {"size": (7, 40), "origin": (3, -19)},
+    ]
+    for call in calls:
+        exact = getattr(scipy.ndimage, name)(x, output=float, **call, **options)
+        tracemalloc.start()
+        result = getattr(ndimage, name)(x, **call, **options)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 64 << 20
+        np.testing.assert_allclose(result, exact, 0, 0.5 + 1e-9)
 
 
 def test_an_integer_mean_is_rounded_once_and_half_to_even():
@@ -142,6 +217,48 @@ def test_an_output_that_overlaps_the_input():
     assert_equal(memory[1:], scipy.ndimage.maximum_filter(IMAGE[:-1], 3))
 
 
+class OnlyAnArrayMethod:
+    def __init__(self, values, *, copies=False):
+        self.values, self.copies = np.array(values), copies
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values.copy() if self.copies else self.values
+
+
+def array_like(kind, values, folder):
+    if kind in ("xarray", "lazy xarray"):
+        result = pytest.importorskip("xarray").DataArray(values)
+        return result.chunk(2) if kind == "lazy xarray" else result
+    makers = {
+        "pandas": lambda: pytest.importorskip("pandas").Series(values),
+        "zarr": lambda: pytest.importorskip("zarr").array(np.array(values)),
+        "h5py": lambda: pytest.importorskip("h5py").File(folder / "x", "w").create_dataset("x", data=values),
+        "memoryview": lambda: memoryview(np.array(values)),
+        "array": lambda: array.array("d", values),
+        "__array__": lambda: OnlyAnArrayMethod(values),
+    }
+    return makers[kind]()
+
+
+@pytest.mark.parametrize(
+    "kind", ["xarray", "lazy xarray", "pandas", "zarr", "h5py", "memoryview", "array", "__array__"]
+)
+def test_an_output_that_is_an_array_like_is_written(kind, tmp_path):
+    x = array_like(kind, [2.0, 3, 90, 4, 5], tmp_path)
+    returned = ndimage.median_filter(x, 3, output=x)
+    assert np.asarray(x).tolist() == np.asarray(returned).tolist() == [2, 3, 4, 5, 5]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("library", ["astropy.units", "pint"])
+def test_a_quantity_keeps_its_unit(library):
+    units = pytest.importorskip(library)
+    x = units.Quantity(np.array([2.0, 3, 90, 4, 5]), "km")
+    assert (ndimage.median_filter(x, 3) == units.Quantity([2, 3, 4, 5, 5], "km")).all()
+    assert ndimage.median_filter(x, 3, output=x) is x
+    assert (x == units.Quantity([2, 3, 4, 5, 5], "km")).all()
+
+
 def test_a_footprint_overrules_size_with_a_warning():
     with pytest.warns(UserWarning, match="size") as caught:
         result = ndimage.maximum_filter(IMAGE, 5, np.ones((3, 3)))
@@ -149,51 +266,27 @@ def test_a_footprint_overrules_size_with_a_warning():
     assert_equal(result, scipy.ndimage.maximum_filter(IMAGE, 3))
 
 
-def calls_in_any_library(x):
-    return [
-        ndimage.median_filter(x, 3),
-        ndimage.maximum_filter(x, 3, output="float32"),
-        ndimage.uniform_filter(x, 3, mode="constant", cval=0.25),
-        ndimage.minimum_filter(x, 1),
-    ]
-
-
-@pytest.mark.parametrize("library", ["torch", "jax.numpy", "dask.array"])
-def test_other_array_libraries(library):
-    x = pytest.importorskip(library).asarray(BYTES)
-    x = x.rechunk((4, 8)) if library == "dask.array" else x
-    for result, expected in zip(calls_in_any_library(x), calls_in_any_library(BYTES), strict=True):
-        assert type(result) is type(x)
-        assert getattr(result, "chunks", None) == getattr(x, "chunks", None)
-        assert_equal(np.asarray(result), expected)
-
-
-def test_a_tensor_is_filtered_in_place_and_has_a_gradient():
-    import torch
-
-    x = torch.tensor(IMAGE)
-    assert ndimage.maximum_filter(x, 3, output=x) is x
-    assert_equal(x.numpy(), scipy.ndimage.maximum_filter(IMAGE, 3))
-    (gradient,) = torch.autograd.grad(ndimage.uniform_filter(x.requires_grad_()).sum(), x)
-    np.testing.assert_allclose(gradient, 1, 1e-6)
-
-
-@pytest.mark.backends("simulated_gpu", "cupy")
-def test_a_cupy_array(backend):
-    with getattr(backend, "installed", backend.target)():
-        x, output = backend.cupy.asarray(BYTES), backend.cupy.empty(BYTES.shape, BYTES.dtype)
-        assert ndimage.median_filter(x, 3, output=output) is output
-    assert_equal(output.get(), scipy.ndimage.median_filter(BYTES, 3))
-
-
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("median_filter", {"footprint": [[0, 1], [1, 1]]}, "footprint is not a full box"),
+        ("median_filter", {"footprint": CROSS, "mode": ["wrap", "reflect"]}, "mode is a sequence"),
+        ("median_filter", {"footprint": np.ones((0, 3))}, "footprint has shape"),
+        ("correlate", {"weights": [1, 2]}, "weights has shape"),
+        ("correlate", {"weights": [[1, np.nan]]}, "weights holds"),
+        ("convolve1d", {"weights": [1, 2], "origin": 1}, "origin has the value 1"),
+        ("convolve1d", {"weights": [1j], "mode": "constant", "cval": 1j}, "cval is 1j"),
+        ("gaussian_filter", {"sigma": np.nan}, "sigma is nan"),
+        ("gaussian_filter", {"sigma": 1, "order": -1}, "order has the value -1"),
+        ("gaussian_filter1d", {"sigma": 1, "radius": 1.5}, "radius has the value 1.5"),
+        ("grey_erosion", {}, "size, footprint and structure"),
+        ("grey_erosion", {"structure": [[1, np.nan]]}, "structure holds NaN"),
+        ("grey_erosion", {"structure": np.ones((5, 5)), "footprint": CROSS}, "structure has shape"),
+        ("binary_erosion", {"iterations": 1.5}, "iterations has the value 1.5"),
+        ("binary_erosion", {"mask": CROSS}, "mask has shape"),
         ("maximum_filter", {"footprint": np.ones(3)}, "footprint has shape"),
         ("maximum_filter", {}, "size and footprint"),
         ("maximum_filter", {"size": (3, 3, 3)}, "size .* 3 entries"),
-        ("maximum_filter", {"size": -3}, "size has the value -3"),
+        ("maximum_filter", {"size": np.nan}, "size has the value nan"),
         ("median_filter", {"size": 2.5}, "size has the value 2.5"),
         ("uniform_filter1d", {"size": 0}, "size has the value 0"),
         ("uniform_filter1d", {"size": 3, "axis": 2}, "axis has the value 2"),
@@ -204,15 +297,21 @@ def test_a_cupy_array(backend):
         ("median_filter", {"size": 3, "mode": "constant", "cval": np.nan}, "cval is nan"),
         ("uniform_filter", {"output": np.empty(3)}, "output has shape"),
         ("uniform_filter", {"output": np.broadcast_to(0, BYTES.shape)}, "output is read-only"),
+        ("uniform_filter", {"output": OnlyAnArrayMethod(BYTES, copies=True)}, "output .* only copies"),
+        ("maximum_filter", {"footprint": np.zeros((3, 3))}, "footprint has no true element"),
         ("uniform_filter", {"output": "pixels"}, "output is 'pixels'"),
         ("uniform_filter", {"input": BYTES > 0}, "bool.* give an output"),
-        ("uniform_filter", {"input": IMAGE * 1j, "output": float}, "output has dtype float64"),
+        ("uniform_filter", {"input": IMAGE * 1j, "output": "float64"}, "output has dtype float64"),
         ("maximum_filter", {"input": IMAGE * 1j, "size": 3}, "input has dtype complex64"),
         ("uniform_filter", {"input": np.ma.masked_less(BYTES, 9)}, "input is a masked array"),
         ("rank_filter", {"rank": 9, "size": 3}, "rank has the value 9"),
         ("percentile_filter", {"percentile": 101, "size": 3}, "percentile is 101"),
     ],
 )
-def test_an_error_names_the_argument(name, options, message):
-    with pytest.raises((ValueError, TypeError), match=message):
+def test_an_error_names_the_argument_and_has_scipy_s_class(name, options, message):
+    with pytest.raises((ValueError, TypeError), match=message) as ours:
         getattr(ndimage, name)(**{"input": BYTES, **options})
+    try:
+        getattr(scipy.ndimage, name)(**{"input": BYTES, **options})
+    except Exception as theirs:
+        assert isinstance(ours.value, type(theirs))

@@ -114,6 +114,11 @@ import tensorflow as tf
 tf.config.threading.set_inter_op_parallelism_threads(1)
 tf.nn.max_pool2d(tf.ones((4, 256, 256, 4)), 3, 1, "SAME")
 """,
+    "scipy": """
+import numpy
+from scipy.ndimage import median_filter
+median_filter(numpy.ones((2048, 2048), "u1"), 5)
+""",
     "xarray": """
 import poolkit.xarray, xarray, dask.array
 xarray.DataArray(dask.array.ones(2**26), dims="x").rolling(x=3).max()

@@ -15,6 +15,7 @@ _SWITCHES = {
     "tensorflow": "poolkit.tf",
     "xarray": "poolkit.xarray",
     "distributed": "poolkit._switch.dask_workers",
+    "scipy.ndimage": "poolkit.ndimage",
 }
 _SERVES_GPUS = {"torch", "jax", "distributed"}
 

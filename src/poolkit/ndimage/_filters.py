@@ -1,116 +1,198 @@
-"""A box's mean, or its element of some rank, under SciPy's rules for `cval` and `output`."""
+"""SciPy's extreme, rank and uniform filters."""
 
 import functools
-import math
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from poolkit._api.arrays import Argument, any_array
-from poolkit._api.pooling import avg_pool, max_pool, median_pool, min_pool, quantile_pool
-from poolkit._api.scalars import constant
+from poolkit._api.arrays import Argument
+from poolkit._api.axes import Integers
+from poolkit._api.scalars import integer
 from poolkit._arrays import Array
-from poolkit._backends.base import numpy_dtype
-from poolkit._backends.stored import loaded
-from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES, holds
-from poolkit._ops.checks import check_real
-from poolkit.ndimage._box import Box, Side
-from poolkit.ndimage._output import Output, parse_output
-
-_PARTS = {"complex64": "float32", "complex128": "float64"}
-
-
-def source_of(input: Any) -> Argument:
-    if isinstance(input, np.ma.MaskedArray):
-        raise TypeError(
-            "input is a masked array, whose mask SciPy's filters disregard; pass input.data for their "
-            "result, or use a function such as poolkit.median_pool, which skips what is masked"
-        )
-    source = any_array("input", input).in_native_order()
-    # As in SciPy: the result is as large, and may overwrite it.
-    return source.holding(loaded(source.array))
+from poolkit.ndimage._bands import run
+from poolkit.ndimage._drop_in import drop_in
+from poolkit.ndimage._elements import PARTS
+from poolkit.ndimage._order import extreme, percentile_rank, ranked
+from poolkit.ndimage._output import parse_output, parse_output_of_sums, source_of
+from poolkit.ndimage._sums import by_parts, mean
+from poolkit.ndimage._window import Modes, Placement, Window, placement, placement_along, static_real
 
 
-def select(source: Argument, box: Box, rank: int, cval: Any, output: Any) -> Array:
-    check_real(source.meta)
+@drop_in
+def maximum_filter(
+    input: Array,
+    size: Integers | None = None,
+    footprint: Array | None = None,
+    output: Any = None,
+    mode: Modes = "reflect",
+    cval: float = 0.0,
+    origin: Integers = 0,
+    *,
+    axes: Integers | None = None,
+) -> Array:
+    """The largest element of the window around each element."""
+    source = source_of(input)
+    place = placement(len(source.shape), axes, origin, mode)
+    window = place.flat(size, place.footprint(size, footprint))
+    return _extreme(source, window, cval, output, largest=True)
+
+
+@drop_in
+def minimum_filter(
+    input: Array,
+    size: Integers | None = None,
+    footprint: Array | None = None,
+    output: Any = None,
+    mode: Modes = "reflect",
+    cval: float = 0.0,
+    origin: Integers = 0,
+    *,
+    axes: Integers | None = None,
+) -> Array:
+    """The smallest element of the window around each element."""
+    source = source_of(input)
+    place = placement(len(source.shape), axes, origin, mode)
+    window = place.flat(size, place.footprint(size, footprint))
+    return _extreme(source, window, cval, output, largest=False)
+
+
+@drop_in
+def uniform_filter(
+    input: Array,
+    size: Integers = 3,
+    output: Any = None,
+    mode: Modes = "reflect",
+    cval: complex = 0.0,
+    origin: Integers = 0,
+    *,
+    axes: Integers | None = None,
+) -> Array:
+    """The mean of the box around each element. An integer result is rounded once, half to even."""
+    source = source_of(input, may_be_complex=True)
+    place = placement(len(source.shape), axes, origin, mode)
+    return _mean(source, place.box(place.sizes(size)), cval, output)
+
+
+@drop_in
+def maximum_filter1d(
+    input: Array,
+    size: int,
+    axis: int = -1,
+    output: Any = None,
+    mode: str = "reflect",
+    cval: float = 0.0,
+    origin: int = 0,
+) -> Array:
+    """`maximum_filter` along one axis."""
+    source = source_of(input)
+    window = placement_along(len(source.shape), axis, origin, mode).along([size])
+    return _extreme(source, window, cval, output, largest=True)
+
+
+@drop_in
+def minimum_filter1d(
+    input: Array,
+    size: int,
+    axis: int = -1,
+    output: Any = None,
+    mode: str = "reflect",
+    cval: float = 0.0,
+    origin: int = 0,
+) -> Array:
+    """`minimum_filter` along one axis."""
+    source = source_of(input)
+    window = placement_along(len(source.shape), axis, origin, mode).along([size])
+    return _extreme(source, window, cval, output, largest=False)
+
+
+@drop_in
+def uniform_filter1d(
+    input: Array,
+    size: int,
+    axis: int = -1,
+    output: Any = None,
+    mode: str = "reflect",
+    cval: complex = 0.0,
+    origin: int = 0,
+) -> Array:
+    """`uniform_filter` along one axis."""
+    source = source_of(input, may_be_complex=True)
+    return _mean(source, placement_along(len(source.shape), axis, origin, mode).along([size]), cval, output)
+
+
+@drop_in
+def median_filter(
+    input: Array,
+    size: Integers | None = None,
+    footprint: Array | None = None,
+    output: Any = None,
+    mode: Modes = "reflect",
+    cval: float = 0.0,
+    origin: Integers = 0,
+    *,
+    axes: Integers | None = None,
+) -> Array:
+    """The middle element of the window around each element. Of two, it is the larger and not their mean."""
+    source = source_of(input)
+    window = _window_of_ranks(placement(len(source.shape), axes, origin, mode), size, footprint)
+    return _ranked(source, window, None, cval, output)
+
+
+@drop_in
+def percentile_filter(
+    input: Array,
+    percentile: float,
+    size: Integers | None = None,
+    footprint: Array | None = None,
+    output: Any = None,
+    mode: Modes = "reflect",
+    cval: float = 0.0,
+    origin: Integers = 0,
+    *,
+    axes: Integers | None = None,
+) -> Array:
+    """The element that has this share of its window below it. A negative percentile counts down from 100."""
+    source, share = source_of(input), static_real("percentile", percentile)
+    if not -100 <= share <= 100:
+        raise ValueError(f"percentile is {percentile!r}; use a number from -100 to 100")
+    window = _window_of_ranks(placement(len(source.shape), axes, origin, mode), size, footprint)
+    rank = percentile_rank(share + 100 if share < 0 else share, window.taps)
+    return _ranked(source, window, rank, cval, output)
+
+
+@drop_in
+def rank_filter(
+    input: Array,
+    rank: int,
+    size: Integers | None = None,
+    footprint: Array | None = None,
+    output: Any = None,
+    mode: Modes = "reflect",
+    cval: float = 0.0,
+    origin: Integers = 0,
+    *,
+    axes: Integers | None = None,
+) -> Array:
+    """The element at this index of its sorted window: 0 is the smallest, and -1 the largest."""
+    source = source_of(input)
+    window = _window_of_ranks(placement(len(source.shape), axes, origin, mode), size, footprint)
+    index = integer("rank", rank, least=-window.taps, most=window.taps - 1)
+    return _ranked(source, window, index - index // window.taps * window.taps, cval, output)
+
+
+def _window_of_ranks(place: Placement, size: Any, footprint: Any) -> Window:
+    taps = place.footprint(size, footprint)
+    return place.of_table(place.per_axis("size", size) if taps is None else taps.shape, taps)
+
+
+def _extreme(source: Argument, window: Window, cval: Any, output: Any, *, largest: bool) -> Array:
     target = parse_output(source, output)
-    check_real(source.meta._replace(name="output", dtype=target.dtype))
-    # Conversion keeps the order of values, so it may come before the choice as well as after it.
-    edge = _converted(constant("cval", cval), target.dtype) if box.reads_cval else 0
-    if target.dtype != source.dtype and not _is_exact(edge, source.dtype):
-        source = _widened(source)
-
-    pool: Callable[..., Array]
-    if rank in (0, box.taps - 1):
-        pool = max_pool if rank else min_pool
-    elif rank == box.taps // 2:
-        pool = functools.partial(median_pool, method="higher")
-    else:
-        # Aimed between two ranks, so that no rounding of q can pick the wrong one.
-        pool = functools.partial(quantile_pool, q=(rank + 0.5) / (box.taps - 1), method="lower")
-    return target.deliver(_filtered(pool, source, box, edge, target.out_for(source, source.dtype)))
+    return run(extreme(source, window, cval, target.dtype, largest=largest), target, source)
 
 
-def average(source: Argument, box: Box, cval: Any, output: Any) -> Array:
+def _ranked(source: Argument, window: Window, rank: int | None, cval: Any, output: Any) -> Array:
     target = parse_output(source, output)
-    if source.dtype in _PARTS:
-        return target.deliver(_complex_average(source, box, cval, target))
-    check_real(source.meta)
-    if target.dtype == "bool":
-        raise TypeError("the output's dtype is bool, which holds no mean; give an output such as float32")
-    check_real(source.meta._replace(name="output", dtype=_PARTS.get(target.dtype, target.dtype)))
-
-    edge = constant("cval", cval) if box.reads_cval else 0
-    if target.dtype in INTEGER_RANGES and not abs(edge) < math.inf:
-        raise _no_such_integer(edge, target.dtype)
-    if not (holds(source.dtype, edge) and (target.dtype == source.dtype or _is_exact(edge, source.dtype))):
-        source = _widened(source)
-    rounds = source.dtype in FLOAT_BITS and target.dtype in INTEGER_RANGES
-    dtype = source.backend.available_dtype("float64") if rounds else _PARTS.get(target.dtype, target.dtype)
-    pool = functools.partial(avg_pool, dtype=dtype)
-    means = _filtered(pool, source, box, edge, target.out_for(source, dtype))
-    return target.deliver(means.round() if rounds else means)
+    return run(ranked(source, window, rank, cval, target.dtype), target, source)
 
 
-def _complex_average(source: Argument, box: Box, cval: Any, target: Output) -> Array:
-    if target.dtype not in _PARTS:
-        raise TypeError(f"output has dtype {target.dtype}, but input is complex; give a complex one")
-    edge = cval if isinstance(cval, (complex, np.complexfloating)) else constant("cval", cval)
-    real = average(any_array("input", source.array.real), box, edge.real, _PARTS[target.dtype])
-    imaginary = average(any_array("input", source.array.imag), box, edge.imag, _PARTS[target.dtype])
-    return real + 1j * imaginary
-
-
-def _filtered(pool: Callable[..., Array], source: Argument, box: Box, cval: float, out: Array) -> Array:
-    if box.sides and 0 not in source.shape:
-        return pool(source.array, **box.arguments(cval), out=out)
-    # Only a copy is due, but pooling needs an axis with elements.
-    single = Box([Side(len(source.shape), 1, 0, "edge")])
-    return pool(source.array[..., None], **single.arguments(cval))[..., 0]
-
-
-def _converted(cval: float, dtype: str) -> float:
-    """As C converts it. Beyond the dtype's range it becomes the nearest value."""
-    if dtype in FLOAT_BITS:
-        return cval if holds(dtype, cval) else math.inf if cval > 0 else -math.inf
-    if cval != cval:
-        raise _no_such_integer(cval, dtype)
-    lowest, highest = INTEGER_RANGES[dtype]
-    return int(min(max(cval, lowest), highest))
-
-
-def _no_such_integer(cval: float, dtype: str) -> ValueError:
-    return ValueError(f"cval is {cval}, which a result of dtype {dtype} cannot hold; give a float output")
-
-
-def _is_exact(number: float, dtype: str) -> bool:
-    if not holds(dtype, number):
-        return False
-    return dtype in INTEGER_RANGES or number != number or float(numpy_dtype(dtype).type(number)) == number
-
-
-def _widened(source: Argument) -> Argument:
-    """A boundary has the input's dtype. For a `cval` that needs another, the input has to follow."""
-    backend = source.backend
-    return any_array(source.name, backend.astype(source.array, backend.available_dtype("float64")))
+def _mean(source: Argument, window: Window, cval: Any, output: Any) -> Array:
+    target = parse_output_of_sums(source, output, is_complex=source.dtype in PARTS)
+    return run(by_parts(source, cval, target.dtype, functools.partial(mean, window)), target, source)

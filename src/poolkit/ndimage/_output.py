@@ -1,56 +1,110 @@
-"""SciPy's `output`: a dtype, or an array of any dtype, which may be the input itself."""
+"""SciPy's `input`, and its `output`: a dtype, or any array of any dtype, which may be the input itself."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from poolkit._api.arrays import Argument
+from poolkit._api.arrays import Argument, any_array
+from poolkit._api.units import carries_unit, magnitude
 from poolkit._arrays import Array
 from poolkit._backends import backend_of
-from poolkit._backends.base import Backend
+from poolkit._backends.extras import refuse_mask, unit_of, warn
 from poolkit._backends.memory import MemoryBackend
-from poolkit._backends.outputs import overlap
-from poolkit._ops.checks import check_shape
+from poolkit._backends.numpy import NUMPY
+from poolkit._backends.stored import STORED
+from poolkit._ops.checks import check_real, check_shape
+from poolkit.ndimage._elements import PARTS
 
 
 class Output(NamedTuple):
-    backend: Backend
+    """The result's dtype and, if the caller gave an array, where the result goes and what is returned."""
+
     dtype: str
     array: Array = None
+    given: Any = None
 
-    def out_for(self, source: Argument, dtype: str) -> Array:
-        """The array, if a kernel that reads `source` can write a result of this dtype straight into it."""
-        memory = self.backend
-        if self.array is None or memory.dtype(self.array) != dtype:
-            return None
-        assert isinstance(memory, MemoryBackend)
-        read, written = [(memory.layout(each), memory.address(each)) for each in (source.array, self.array)]
-        return None if overlap(*read, *written) else self.array
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it takes values only by assignment, as a Zarr array or xarray's `DataArray` does."""
+        return self.array is not None and backend_of(self.array) is None
 
-    def deliver(self, result: Array) -> Array:
-        if self.array is None:
-            return self.backend.astype(result, self.dtype)
-        if result is not self.array:
-            # A view, since an array with a unit would convert or refuse bare values.
-            (np.asarray(self.array) if isinstance(self.array, np.ndarray) else self.array)[...] = result
-        return self.array
+
+def source_of(input: Any, *, may_be_complex: bool = False) -> Argument:
+    if isinstance(input, np.ma.MaskedArray):
+        raise TypeError(
+            "input is a masked array, whose mask SciPy's filters disregard; pass input.data for their "
+            "result, or use a function such as poolkit.median_pool, which skips what is masked"
+        )
+    source = any_array("input", magnitude(input)).in_native_order()
+    source = source._replace(unit=unit_of(input)) if carries_unit(input) else source
+    if not (may_be_complex and source.dtype in PARTS):
+        check_real(source.meta)
+    return source
 
 
 def parse_output(source: Argument, output: Any) -> Output:
-    backend = source.backend
+    """The output of a filter whose results are real."""
+    target = _parse(source, output)
+    check_real(source.meta._replace(name="output", dtype=target.dtype))
+    return target
+
+
+def parse_output_of_sums(source: Argument, output: Any, *, is_complex: bool) -> Output:
+    """The output of a filter that takes complex numbers. `is_complex` says whether its results are."""
+    target = _parse(source, output)
+    if target.dtype in PARTS:
+        return target
+    check_real(source.meta._replace(name="output", dtype=target.dtype))
+    if not is_complex:
+        return target
+    if target.array is not None or isinstance(output, str):
+        raise TypeError(f"output has dtype {target.dtype}, but the result is complex; give a complex one")
+    if output is not None:
+        warn(f"promoting specified output dtype to complex, since {target.dtype} cannot hold the result")
+    is_narrow = target.dtype == "bfloat16" or np.can_cast(target.dtype, np.complex64)
+    return Output(source.backend.available_dtype("complex64" if is_narrow else "complex128"))
+
+
+def _parse(source: Argument, output: Any) -> Output:
+    backend = NUMPY if source.backend is STORED else source.backend
     if output is None:
-        return Output(backend, source.dtype)
-    if backend_of(output) is None:
+        return Output(source.dtype)
+    if backend_of(output) is None and not _is_array_like(output):
         dtype = backend.dtype_name(output)
         if dtype is None:
             raise TypeError(f"output is {output!r}; give a dtype or a {backend.name}")
-        return Output(backend, backend.available_dtype(dtype))
-    given = source.same_backend("output", output)
+        return Output(backend.available_dtype(dtype))
     if not isinstance(backend, MemoryBackend):
-        raise TypeError(f"output is a {backend.name}, which cannot be written in place; give its dtype")
-    check_shape(given.meta, source.shape)
-    if given.unit not in (None, source.unit):
-        raise ValueError(f"output has the unit {given.unit}, and the result has not; pass a plain array")
-    if not backend.is_writable(output):
+        raise TypeError(f"output is an array, but a {backend.name} cannot be written in place; give a dtype")
+
+    if backend is NUMPY and (isinstance(output, np.ndarray) or backend_of(output) is None):
+        refuse_mask("output", output)
+        array = _writable_form(magnitude(output))
+    else:
+        array = source.same_backend("output", output).array
+    check_shape(source.meta._replace(name="output", shape=tuple(array.shape)), source.shape)
+    if unit_of(output) not in (None, source.unit):
+        raise ValueError(f"output has the unit {unit_of(output)}, and the result has not; pass a plain array")
+    if backend_of(array) and not backend.is_writable(array):
         raise ValueError("output is read-only; pass a writable array")
-    return Output(backend, backend.dtype_name(output.dtype) or given.dtype, output)
+    dtype = backend.dtype_name(array.dtype) or str(array.dtype)
+    return Output(dtype, array, output if isinstance(output, np.ndarray) or carries_unit(output) else array)
+
+
+def _is_array_like(value: Any) -> bool:
+    """NumPy would take any object that has a `dtype` for that dtype."""
+    protocols = ("shape", "__array__", "__array_interface__", "buffer_info")
+    return not isinstance(value, (type, np.dtype)) and any(hasattr(value, each) for each in protocols)
+
+
+def _writable_form(output: Any) -> Array:
+    """A bare view of the output's memory or, if it has none to share, the object itself to assign to."""
+    if isinstance(output, np.ndarray):
+        return np.asarray(output)
+    if hasattr(output, "__setitem__") and isinstance(getattr(output, "dtype", None), np.dtype):
+        inner = getattr(output, "data", None) if getattr(output, "_in_memory", False) else None
+        return inner if type(inner) is np.ndarray and inner.flags.writeable else output
+    view = np.asarray(output)
+    if view.size and not np.may_share_memory(view, np.asarray(output)):
+        raise TypeError(f"output is a {type(output).__name__}, which gives only copies; pass a NumPy array")
+    return view

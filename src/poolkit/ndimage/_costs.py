@@ -1,0 +1,62 @@
+"""What serving a call of one of SciPy's kernels is expected to save, from its arguments alone.
+
+The times per element are rough ones of SciPy 1.17 on one core of an AMD EPYC, less poolkit's, on noise. They
+need only be right within a factor of two or so: an error moves the point at which compiling begins to pay.
+"""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from poolkit._arrays import Array
+from poolkit.ndimage._window import Table
+
+# What tells the call's compiled code from other calls', the seconds saved, and the seconds to compile.
+Estimate = tuple[Hashable, float, float]
+
+# The checks and the Python of a served call.
+_FIXED_SECONDS = 150e-6
+
+
+def extreme_along_axis(
+    x: Array, size: int, axis: int, mode: int, _: Any, origin: int, minimum: int
+) -> Estimate:
+    return (size, axis, mode, origin, minimum), _saving(x, 8), 0.2
+
+
+def extreme(x: Array, footprint: Table, structure: Table | None, mode: int, *rest: Any) -> Estimate:
+    taps = int(np.count_nonzero(footprint))
+    return (footprint.shape, taps, structure is None, mode, rest[-1]), _saving(x, 2 + 0.7 * taps), 0.4
+
+
+def rank(x: Array, rank: int, footprint: Table, mode: int, *_: Any) -> Estimate:
+    taps = int(np.count_nonzero(footprint))
+    return (footprint.shape, taps, rank, mode), _saving(x, 10 * taps), 0.8
+
+
+def rank_along_axis(x: Array, rank: int, size: int, mode: int, *_: Any) -> Estimate:
+    """SciPy keeps a heap, which is as quick as poolkit once a window outgrows a sorting network."""
+    return (size, rank, mode), _saving(x, 20 if size <= 64 else 0), 0.6
+
+
+def mean_along_axis(x: Array, size: int, axis: int, mode: int, _: Any, origin: int) -> Estimate:
+    return (size, axis, mode, origin), _saving(x, 1 if axis == x.ndim - 1 else 4), 0.3
+
+
+def sum_along_axis(x: Array, weights: Table, *_: Any) -> Estimate:
+    return None, _saving(x, 2 + 0.2 * len(weights)), 0.1
+
+
+def weighted_sum(x: Array, weights: Table, *_: Any) -> Estimate:
+    return None, _saving(x, 0.6 * int(np.count_nonzero(weights))), 0.1
+
+
+def binary(x: Array, structure: Table, mask: Any, border: int, _: Any, invert: int, count: int) -> Estimate:
+    """SciPy leaves a window at its first false element, so its time depends much on the image."""
+    taps = int(np.count_nonzero(structure))
+    return (structure.shape, taps, bool(border), invert), _saving(x, 4 + 0.3 * taps), 0.4
+
+
+def _saving(x: Array, nanoseconds_per_element: float) -> float:
+    return float(x.size * nanoseconds_per_element * 1e-9 - _FIXED_SECONDS)
