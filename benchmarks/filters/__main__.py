@@ -1,4 +1,4 @@
-"""Time medians, masks, edges and the drop-ins on one thread. Results are checked against the peers' first."""
+"""Time filters and the drop-ins on one thread. Results are checked against the peers' first."""
 
 import argparse
 
@@ -8,10 +8,13 @@ import poolkit as pk
 
 from .. import manual
 from ..machine import OtherLoad, load_warning
-from . import drop_ins, keywords, medians
+from . import any_window, drop_ins, keywords, medians
 
 TABLES = {
     "medians": medians.beside_peers,
+    "morphology": any_window.morphology,
+    "disk_medians": any_window.medians,
+    "weights": any_window.weighted_sums,
     "ndimage": drop_ins.beside_scipy,
     "xarray": drop_ins.beside_xarray,
     "keywords": keywords.beside_plain_calls,
