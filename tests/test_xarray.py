@@ -25,6 +25,7 @@ from xarray_cases import (
     one_or_each,
     pick,
     refuse_to_compute,
+    variables_of,
 )
 
 pytestmark = [pytest.mark.filterwarnings("ignore::RuntimeWarning"), pytest.mark.usefixtures("plain_xarray")]
@@ -42,7 +43,8 @@ def check(generator, obj, call, expected):
         return
     chunks = {name: int(generator.integers(size // 3, size)) + 1 for name, size in obj.sizes.items()}
     # Dask would round the means of a chunked coordinate in its own way.
-    chunked = obj.chunk(chunks).assign_coords(area=obj.area)
+    chunked = obj.chunk(chunks)
+    variables_of(chunked)["area"].load()
     with dask.config.set(scheduler=refuse_to_compute):
         lazy = call(chunked)
     assert (lazy["cube"] if isinstance(lazy, xr.Dataset) else lazy).chunks

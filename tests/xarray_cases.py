@@ -59,6 +59,10 @@ def variables_of(obj):
 def assert_same(result, expected):
     """Identical but for the rounding of data."""
     xr.testing.assert_identical(xr.zeros_like(result), xr.zeros_like(expected))
+    assert (list(variables_of(result)), list(result.dims)) == (
+        list(variables_of(expected)),
+        list(expected.dims),
+    )
     for name, wanted in variables_of(expected).items():
         got = variables_of(result)[name]
         assert (got.dtype, got.encoding) == (wanted.dtype, wanted.encoding), name

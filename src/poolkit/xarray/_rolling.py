@@ -72,12 +72,14 @@ class RollingWindows(Windows):
         if isinstance(obj, xr.DataArray):
             result = _with_values(obj, reduced(obj.name, obj.variable))
         else:
-            variables = {label: reduced(label, each) for label, each in self.variables().items()}
-            result = xr.Dataset(variables, obj.coords, obj.attrs if keep_attrs else None)
+            # Built from labelled arrays, as xarray's is, it has its variables and dimensions in that order.
+            arrays = {label: _with_values(each, reduced(label, each.variable)) for label, each in obj.items()}
+            result = xr.Dataset(arrays, obj.coords, obj.attrs if keep_attrs else None)
         if statistic != "count":
             return result
         if not keep_attrs and isinstance(result, xr.DataArray):
-            result = result.drop_attrs()  # Here alone, xarray drops those of the coordinates too.
+            # Here alone, xarray drops those of the coordinates too.
+            result = xr.apply_ufunc(lambda counts: counts, result, keep_attrs=False, dask="allowed")
         # As in xarray, one threshold holds for all of a Dataset's variables, whatever dimensions they have.
         return result.where(result >= self.theirs.min_periods)
 
@@ -92,10 +94,11 @@ class RollingWindows(Windows):
 def _with_values(obj: xr.DataArray, values: xr.Variable) -> xr.DataArray:
     """A plain DataArray of these values, with the name and coordinates of `obj`."""
     if values.dims != obj.dims or (type(obj), type(obj.variable)) != (xr.DataArray, xr.Variable):
-        return xr.DataArray(values, obj.coords, name=obj.name)
-    # This is several times as quick, but the copy of an index could not be written to.
-    result = obj.copy(deep=False, data=values.data)
-    result.attrs, result.encoding = values.attrs, {}
+        result = xr.DataArray(values, obj.coords, name=obj.name)
+    else:
+        # This is several times as quick, but the copy of an index could not be written to.
+        result = obj.copy(deep=False, data=values.data)
+    result.attrs, result.encoding = values.attrs, values.encoding
     return result
 
 

@@ -55,7 +55,7 @@ def _classes() -> dict[type, str]:
             attrgetter("obj", "windows", "boundary", "side", "coord_func", *_STATISTICS)(coarsen)
             classes |= {type(rolling): "rolling", type(coarsen): "coarsen"}
         attrgetter("rollings")(rolling)
-        attrgetter("drop_attrs", "variable.coarsen")(array)
+        attrgetter("variable.coarsen")(array)
     except AttributeError as error:
         raise RuntimeError(
             f"xarray {xr.__version__} lacks a hook that poolkit needs ({error}), so nothing was changed; "
