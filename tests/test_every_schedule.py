@@ -57,6 +57,7 @@ GEOMETRIES = [
     ((8, 150, 1), (4, 3), {"stride": 1, "padding": (2, 1), "boundary": "reflect"}),
     ((7, 9, 20), (3, 3), {"stride": 2, "padding": 1, "ceil_mode": True}),
     ((9, 41, 1), (2, 3), {"stride": (1, 2), "padding": 1, "dilation": 2}),
+    ((11, 13, 9), (3, 2), {"stride": 1, "padding": (1, 2), "dilation": (2, 3)}),
     ((9, 90, 1), (1, 21), {"stride": 1, "padding": (0, 10)}),
     ((3, 130, 1), (1, 24), {"stride": (1, 4), "padding": (0, 3)}),
     ((5, 6, 14, 1), (3, 3, 3), {"stride": 1, "padding": "same"}),

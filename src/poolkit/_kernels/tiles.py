@@ -1,5 +1,6 @@
 """One unit of a stencil's work: a vector of lanes, at a few positions along each leading axis."""
 
+import copy
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -9,7 +10,24 @@ from poolkit._kernels.reducer import Fold, State
 from poolkit._kernels.reductions import AxisReduction, CoveringWindowLoop, Tap, TapLoop, UnrolledTaps
 from poolkit._kernels.stencil import Stencil
 from poolkit._kernels.windows import WindowBounds
-from poolkit._lang import Condition, Integer, Pointer, Value, cse, loop, minimum, when
+from poolkit._lang import (
+    CACHE_LINE,
+    Condition,
+    Integer,
+    Pointer,
+    Value,
+    array,
+    cse,
+    isa,
+    loop,
+    minimum,
+    unless,
+    when,
+)
+
+# Rows at a multiple of this pitch share cache sets, and a load from one waits for a store to another that is
+# at the same place in its page. So each visit should finish a cache line, and slow stores should come last.
+ALIASING_PITCH = 1 << 10
 
 
 class OutputCoord(NamedTuple):
@@ -73,8 +91,29 @@ def trace_tile(stencil: Stencil, tiles: Sequence[Value], layout: LaneLayout) -> 
             waiting.append((coords, results))
         else:
             store(stencil, coords, layout, results)
-    for coords, results in waiting:
-        store(stencil, coords, layout, results)
+    for own in _by_aliasing(layout) if waiting else ():
+        for coords, results in waiting:
+            store(stencil, coords, own, results)
+
+
+def _by_aliasing(layout: LaneLayout) -> Iterator[LaneLayout]:
+    """Branches to a layout with plain stores, if the result starts at the source's place in a page.
+
+    With rows that alias too, nontemporal stores then take eight times as long on a Zen 3, and plain ones two.
+    """
+    stencil, number = layout.stencil, layout.stencil.sources
+    if not (stencil.operands[number].nontemporal and isa().vector_bytes == 32):
+        yield layout
+        return
+    plain, operands = copy.copy(layout), list(stencil.operands)
+    operands[number] = operands[number]._replace(nontemporal=False)
+    plain.stencil = stencil._replace(operands=tuple(operands))
+    is_aliased = (array(number).number() - array(0).number() + CACHE_LINE // 2) & (
+        ALIASING_PITCH - 1
+    ) < 4 * CACHE_LINE
+    for own, branch in ((plain, when), (layout, unless)):
+        for _ in branch(is_aliased):
+            yield own
 
 
 def store(

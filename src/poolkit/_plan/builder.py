@@ -39,8 +39,11 @@ class View(NamedTuple):
 
     def sliced(self, box: Sequence[range]) -> "View":
         offset = sum(along.start * stride for along, stride in zip(box, self.strides, strict=True))
-        alignment = math.gcd(self.alignment, offset)
-        return self._replace(shape=tuple(map(len, box)), alignment=alignment, offset=self.offset + offset)
+        return self.moved(offset)._replace(shape=tuple(map(len, box)))
+
+    def moved(self, offset: int) -> "View":
+        """The same array, from this many bytes further on."""
+        return self._replace(alignment=math.gcd(self.alignment, offset), offset=self.offset + offset)
 
     def broadcast_to(self, shape: Shape) -> "View":
         return self.anchored([axis for axis, extent in enumerate(shape) if self.shape[axis] != extent], shape)

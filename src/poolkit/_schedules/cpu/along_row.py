@@ -19,7 +19,7 @@ from poolkit._kernels.peeled_row import PeeledRow
 from poolkit._kernels.prefetch import prefetch_tile
 from poolkit._kernels.row_view import power_of_two_within
 from poolkit._kernels.stencil import Stencil
-from poolkit._kernels.tiles import groups_of
+from poolkit._kernels.tiles import ALIASING_PITCH, groups_of
 from poolkit._lang import (
     CACHE_LINE,
     Condition,
@@ -51,9 +51,8 @@ _ROW_VECTORS = 32
 # Above this relative cost, arithmetic is the limit: half vectors are taken if they cut the lanes to this.
 _BUSY_COST, _WORTHWHILE_SHARE = 2, 0.85
 
-# Rows at a multiple of this pitch share cache sets, and a load from one waits for a store to another that is
-# at the same place in its page. So each visit should finish a cache line, and slow stores should come last.
-_ALIASING_PITCH = 1 << 10
+# Up to this overlap, a kernel does little but move memory.
+_IDLE_OVERLAP = 4
 
 
 @schedule("AlongRow", reads_boundaries=True)
@@ -103,9 +102,11 @@ def for_memory(plan: PlanBuilder, nest: LoopNest, kernel: "AlongRow") -> "AlongR
     """The kernel as suits the result's size and pitch."""
     axes = zip(nest.dimensions[:-2], kernel.stencil.axes, strict=False)
     pitches = [each.strides[nest.sources] for each, axis in axes if axis.tile * axis.result_step > 1]
-    aliases = any(pitch % _ALIASING_PITCH == 0 for pitch in pitches)
+    aliases = any(pitch % ALIASING_PITCH == 0 for pitch in pitches)
+    # A kernel that takes long over each store must fill a whole line with it, if that goes past the caches.
+    is_busy = nest.overlap > _IDLE_OVERLAP
     has_registers = len(nest.reducer.state) <= 2 and nest.traits.splittable
-    can_widen = pitches and has_registers and 2 * kernel.stored_bytes == CACHE_LINE
+    can_widen = (pitches or is_busy) and has_registers and 2 * kernel.stored_bytes == CACHE_LINE
     wide = (
         peeled_kernel(type(kernel), plan.isa, nest, kernel.stencil, 2 * kernel.pixels)
         if can_widen and not kernel.groups
@@ -116,7 +117,9 @@ def for_memory(plan: PlanBuilder, nest: LoopNest, kernel: "AlongRow") -> "AlongR
     # Nontemporal stores depend on the result's address, so they choose only among kernels that round alike.
     widths = [wide, kernel] if wide and kernel.stencil.axes[-2].source_step == 1 else [kernel]
     nontemporal = (each for width in widths for each in _nontemporal_kernels(plan, nest, width))
-    kernel = next((each for each in nontemporal if not aliases or each.stored_bytes >= CACHE_LINE), kernel)
+    kernel = next(
+        (each for each in nontemporal if not (aliases or is_busy) or each.stored_bytes >= CACHE_LINE), kernel
+    )
     return replace(kernel, stencil=kernel.stencil._replace(stores_last=aliases))
 
 
@@ -146,7 +149,13 @@ def peeled_kernel(
 
 def _nontemporal_kernels(plan: PlanBuilder, nest: LoopNest, kernel: "AlongRow") -> Iterator["AlongRow"]:
     """A backward pass with little else to do gains from shorter vectors too, if they divide the row."""
-    shares = (1,) if not nest.transposed or nest.overlap > 4 else (1, 2) if nest.overlap > 1 else (1, 2, 4)
+    shares = (
+        (1,)
+        if not nest.transposed or nest.overlap > _IDLE_OVERLAP
+        else (1, 2)
+        if nest.overlap > 1
+        else (1, 2, 4)
+    )
     for pixels in filter(None, (kernel.pixels // share for share in shares)):
         elements = pixels * kernel.channels * kernel.stencil.axes[-2].result_step
         stencil = operands.with_nontemporal_stores(plan, nest, kernel.stencil, elements, along_row=True)
