@@ -3,6 +3,7 @@
 import array
 import inspect
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -259,9 +260,23 @@ def test_a_quantity_keeps_its_unit(library):
     assert (x == units.Quantity([2, 3, 4, 5, 5], "km")).all()
 
 
+def test_a_repeated_call_reads_its_footprint_afresh_and_keeps_no_input():
+    footprint, x = CROSS.copy(), BYTES.copy()
+    for name in ("maximum_filter", "white_tophat"):
+        for table in (footprint, footprint, CROSS):
+            expected = getattr(scipy.ndimage, name)(x, footprint=table)
+            assert_equal(getattr(ndimage, name)(x, footprint=table), expected)
+            footprint[0, 0] ^= True
+        footprint[...] = CROSS
+    reference = weakref.ref(x)
+    del x
+    assert reference() is None
+
+
 def test_a_footprint_overrules_size_with_a_warning():
-    with pytest.warns(UserWarning, match="size") as caught:
-        result = ndimage.maximum_filter(IMAGE, 5, np.ones((3, 3)))
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="size") as caught:
+            result = ndimage.maximum_filter(IMAGE, 5, np.ones((3, 3)))
     assert caught[0].filename == __file__
     assert_equal(result, scipy.ndimage.maximum_filter(IMAGE, 3))
 

@@ -12,7 +12,7 @@ from poolkit._arrays import Array
 from poolkit._geometry import LARGEST_INTEGER
 from poolkit._ops.checks import check_real, check_shape
 from poolkit.ndimage._bands import Filter, chain, conversion, is_eager, run
-from poolkit.ndimage._drop_in import binary_drop_in
+from poolkit.ndimage._drop_in import Task, binary_drop_in
 from poolkit.ndimage._elements import is_jax, is_lazy
 from poolkit.ndimage._order import extreme
 from poolkit.ndimage._output import Output, parse_output, source_of
@@ -34,7 +34,7 @@ def binary_erosion(
     brute_force: bool = False,
     *,
     axes: Integers | None = None,
-) -> Array:
+) -> Task:
     """Keeps the true elements around which all of `structure` fits. By default that is a cross.
 
     It is repeated `iterations` times or, for less than 1, until nothing changes. Only elements where `mask`
@@ -55,7 +55,7 @@ def binary_dilation(
     brute_force: bool = False,
     *,
     axes: Integers | None = None,
-) -> Array:
+) -> Task:
     """Puts a copy of `structure` on every true element. Arguments are as in `binary_erosion`."""
     return _morph([True], input, structure, iterations, mask, output, border_value, origin, axes)
 
@@ -72,7 +72,7 @@ def binary_opening(
     brute_force: bool = False,
     *,
     axes: Integers | None = None,
-) -> Array:
+) -> Task:
     """The dilation of the erosion. Arguments are as in `binary_erosion`."""
     return _morph([False, True], input, structure, iterations, mask, output, border_value, origin, axes)
 
@@ -89,7 +89,7 @@ def binary_closing(
     brute_force: bool = False,
     *,
     axes: Integers | None = None,
-) -> Array:
+) -> Task:
     """The erosion of the dilation. Arguments are as in `binary_erosion`."""
     return _morph([True, False], input, structure, iterations, mask, output, border_value, origin, axes)
 
@@ -104,7 +104,7 @@ def _morph(
     border_value: Any,
     origin: Any,
     axes: Any,
-) -> Array:
+) -> Task:
     """Runs one phase for each entry of `dilates`: all the iterations of a dilation, or of an erosion."""
     source = source_of(input)
     backend, place = source.backend, placement(len(source.shape), axes, origin, "constant")
@@ -123,13 +123,13 @@ def _morph(
     can_stop_early = is_eager(source) or is_jax(backend)
     if count > 0 and (count <= MOST_ITERATIONS_IN_BANDS or not can_stop_early):
         repeated = [each for each in steps for _ in range(count)]
-        return run(on_truth_values(source, repeated, target.dtype), target, source, *masks)
+        return Task(on_truth_values(source, repeated, target.dtype), target, source, masks)
 
     x, *where = [run(_truth(each), Output("bool"), each) for each in (source, *masks)]
     for one in steps:
         x = _until_settled(source, one, x, where, count)
     settled = source.holding(x)
-    return run(on_truth_values(settled, [_truth(settled)], target.dtype), target, settled)
+    return Task(on_truth_values(settled, [_truth(settled)], target.dtype), target, settled)
 
 
 def on_truth_values(source: Argument, steps: list[Filter], dtype: str) -> Filter:
@@ -146,10 +146,11 @@ def step(source: Argument, window: Window, border: bool, *, dilates: bool, is_ma
         unmasked = Filter(lambda x: x & False if dilates else x | True, [], 1)
     if not is_masked:
         return unmasked
+    backend = source.backend
 
     def apply(x: Array, mask: Array) -> Array:
         # The same as `where(mask, result, x)`, which NumPy takes many times as long for.
-        return x ^ ((unmasked.apply(x) ^ x) & source.backend.astype(mask, "bool"))
+        return x ^ ((unmasked.apply(x) ^ x) & backend.astype(mask, "bool"))
 
     return Filter(apply, unmasked.sides, 4)
 
@@ -176,7 +177,8 @@ def _until_settled(source: Argument, step: Filter, x: Array, masks: list[Array],
 
 
 def _truth(source: Argument) -> Filter:
-    return Filter(lambda x, *_: source.backend.astype(x, "bool"), [], 1)
+    backend = source.backend
+    return Filter(lambda x, *_: backend.astype(x, "bool"), [], 1)
 
 
 def _cross(rank: int) -> Table:

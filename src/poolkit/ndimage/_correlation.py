@@ -11,8 +11,8 @@ from poolkit._api.arrays import Argument
 from poolkit._api.axes import Integers
 from poolkit._api.scalars import integer
 from poolkit._arrays import Array
-from poolkit.ndimage._bands import Filter, run
-from poolkit.ndimage._drop_in import drop_in
+from poolkit.ndimage._bands import Filter
+from poolkit.ndimage._drop_in import Task, drop_in
 from poolkit.ndimage._elements import PARTS
 from poolkit.ndimage._order import extreme
 from poolkit.ndimage._output import parse_output_of_sums, source_of
@@ -39,7 +39,7 @@ def correlate(
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
-) -> Array:
+) -> Task:
     """The sum of the window around each element, times the weights. Complex weights are conjugated."""
     source = source_of(input, may_be_complex=True)
     place = placement(len(source.shape), axes, origin, mode)
@@ -56,7 +56,7 @@ def convolve(
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
-) -> Array:
+) -> Task:
     """`correlate` with the weights flipped along every axis, and not conjugated."""
     source = source_of(input, may_be_complex=True)
     place = placement(len(source.shape), axes, origin, mode)
@@ -72,7 +72,7 @@ def correlate1d(
     mode: str = "reflect",
     cval: complex = 0.0,
     origin: int = 0,
-) -> Array:
+) -> Task:
     """`correlate` along one axis."""
     source = source_of(input, may_be_complex=True)
     place = placement_along(len(source.shape), axis, origin, mode)
@@ -88,7 +88,7 @@ def convolve1d(
     mode: str = "reflect",
     cval: complex = 0.0,
     origin: int = 0,
-) -> Array:
+) -> Task:
     """`convolve` along one axis."""
     source = source_of(input, may_be_complex=True)
     place = placement_along(len(source.shape), axis, origin, mode)
@@ -107,7 +107,7 @@ def gaussian_filter(
     *,
     radius: int | Sequence[int | None] | None = None,
     axes: Integers | None = None,
-) -> Array:
+) -> Task:
     """Smooths with a Gaussian or, for an `order` above 0, takes that derivative of the smoothed input.
 
     The Gaussian reaches `radius` elements to either side, or else `truncate` standard deviations.
@@ -131,7 +131,7 @@ def gaussian_filter1d(
     truncate: float = 4.0,
     *,
     radius: int | None = None,
-) -> Array:
+) -> Task:
     """`gaussian_filter` along one axis."""
     source = source_of(input, may_be_complex=True)
     if static_real("sigma", sigma) < 0:
@@ -142,7 +142,7 @@ def gaussian_filter1d(
 
 def _correlate(
     source: Argument, place: Placement, weights: Table, cval: Any, output: Any, *, flips: bool = False
-) -> Array:
+) -> Task:
     place.check_one_mode("a correlation")
     window = place.of_table(weights.shape)
     if flips:
@@ -154,7 +154,7 @@ def _correlate(
         raise ValueError("weights holds a number that is not finite; give finite weights")
     target = parse_output_of_sums(source, output, is_complex=has_complex_weights or source.dtype in PARTS)
     parts = [functools.partial(weighted_sum, window, table) for table in tables]
-    return run(by_parts(source, cval, target.dtype, *parts), target, source)
+    return Task(by_parts(source, cval, target.dtype, *parts), target, source)
 
 
 def _gaussian(
@@ -166,7 +166,7 @@ def _gaussian(
     truncate: Any,
     cval: Any,
     output: Any,
-) -> Array:
+) -> Task:
     passes, only_smooths = [], True
     for axis, mode, given, order, radius in zip(place.axes, place.modes, sigmas, orders, radii, strict=True):
         sigma = _finite("sigma", given)
@@ -177,7 +177,7 @@ def _gaussian(
             passes.append((placement_along(place.rank, axis, 0, mode).along([len(weights)]), weights))
     target = parse_output_of_sums(source, output, is_complex=source.dtype in PARTS)
     of_reals = functools.partial(separable_sum, passes, only_smooths) if passes else _copy
-    return run(by_parts(source, cval, target.dtype, of_reals), target, source)
+    return Task(by_parts(source, cval, target.dtype, of_reals), target, source)
 
 
 def _copy(source: Argument, cval: Any, dtype: str) -> Filter:

@@ -1,14 +1,19 @@
-"""What every drop-in does around its filter: errors of SciPy's classes, units, and `torch.compile`."""
+"""What every drop-in does around its filter: the call cache, errors, units, and `torch.compile`."""
 
 import functools
 import inspect
 import sys
-from collections.abc import Callable
-from typing import Any, ParamSpec
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, ParamSpec
 
-import numpy as np
-
+from poolkit._api.arrays import Argument
 from poolkit._api.units import carries_unit, with_unit
+from poolkit._arrays import Array
+from poolkit._backends import call_cache
+from poolkit.ndimage._bands import Filter, run
+from poolkit.ndimage._elements import PARTS
+from poolkit.ndimage._errors import ArgumentError
+from poolkit.ndimage._output import Output, source_of
 
 Parameters = ParamSpec("Parameters")
 
@@ -16,34 +21,46 @@ Parameters = ParamSpec("Parameters")
 _TABLES = ("footprint", "structure", "weights")
 
 
-class ArgumentError(ValueError, TypeError, RuntimeError):
-    """A bad argument. SciPy raises one of these three classes, by no rule that a caller could follow."""
+class Task(NamedTuple):
+    """What a drop-in makes of its arguments. The filter holds on to no input."""
+
+    filter: Filter
+    target: Output
+    source: Argument
+    masks: Sequence[Argument] = ()
 
 
-class AxisError(ArgumentError, np.exceptions.AxisError):
-    """An axis that the input does not have."""
+def drop_in(parse: Callable[Parameters, Task], *, is_binary: bool = False) -> Callable[Parameters, Array]:
+    """Makes a public function of one that parses its arguments.
 
-
-def drop_in(function: Callable[Parameters, Any], *, is_binary: bool = False) -> Callable[Parameters, Any]:
-    """Makes the errors of poolkit's checks `ArgumentError`s, and gives a new result its input's unit.
-
-    A call with a table runs outside the graph of `torch.compile`, which cannot see an array's numbers. A
-    binary function always has a table, and its result has no unit.
+    It raises `ArgumentError`s for poolkit's own checks, and gives a new result its input's unit. A call with
+    a table runs outside the graph of `torch.compile`, which cannot see an array's numbers. A binary function
+    always has a table, and its result has no unit.
     """
-    names = list(inspect.signature(function).parameters)
+    signature = inspect.signature(parse)
+    names = list(signature.parameters)
 
-    @functools.wraps(function)
-    def call(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Any:
-        given, torch, filter = (
-            dict(zip(names, arguments, strict=False)) | keywords,
-            sys.modules.get("torch"),
-            function,
-        )
+    def perform(given: dict[str, Any], *arguments: Parameters.args, **keywords: Parameters.kwargs) -> Array:
+        x, others = given.get("input"), [each for name, each in given.items() if name != "input"]
+        key = call_cache.key_of((parse, len(arguments), *keywords), [x], others)
+        if key is not None and (known := call_cache.get(key)):
+            return known(x)
+        filter, target, source, masks = parse(*arguments, **keywords)
+        # These two warn, and must do so every time.
+        may_warn = target.dtype in PARTS or all(given.get(name) is not None for name in ("size", "footprint"))
+        if key is not None and source.array is x and target.array is None and not (masks or may_warn):
+            call_cache.put(key, _repeatable(filter, target, source))
+        return run(filter, target, source, *masks)
+
+    @functools.wraps(parse)
+    def call(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Array:
+        given, torch = dict(zip(names, arguments, strict=False)) | keywords, sys.modules.get("torch")
+        runner = perform
         if torch is not None and torch.compiler.is_dynamo_compiling():
             has_table = is_binary or any(given.get(name) is not None for name in _TABLES)
-            filter = torch.compiler.disable(function) if has_table else function
+            runner = torch.compiler.disable(perform) if has_table else perform
         try:
-            result = filter(*arguments, **keywords)
+            result = runner(given, *arguments, **keywords)
         except (ValueError, TypeError) as error:
             if type(error) not in (ValueError, TypeError):
                 raise
@@ -52,8 +69,16 @@ def drop_in(function: Callable[Parameters, Any], *, is_binary: bool = False) -> 
             return result
         return with_unit(lambda *_: result, given["input"], None)
 
+    call.__signature__ = signature.replace(return_annotation=Array)  # type: ignore[attr-defined]
     return call
 
 
-def binary_drop_in(function: Callable[Parameters, Any]) -> Callable[Parameters, Any]:
-    return drop_in(function, is_binary=True)
+def binary_drop_in(parse: Callable[Parameters, Task]) -> Callable[Parameters, Array]:
+    return drop_in(parse, is_binary=True)
+
+
+def _repeatable(filter: Filter, target: Output, source: Argument) -> Callable[[Array], Array]:
+    """The call for any input with the source's traits. Parsing takes longer than filtering a small image."""
+    if filter.takes_out and source.order == tuple(range(len(source.shape))) and 0 not in source.shape:
+        return filter.apply
+    return lambda x: run(filter, target, source_of(x))

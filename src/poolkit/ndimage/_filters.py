@@ -7,8 +7,7 @@ from poolkit._api.arrays import Argument
 from poolkit._api.axes import Integers
 from poolkit._api.scalars import integer
 from poolkit._arrays import Array
-from poolkit.ndimage._bands import run
-from poolkit.ndimage._drop_in import drop_in
+from poolkit.ndimage._drop_in import Task, drop_in
 from poolkit.ndimage._elements import PARTS
 from poolkit.ndimage._order import extreme, percentile_rank, ranked
 from poolkit.ndimage._output import parse_output, parse_output_of_sums, source_of
@@ -27,7 +26,7 @@ def maximum_filter(
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
-) -> Array:
+) -> Task:
     """The largest element of the window around each element."""
     source = source_of(input)
     place = placement(len(source.shape), axes, origin, mode)
@@ -46,7 +45,7 @@ def minimum_filter(
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
-) -> Array:
+) -> Task:
     """The smallest element of the window around each element."""
     source = source_of(input)
     place = placement(len(source.shape), axes, origin, mode)
@@ -64,7 +63,7 @@ def uniform_filter(
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
-) -> Array:
+) -> Task:
     """The mean of the box around each element. An integer result is rounded once, half to even."""
     source = source_of(input, may_be_complex=True)
     place = placement(len(source.shape), axes, origin, mode)
@@ -80,7 +79,7 @@ def maximum_filter1d(
     mode: str = "reflect",
     cval: float = 0.0,
     origin: int = 0,
-) -> Array:
+) -> Task:
     """`maximum_filter` along one axis."""
     source = source_of(input)
     window = placement_along(len(source.shape), axis, origin, mode).along([size])
@@ -96,7 +95,7 @@ def minimum_filter1d(
     mode: str = "reflect",
     cval: float = 0.0,
     origin: int = 0,
-) -> Array:
+) -> Task:
     """`minimum_filter` along one axis."""
     source = source_of(input)
     window = placement_along(len(source.shape), axis, origin, mode).along([size])
@@ -112,7 +111,7 @@ def uniform_filter1d(
     mode: str = "reflect",
     cval: complex = 0.0,
     origin: int = 0,
-) -> Array:
+) -> Task:
     """`uniform_filter` along one axis."""
     source = source_of(input, may_be_complex=True)
     return _mean(source, placement_along(len(source.shape), axis, origin, mode).along([size]), cval, output)
@@ -129,7 +128,7 @@ def median_filter(
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
-) -> Array:
+) -> Task:
     """The middle element of the window around each element. Of two, it is the larger and not their mean."""
     source = source_of(input)
     window = _window_of_ranks(placement(len(source.shape), axes, origin, mode), size, footprint)
@@ -148,7 +147,7 @@ def percentile_filter(
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
-) -> Array:
+) -> Task:
     """The element that has this share of its window below it. A negative percentile counts down from 100."""
     source, share = source_of(input), static_real("percentile", percentile)
     if not -100 <= share <= 100:
@@ -170,7 +169,7 @@ def rank_filter(
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
-) -> Array:
+) -> Task:
     """The element at this index of its sorted window: 0 is the smallest, and -1 the largest."""
     source = source_of(input)
     window = _window_of_ranks(placement(len(source.shape), axes, origin, mode), size, footprint)
@@ -183,16 +182,16 @@ def _window_of_ranks(place: Placement, size: Any, footprint: Any) -> Window:
     return place.of_table(place.per_axis("size", size) if taps is None else taps.shape, taps)
 
 
-def _extreme(source: Argument, window: Window, cval: Any, output: Any, *, largest: bool) -> Array:
+def _extreme(source: Argument, window: Window, cval: Any, output: Any, *, largest: bool) -> Task:
     target = parse_output(source, output)
-    return run(extreme(source, window, cval, target.dtype, largest=largest), target, source)
+    return Task(extreme(source, window, cval, target.dtype, largest=largest), target, source)
 
 
-def _ranked(source: Argument, window: Window, rank: int | None, cval: Any, output: Any) -> Array:
+def _ranked(source: Argument, window: Window, rank: int | None, cval: Any, output: Any) -> Task:
     target = parse_output(source, output)
-    return run(ranked(source, window, rank, cval, target.dtype), target, source)
+    return Task(ranked(source, window, rank, cval, target.dtype), target, source)
 
 
-def _mean(source: Argument, window: Window, cval: Any, output: Any) -> Array:
+def _mean(source: Argument, window: Window, cval: Any, output: Any) -> Task:
     target = parse_output_of_sums(source, output, is_complex=source.dtype in PARTS)
-    return run(by_parts(source, cval, target.dtype, functools.partial(mean, window)), target, source)
+    return Task(by_parts(source, cval, target.dtype, functools.partial(mean, window)), target, source)

@@ -7,8 +7,8 @@ import numpy as np
 from poolkit._api.arrays import Argument
 from poolkit._api.axes import Integers
 from poolkit._arrays import Array
-from poolkit.ndimage._bands import Filter, chain, run
-from poolkit.ndimage._drop_in import drop_in
+from poolkit.ndimage._bands import Filter, chain
+from poolkit.ndimage._drop_in import Task, drop_in
 from poolkit.ndimage._elements import difference, itemsize
 from poolkit.ndimage._order import extreme
 from poolkit.ndimage._output import Output, parse_output, source_of
@@ -29,11 +29,11 @@ def grey_erosion(
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
-) -> Array:
+) -> Task:
     """The smallest element of the window around each element, after `structure` is subtracted."""
     grey = _parse(input, size, footprint, structure, mode, cval, origin, axes)
     target = parse_output(grey.source, output)
-    return run(grey.erosion(target.dtype), target, grey.source)
+    return Task(grey.erosion(target.dtype), target, grey.source)
 
 
 @drop_in
@@ -48,11 +48,11 @@ def grey_dilation(
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
-) -> Array:
+) -> Task:
     """The largest element of the flipped window around each element, after `structure` is added."""
     grey = _parse(input, size, footprint, structure, mode, cval, origin, axes)
     target = parse_output(grey.source, output)
-    return run(grey.dilation(target.dtype), target, grey.source)
+    return Task(grey.dilation(target.dtype), target, grey.source)
 
 
 @drop_in
@@ -67,11 +67,11 @@ def grey_opening(
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
-) -> Array:
+) -> Task:
     """The dilation of the erosion, which removes bright details smaller than the window."""
     grey = _parse(input, size, footprint, structure, mode, cval, origin, axes)
     target = parse_output(grey.source, output)
-    return run(grey.opening(target.dtype), target, grey.source)
+    return Task(grey.opening(target.dtype), target, grey.source)
 
 
 @drop_in
@@ -86,11 +86,11 @@ def grey_closing(
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
-) -> Array:
+) -> Task:
     """The erosion of the dilation, which fills dark details smaller than the window."""
     grey = _parse(input, size, footprint, structure, mode, cval, origin, axes)
     target = parse_output(grey.source, output)
-    return run(grey.closing(target.dtype), target, grey.source)
+    return Task(grey.closing(target.dtype), target, grey.source)
 
 
 @drop_in
@@ -105,11 +105,11 @@ def white_tophat(
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
-) -> Array:
+) -> Task:
     """The input less its opening: the bright details smaller than the window."""
     grey = _parse(input, size, footprint, structure, mode, cval, origin, axes)
     target = parse_output(grey.source, output)
-    return run(grey.difference(_INPUT, grey.opening(target.dtype), target.dtype), target, grey.source)
+    return Task(grey.difference(_INPUT, grey.opening(target.dtype), target.dtype), target, grey.source)
 
 
 @drop_in
@@ -124,11 +124,11 @@ def black_tophat(
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
-) -> Array:
+) -> Task:
     """The closing less the input: the dark details smaller than the window."""
     grey = _parse(input, size, footprint, structure, mode, cval, origin, axes)
     target = parse_output(grey.source, output)
-    return run(grey.difference(grey.closing(target.dtype), _INPUT, target.dtype), target, grey.source)
+    return Task(grey.difference(grey.closing(target.dtype), _INPUT, target.dtype), target, grey.source)
 
 
 @drop_in
@@ -143,13 +143,13 @@ def morphological_gradient(
     origin: Integers = 0,
     *,
     axes: Integers | None = None,
-) -> Array:
+) -> Task:
     """The dilation less the erosion. As in SciPy, an `output` that is a dtype has no effect."""
     grey = _parse(input, size, footprint, structure, mode, cval, origin, axes)
     target = parse_output(grey.source, output)
     target = Output(grey.source.dtype) if target.array is None else target
     gradient = grey.difference(grey.dilation(grey.source.dtype), grey.erosion(target.dtype), target.dtype)
-    return run(gradient, target, grey.source)
+    return Task(gradient, target, grey.source)
 
 
 class _Grey(NamedTuple):
@@ -181,8 +181,10 @@ class _Grey(NamedTuple):
         return chain(self.dilation(self.source.dtype), self.erosion(dtype))
 
     def difference(self, first: Filter, second: Filter, dtype: str) -> Filter:
+        backend = self.source.backend
+
         def apply(x: Array) -> Array:
-            return difference(self.source.backend, first.apply(x), second.apply(x), dtype)
+            return difference(backend, first.apply(x), second.apply(x), dtype)
 
         scratch = max(first.scratch + second.scratch, 3 * itemsize(dtype))
         return Filter(apply, [*first.sides, *second.sides], scratch)

@@ -16,7 +16,7 @@ from poolkit._arrays import Array
 from poolkit._backends.extras import warn
 from poolkit._backends.stored import loaded
 from poolkit._geometry import LARGEST_INTEGER, product
-from poolkit.ndimage._drop_in import AxisError
+from poolkit.ndimage._errors import AxisError
 
 Modes = str | Sequence[str]
 
@@ -174,8 +174,12 @@ def placement_along(rank: int, axis: Any, origin: Any, mode: Any) -> Placement:
 
 
 def constant_table(name: str, value: Any) -> Table:
-    """The caller's list, or concrete array of any library, as a NumPy array."""
-    table = value if type(value) is np.ndarray else _on_the_host(name, loaded(any_array(name, value).array))
+    """Copies the caller's list, or concrete array of any library, into a NumPy array."""
+    table = (
+        value.copy()
+        if type(value) is np.ndarray
+        else _on_the_host(name, loaded(any_array(name, value).array))
+    )
     if table.dtype.kind not in "biufc" and table.dtype.name != "bfloat16":
         raise TypeError(f"{name} has dtype {table.dtype}; use numbers")
     return table
@@ -186,7 +190,7 @@ def _on_the_host(name: str, array: Array) -> Table:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
         return np.array(array.tolist()).reshape(array.shape)
-    return np.asarray(array.get() if hasattr(array, "get") else array)
+    return np.array(array.get() if hasattr(array, "get") else array)
 
 
 def is_static(number: Any) -> bool:
