@@ -1,6 +1,6 @@
 """Counts of codes in a CPU's memory, which are added, subtracted and searched a vector at a time."""
 
-import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterator
 from typing import ClassVar, NamedTuple
@@ -30,6 +30,9 @@ from poolkit._lang import (
 
 # The bins of a histogram that is searched by rank.
 RANK_BINS = 256
+
+# The vectors of running sums that such a search compares. More would not stay in registers.
+_CHECKPOINTS = 8
 
 
 class Bin(NamedTuple):
@@ -99,17 +102,27 @@ class Histogram(NamedTuple):
         return self.count_of(self.bins.nan)
 
     def bin_at(self, rank: Integer) -> Bin:
+        """Finds the rank's stretch of bins by the running sums at their ends, and then its bin in that."""
         counter, wanted = self.bins.counter, as_type(rank, self.bins.counter)
         vectors = [self._vector(number) for number in self._each_vector(self.bins.reserved)]
-        totals = functools.reduce(operator.add, vectors)
-        running, passed, before = _running_sums(totals) - totals, constant(counter, 0), constant(counter, 0)
-        for vector in vectors:
-            running += vector
-            passed += convert(running > wanted, counter)
-            before = maximum(before, select(running > wanted, 0, running))
-        # All 256, less those whose running sum has passed the rank.
-        number = convert(convert(-_across_lanes(operator.add, passed), unsigned(8)), INT64)
-        return Bin(number, _across_lanes(maximum, before), self.count_of(self.bins.code(number)))
+        length = max(len(vectors) // _CHECKPOINTS, 1)
+        ends = list(itertools.accumulate(vectors))[length - 1 :: length]
+        earlier_lanes = _running_sums(ends[-1]) - ends[-1]
+        passed = before = constant(counter, 0)
+        for end in ends:
+            passed += convert(earlier_lanes + end > wanted, counter)
+            before = maximum(before, select(earlier_lanes + end > wanted, 0, earlier_lanes + end))
+        # Of all 256 bins, those of the stretches that pass the rank are left out.
+        first = convert(convert(-_across_lanes(operator.add, passed) * length, unsigned(8)), INT64)
+        number, code = first, self.bins.code(first)
+        before = running = _across_lanes(maximum, before)
+        for step in range(length - 1):
+            running += self.count_of(code + step * self.bins.lanes)
+            number, before = (
+                number + convert(running <= wanted, INT64),
+                select(running <= wanted, running, before),
+            )
+        return Bin(number, before, self.count_of(code + (number - first) * self.bins.lanes))
 
     def fullest(self) -> tuple[Value, Value, Value]:
         """Gives the highest count, the first code that has it, and how many have it."""

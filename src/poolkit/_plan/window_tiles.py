@@ -117,6 +117,13 @@ class Tiling(NamedTuple):
             slots //= lattice.length(results[number])
         return Tiling(window, results)
 
+    def stretched(self, longer: int, shorter: int, factor: int) -> "Tiling":
+        """Gives tiles of about as many results, which are up to so many times as long along one axis."""
+        results, lattice = list(self.results), self.lattices[longer]
+        results[longer] = ceil_divide(lattice.results, ceil_divide(lattice.results, factor * results[longer]))
+        results[shorter] = ceil_divide(results[shorter] * self.results[longer], results[longer])
+        return Tiling(self.window, results)
+
     @property
     def lattices(self) -> Sequence[Lattice]:
         return self.window.lattices

@@ -59,6 +59,9 @@ from poolkit._schedules.cpu.sliding_histograms import (
 # this many times a window's.
 _SLOTS_OF_BYTES, _WINDOWS_OF_BYTES = 1 << 17, 20
 
+# A line of footprints begins by counting a whole window, so their tiles of bytes are this much longer.
+_STRETCH_OF_FOOTPRINTS = 3
+
 # The narrowest that holds a window's taps is taken. x86 compares signed lanes in fewer instructions.
 _COUNTERS = (signed(8), unsigned(8), signed(16), unsigned(16), INT32)
 
@@ -76,10 +79,13 @@ def slide_histogram(plan: PlanBuilder, nest: LoopNest, reducer: RankReducer, win
     is_byte, counter = reducer.key.bits == 8, _counter(window.taps)
     least = max(_SLOTS_OF_BYTES, _WINDOWS_OF_BYTES * window.box)
     tiling = sliding_tiles(window, least) if is_byte else sliding_tiles(window)
+    *across, along = sliding_order(window)
+    if is_byte and across and window.footprint is not None:
+        tiling = tiling.stretched(along, across[-1], _STRETCH_OF_FOOTPRINTS)
     tiles, slots, columns = tiling.tiles(nest), tiling.slots, column_count(tiling)
     parts = {"codes": (unsigned(16), slots)}
     if columns:
-        height = window.taps // window.lattices[sliding_order(window)[-1]].size
+        height = window.taps // window.lattices[along].size
         parts["columns"] = (_counter(height), columns * TwoLevels.COUNTERS)
     else:
         counter = INT32 if changes_per_result(window) >= _MANY_CHANGES else counter
