@@ -56,6 +56,13 @@ def windowed(function, **options):
     return call
 
 
+def sliding(function, size, **options):
+    def call(x, layout, window, stride):
+        return function(x, size, 1, "same", layout=layout, **options)
+
+    return call
+
+
 def with_pooled(function):
     """For a function that also takes an array of the pooled shape."""
 
@@ -108,6 +115,9 @@ FAMILIES = {
     "l2": (windowed(pk.lp_pool), FLOATS),
     "lp": (windowed(pk.lp_pool, p=2.5), FLOATS),
     "mode": (windowed(pk.mode_pool), (*INTEGERS, "bool")),
+    "small_median": (sliding(pk.median_pool, 4, boundary="edge"), ("uint8", "float16", "float64")),
+    "large_median": (sliding(pk.median_pool, 17), ("uint8", "int16", "bfloat16", "float64")),
+    "large_mode": (sliding(pk.mode_pool, 9), ("uint8", "int64")),
     "adaptive": (adaptive, ("float16", "bfloat16", "float32", "uint8", "int64")),
     "spread_max": (with_pooled(pk.max_pool_grad), FLOATS),
     "spread_mean": (with_pooled(average_gradient), FLOATS),

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.ndimage
+import scipy.stats
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -10,6 +11,7 @@ import poolkit as pk
 import reference_windows
 from cases import Case, Input, check
 from poolkit._runtime import override, overriding
+from poolkit._runtime.cpu import CpuTarget
 from tensor_targets import running_tensors_on
 
 
@@ -142,6 +144,87 @@ def test_random_windows_in_a_cpus_tiles(backend, schedule, seed):
 @pytest.mark.sampled(4)
 def test_random_windows_in_a_gpus_tiles(backend, schedule, seed):
     check_tiled(backend, schedule, seed)
+
+
+def disk(radius):
+    return np.hypot(*np.ogrid[-radius : radius + 1, -radius : radius + 1]) <= radius
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "radius"),
+    [
+        ((70, 90), "float32", 2),
+        ((130, 1150), "uint8", 5),
+        ((60, 70), "uint8", 12),
+        ((100, 110), "uint16", 15),
+    ],
+)
+@pytest.mark.sampled(2)
+def test_a_percentile_of_a_disk_is_scipys(shape, dtype, radius):
+    x = np.random.default_rng(0).integers(0, 256 if dtype == "uint8" else 60_000, shape).astype(dtype)
+    found = pk.quantile_pool(x, disk(radius), 1, "same", q=0.25, method="lower", boundary="symmetric")
+    rank = (disk(radius).sum() - 1) // 4
+    np.testing.assert_array_equal(found, scipy.ndimage.rank_filter(x, rank, footprint=disk(radius)))
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype"), [("median_pool", "uint8"), ("median_pool", "int32"), ("mode_pool", "int32")]
+)
+@pytest.mark.sampled(1)
+def test_a_new_large_footprint_compiles_nothing(function, dtype, monkeypatch):
+    x = np.random.default_rng(0).integers(0, 9, (70, 80)).astype(dtype)
+    getattr(pk, function)(x, disk(15), 1)
+    monkeypatch.delattr(CpuTarget, "build")
+    ring = disk(16) & ~np.pad(disk(4), 12)
+    taps = sliding_window_view(x, ring.shape)[..., ring]
+    expected = np.median(taps, -1).round() if function == "median_pool" else scipy.stats.mode(taps, -1).mode
+    np.testing.assert_array_equal(getattr(pk, function)(x, ring, 1), expected)
+
+
+@pytest.mark.parametrize("size", [(3, 130), (130, 130), (260, 260)])
+@pytest.mark.sampled(1)
+def test_no_counter_overflows_in_a_flat_image(size):
+    """Each size is just past what a narrower counter holds, for a column or for a window."""
+    x = np.full((size[0] + 2, size[1] + 2), 200, np.uint8)
+    x[::3, ::5] = 7
+    assert (pk.median_pool(x, size, 1) == 200).all()
+    assert (pk.quantile_pool(x, size, 1, q=0.01) == 7).all()
+    assert (pk.mode_pool(x, size, 1) == 200).all()
+
+
+@pytest.mark.backends("native", "simulated_gpu", "torch_cuda")
+@pytest.mark.parametrize("window", [(4, 6), disk(3)], ids=["box", "disk"])
+@pytest.mark.parametrize(
+    "options", [{}, {"padding": "same", "q": 0.75, "method": "higher"}, {"boundary": "edge", "padding": 2}]
+)
+@pytest.mark.sampled(3)
+def test_ranks_of_bools(backend, window, options):
+    x, options = torch.from_numpy(np.random.default_rng(0).random((20, 50, 1)) < 0.4), {"q": 0.5, **options}
+    expected = reference_windows.pool("quantile_pool", x, window, stride=1, **options).round().bool()
+    with running_tensors_on(backend) as device:
+        found = pk.quantile_pool(x.to(device), window, 1, axes=(0, 1), **options)
+    assert torch.equal(found.cpu(), expected)
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "window", "options", "on_cpu", "on_gpu"),
+    [
+        ("median_pool", "uint8", 11, {"boundary": "reflect"}, "HistogramRanks", "SharedNetwork"),
+        ("median_pool", "float32", 31, {"boundary": "edge"}, "HistogramRanks", "SortedTile"),
+        ("median_pool", "float32", (1, 301), {"dilation": 2}, "SlidingRanks", "SortedTile"),
+        ("median_pool", "uint16", disk(15), {"nodata": 0}, "HistogramRanks", "SortedTile"),
+        ("median_pool", "float32", disk(3), {"boundary": "edge"}, "AlongRow", "SharedNetwork"),
+        ("median_pool", "bool", disk(15), {}, "Chords", "EveryTap"),
+        ("mode_pool", "int64", 31, {}, "HistogramModes", "SortedTile"),
+        ("mode_pool", "int32", 9, {}, "HistogramModes", "Tally"),
+    ],
+)
+@pytest.mark.backends("native", "simulated_gpu")
+def test_filters_share_their_work(backend, function, dtype, window, options, on_cpu, on_gpu):
+    x = torch.empty(1024, 1024, dtype=getattr(torch, dtype))
+    with running_tensors_on(backend):
+        text = pk.explain(getattr(pk, function), x, window, 1, "same", **options)
+    assert f" {on_gpu if backend.follows_gpu_rules else on_cpu} accepted" in text
 
 
 def test_keys_that_cluster_beside_an_outlier():

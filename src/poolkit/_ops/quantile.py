@@ -109,13 +109,14 @@ class QuantilePool(Reduction):
     def _quantile(self, isa: Isa, types: Sequence[Type], windows: Windows) -> "Quantile":
         stored, result, taps = types[0], types[-1], self.pooling.present_taps
         key = FLOAT32 if stored.is_half else precision.compared_type(stored, isa)
-        selector, is_small = (
-            self.selector(windows, stored, key, result),
-            isa.is_gpu or windows.skips_padding,
-        )
+        selector = self.selector(windows, stored, key, result)
+        is_small = isa.is_gpu or windows.skips_padding
         has_network = self._fits(_SMALL_NETWORK_TAPS if is_small else _NETWORK_TAPS)
-        is_shared = isa.is_gpu and taps * max(key.size, 4) <= _SHARED_NETWORK_BYTES
+        is_shared = isa.is_gpu and self.pooling.taps * max(key.size, 4) <= _SHARED_NETWORK_BYTES
         is_full, position = not (selector or windows.skips_padding), self.q * (taps - 1)
+        is_fixed = is_full and (has_network or is_shared)
+        # A footprint does without this, so that one kernel serves it whatever its number of taps.
+        is_one_element = is_full and position % 1 == 0 and not windows.footprint
         return Quantile(
             key=key,
             counter=precision.counter_type(self.pooling.taps + 1, key),
@@ -125,11 +126,9 @@ class QuantilePool(Reduction):
             shares_rows=has_network and not is_small,
             lanes_across_taps=False,
             result=result,
-            method="lower" if is_full and position % 1 == 0 else self.method,  # It needs no second element.
+            method="lower" if is_one_element else self.method,
             q=None if self.q == 0.5 else Parameter(self.q, FLOAT64),
-            known=(math.floor(position), position % 1 > 0)
-            if is_full and (has_network or is_shared)
-            else None,
+            known=(math.floor(position), position % 1 > 0) if is_fixed else None,
         )
 
     def residuals(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:

@@ -42,7 +42,6 @@ from poolkit._schedules.cpu.sliding import (
     MARGIN,
     Scratch,
     Sweep,
-    changes_per_result,
     room_to_sort,
     sliding_order,
     sliding_tiles,
@@ -62,12 +61,8 @@ _SLOTS_OF_BYTES, _WINDOWS_OF_BYTES = 1 << 17, 20
 # A line of footprints begins by counting a whole window, so their tiles of bytes are this much longer.
 _STRETCH_OF_FOOTPRINTS = 3
 
-# The narrowest that holds a window's taps is taken. x86 compares signed lanes in fewer instructions.
+# Column histograms take the narrowest that suffices. x86 compares signed lanes in fewer instructions.
 _COUNTERS = (signed(8), unsigned(8), signed(16), unsigned(16), INT32)
-
-# A 32-bit counter changes in two thirds of the time, on a Zen 3, but leaves more vectors to search. That pays
-# once this many elements enter a window for each result.
-_MANY_CHANGES = 16
 
 _Window = Histogram | TwoLevels
 
@@ -88,7 +83,7 @@ def slide_histogram(plan: PlanBuilder, nest: LoopNest, reducer: RankReducer, win
         height = window.taps // window.lattices[along].size
         parts["columns"] = (_counter(height), columns * TwoLevels.COUNTERS)
     else:
-        counter = INT32 if changes_per_result(window) >= _MANY_CHANGES else counter
+        counter = INT32  # On a Zen 3, a scalar of this size changes in two thirds of a narrower one's time.
         parts["histograms"] = (counter, LINES * (RANK_BINS + plan.isa.vector_bytes))
     if not is_byte:
         parts |= room_to_sort(reducer, slots) | room_for_members(tiling)

@@ -22,6 +22,9 @@ _SLIDING_OVERLAP = 8
 # Wider keys must scan a bucket too. The second number is for a footprint, which has no column histograms.
 _LEAST_CHANGES_OF_BYTES, _LEAST_CHANGES = 2, (14, 28)
 
+# A bucket's length grows with the window's box. Past this ratio, scanning one takes longer than the flips.
+_MOST_TAPS_PER_CHANGE = 1000
+
 # A mode from a sliding histogram takes about as long as comparing this many vectors.
 _PAIRS_PER_HISTOGRAM = 100
 
@@ -50,9 +53,14 @@ def histogram_ranks(plan: PlanBuilder, nest: LoopNest) -> None:
     _leave_to_stencils(nest, reducer, plan.isa.vector_bytes // reducer.counter.size)
     window = TiledWindow.of(nest)
     prefer(nest, window.overlap >= _SLIDING_OVERLAP, "the windows hardly overlap")
-    least = _LEAST_CHANGES_OF_BYTES if reducer.key.bits == 8 else _LEAST_CHANGES[window.footprint is not None]
-    is_thick = changes_per_result(window) >= least
-    prefer(nest, is_thick, "few elements enter a window, so a set of bits is quicker")
+    changes, is_byte = changes_per_result(window), reducer.key.bits == 8
+    least = _LEAST_CHANGES_OF_BYTES if is_byte else _LEAST_CHANGES[window.footprint is not None]
+    prefer(nest, changes >= least, "few elements enter a window, so a set of bits is quicker")
+    prefer(
+        nest,
+        is_byte or window.box <= _MOST_TAPS_PER_CHANGE * changes,
+        "its buckets would be too long to scan",
+    )
     slide_histogram(plan, nest, reducer, window)
 
 
