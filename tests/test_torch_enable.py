@@ -138,6 +138,9 @@ def random_call(draw):
             (draw.choice(["pixel_shuffle", "pixel_unshuffle"]), (draw.choice([0, 1, 2, 2]),)),
         ]
     )
+    # PyTorch gives a window of padding alone an index out of range, and its backward pass writes there.
+    if name.startswith("max") and max(arguments[2]) and max(arguments[3]) > min(shape[-rank:]):
+        x = x.detach()
     return name, x, arguments
 
 

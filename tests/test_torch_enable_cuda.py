@@ -17,9 +17,9 @@ from torch.utils.checkpoint import checkpoint
 import poolkit as pk
 from poolkit.torch import _costs, _enabling, enable
 from poolkit.torch._aten import OPERATORS, Declined
-from poolkit.torch._serving import OnDevice
+from poolkit.torch._serving import GradientOnDevice, OnDevice
 from test_torch_enable import assert_unchanged, bound, observe, outcomes, switched_off  # noqa: F401
-from test_torch_functions import RANKS, calls, first
+from test_torch_functions import RANKS, calls
 
 HEAT_MAPS, OVERLAPPING = (8, 17, 128, 128), ([11, 11], [1, 1], [5, 5])
 
@@ -121,25 +121,31 @@ def test_deterministic_mode_serves_every_pool_and_its_gradient(rank, is_checkpoi
     assert outcomes() == {"served"}
 
 
-def test_the_gradient_of_pytorchs_node_is_served_too(deterministic, monkeypatch):
-    def refuse(*arguments):
-        raise AssertionError("PyTorch's kernel ran")
-
-    class Stock:
-        call_boxed = staticmethod(refuse)
-
-    registered = _enabling._registered
-    monkeypatch.setattr(
-        _enabling, "_registered", lambda name, key: Stock if "backward" in name else registered(name, key)
+@pytest.mark.parametrize(
+    "operator",
+    [each for each in OPERATORS if each.is_pool and not each.is_composite],
+    ids=lambda each: each.name,
+)
+@pytest.mark.sampled(2)
+def test_deterministic_mode_serves_the_gradients_of_pytorchs_nodes(operator, device, request):
+    """The kernel is called directly, since on a CPU that of a maximum is not registered."""
+    x = torch.randn(2, *[5] * operator.rank, 4, device=device).movedim(-1, 1).requires_grad_()
+    settings = operator.with_defaults(
+        [[3] * operator.rank] + [[2] * operator.rank] * (not operator.is_adaptive)
     )
-    x = torch.randn(2, 4, 4, 4, 4, requires_grad=True)
-    functions = [bound(name, *arguments) for name, arguments in calls(3, x) if "unpool" not in name]
+    found = getattr(torch.ops.aten, operator.name)(x, *settings)
+    y, *indices = found if operator.is_maximum else (found,)
+    dy = torch.randn_like(y)
+    (expected,) = torch.autograd.grad(y, x, dy)
 
-    def loss(x):
-        return sum(first(function(x)).sin().sum() for function in functions)
-
-    with enable():
-        torch.testing.assert_close(torch.func.grad(loss)(x), torch.autograd.grad(loss(x), x)[0])
+    request.getfixturevalue("deterministic")
+    place = operator.backward_name, device.upper()
+    kernel = GradientOnDevice(operator, place, {place: None}, [device])
+    with torch.no_grad():
+        actual = kernel(
+            torch._C._dispatch_keys(x), dy, x, *([] if operator.is_adaptive else settings), *indices
+        )
+    torch.testing.assert_close(actual, expected, check_stride=True)
 
 
 def peaks(x):

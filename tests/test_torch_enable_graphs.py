@@ -118,6 +118,11 @@ def second_derivative(function, x):
     return with_strides(dx, *[each for each in second if each is not None])
 
 
+def gradient_penalty(function, x):
+    (dx,) = torch.autograd.grad(first(function(x)).sin().sum(), x, create_graph=True)
+    return with_strides(*torch.autograd.grad(dx, x, upstream(dx)))
+
+
 def hooks(function, x):
     seen, y = [], first(function(x))
     y.grad_fn.register_prehook(lambda incoming: (incoming[0] * 2,))
@@ -180,6 +185,7 @@ PROBES = [
     gradients,
     second_backward,
     second_derivative,
+    gradient_penalty,
     hooks,
     changes_in_place,
     offloading,

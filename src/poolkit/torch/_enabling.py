@@ -141,6 +141,8 @@ def _overrides(devices: tuple[str, ...]) -> Iterator[tuple[Operator, Place, type
             yield operator, (operator.name, key), OnDevice
             if operator.is_pool:
                 yield operator, (operator.name, f"Autograd{key}"), AboveAutograd
+            # On a CPU, PyTorch sends a gradient to its indices as fast as poolkit does.
+            if operator.is_pool and (key == "CUDA" or not operator.is_maximum):
                 yield operator, (operator.backward_name, key), GradientOnDevice
 
 

@@ -43,9 +43,11 @@ class Recorded:
         indices, taps = others[: self.returned - 1], others[self.returned - 1 :]
         # Saving these makes a change in place the error that it is in PyTorch, where no hook saves a copy.
         versions = [] if packing_hook() else [self._emptied(each.detach()) for each in (x, *indices)]
+        values = LeanPool.apply(x, self, (values, taps, versions))
         # Unlike a view, this neither keeps `x` alive nor loses its place in the graph when `x` is changed.
-        edge = self._emptied(torch.ops.aten._unsafe_view.default(x, self.shape))
-        return LeanPool.apply(x, self, (values, edge, taps, versions)), *indices
+        # Being younger than the node, it runs before it, so second derivatives add up in PyTorch's order.
+        values.grad_fn.edge = self._emptied(torch.ops.aten._unsafe_view.default(x, self.shape))
+        return values, *indices
 
     def _emptied(self, alias: Tensor) -> Tensor:
         """The same tensor, with its version counter and its place in the graph, but without its memory."""
@@ -67,7 +69,7 @@ class Recorded:
 class LeanPool(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, pool: Recorded, computed: tuple[Any, ...]) -> Any:
-        values, context.edge, taps, versions = computed
+        values, taps, versions = computed
         context.pool, context.taps = pool, len(taps)
         context.save_for_backward(*taps, *versions)
         context.set_materialize_grads(False)

@@ -121,12 +121,17 @@ class OnDevice(Override):
 
 
 class GradientOnDevice(OnDevice):
-    """Stands in for `operator.backward_name`. A gradient is served where its pool is, and is not counted."""
+    """Stands in for `operator.backward_name`. Its calls are not counted.
+
+    A mean's gradient is served where the mean is. A maximum's is served only to make it deterministic.
+    """
 
     _input = 1
     _returns_indices = False
 
     def _prepare(self, gradient: Tensor, *arguments: Any) -> Call:
+        if self.operator.is_maximum and not torch.are_deterministic_algorithms_enabled():
+            raise Declined("no faster from indices")
         x, *settings = arguments
         indices = [settings.pop()] if self.operator.is_maximum else []
         if self.operator.is_adaptive:
