@@ -96,6 +96,9 @@ class _RestrictedOutput(NamedTuple):
     def bounds(self) -> Sequence[WindowBounds]:
         return self.output.bounds()
 
+    def load(self, result: int) -> Value:
+        return self.output.load(result)
+
     def anchor(self, operand: int) -> tuple[Pointer, Value]:
         return self.output.anchor(operand)
 

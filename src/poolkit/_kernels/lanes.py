@@ -45,6 +45,10 @@ class LaneLayout(ABC):
     def anchor(self, operand: int, pointer: Pointer) -> tuple[Pointer, Value]:
         raise TypeError(f"a {type(self).__name__} always folds its row")
 
+    def load_at_results(self, operand: int, pointer: Pointer, reduction: AxisReduction) -> Value:
+        """Loads from where `store` would put the results of one of the `reductions`."""
+        raise TypeError(f"a {type(self).__name__} only stores its results")
+
     def folds_row_last(self, fold: Fold) -> bool:
         return False
 
@@ -81,6 +85,9 @@ class ChannelLanes(LaneLayout):
     def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None:
         self.view(operand, pointer).write_vector(splat(vectors[0], self.lanes))
 
+    def load_at_results(self, operand: int, pointer: Pointer, reduction: AxisReduction) -> Value:
+        return self.load(operand, pointer, 0)
+
     def anchor(self, operand: int, pointer: Pointer) -> tuple[Pointer, Value]:
         view = self.view(operand, pointer)
         return view.pointer, view.offsets([0])
@@ -102,6 +109,9 @@ class PixelLanes(LaneLayout):
 
     def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None:
         self.view(operand, pointer).moved(self.position).write_vector(splat(vectors[0], self.lanes))
+
+    def load_at_results(self, operand: int, pointer: Pointer, reduction: AxisReduction) -> Value:
+        return PixelLanes.load(self, operand, pointer, self.position)
 
 
 class BroadcastLanes(PixelLanes):

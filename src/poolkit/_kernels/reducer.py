@@ -24,6 +24,9 @@ class OutputVector(Protocol):
     def bounds(self) -> Sequence[WindowBounds]:
         """The results' windows, along each pooled axis."""
 
+    def load(self, result: int) -> Value:
+        """The elements at these positions of an input that the loop nest lists as a result. Only on a CPU."""
+
     def anchor(self, operand: int) -> tuple[Pointer, Value]:
         """Where an operand's elements at the results' positions are: an address, and each lane's offset."""
 

@@ -14,14 +14,14 @@ stage is one offset, whatever the rank. The terms are a table, and one kernel se
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from poolkit._frozen import frozen
 from poolkit._kernels.buffers import Buffer
 from poolkit._kernels.grid import Grid
 from poolkit._kernels.lanes import PixelLanes
 from poolkit._kernels.radix_sort import Column
-from poolkit._kernels.reducer import State
+from poolkit._kernels.reducer import Element, OutputVector, State
 from poolkit._kernels.reductions import Accumulator
 from poolkit._kernels.stencil import Stencil
 from poolkit._kernels.table import Table
@@ -181,7 +181,9 @@ class Chords:
 
         def lift(step: Value, pixels: int) -> None:
             layout = PixelLanes(stencil, span.start + step, pixels, channels)
-            ring.lines.put(place + step * channels, pixels * channels, fold.lift(_Pixels(layout, sources)))
+            ring.lines.put(
+                place + step * channels, pixels * channels, fold.lift(cast(Element, _Pixels(layout, sources)))
+            )
 
         has_vector = high - low >= lifted
         for step in loop(low, select(has_vector, high, low), lifted):
@@ -219,7 +221,11 @@ class Chords:
                 element = place + step * (skip * channels)
                 state = self._fold(ring, self.stages.get(), element, lanes)
                 output = _Pixels(PixelLanes(stencil, row.first + step, pixels, channels), results)
-                output.store(stencil.reducer.finish(tuple(shuffle(field, picks) for field in state), output))
+                output.store(
+                    stencil.reducer.finish(
+                        tuple(shuffle(field, picks) for field in state), cast(OutputVector, output)
+                    )
+                )
 
     def _fold(self, ring: _Ring, stage: Value, element: Value, lanes: int) -> State:
         """Merges the terms of a stage, from one element of their lines on."""
@@ -256,7 +262,7 @@ def _nested(lengths: Sequence[Value]) -> Iterator[list[Value]]:
 
 
 class _Pixels(NamedTuple):
-    """Some pixels of a row: an `Element` as sources, and an `OutputVector` as results."""
+    """Some pixels of a row. It has what a separable reducer asks of an `Element` or an `OutputVector`."""
 
     layout: PixelLanes
     positions: Sequence[Value]  # along the axes before the row

@@ -63,6 +63,12 @@ class RowLanes(LaneLayout):
         ]
         return lanes[: self.results * self.channels]
 
+    def load_at_results(self, operand: int, pointer: Pointer, reduction: AxisReduction) -> Value:
+        assert isinstance(reduction, _AlongRow)
+        step = self.row.result_step
+        pixels = [min(pixel * step + reduction.phase, self.results - 1) for pixel in self.order]
+        return self.view(operand, pointer).moved(self.group * step).read(pixels, range(self.results), 0)
+
     def anchor(self, operand: int, pointer: Pointer) -> tuple[Pointer, Value]:
         view = self.view(operand, pointer).moved(self.group)
         return view.pointer, view.offsets([min(pixel, self.results - 1) for pixel in self.order])

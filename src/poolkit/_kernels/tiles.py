@@ -179,6 +179,18 @@ class OutputVector:
             if axis.original
         ]
 
+    def load(self, result: int) -> Value:
+        operand = self.stencil.sources + result
+        # A result that does not exist is not stored, but its position would lie outside the array.
+        axes = zip(self.coords, self.stencil.axes, strict=False)
+        positions = [
+            each.position if each.exists is True else minimum(each.position, axis.results.get() - 1)
+            for each, axis in axes
+        ]
+        return self.layout.load_at_results(
+            operand, self.layout.pointer(operand, positions), self.reductions[-1]
+        )
+
     def anchor(self, operand: int) -> tuple[Pointer, Value]:
         return self.layout.anchor(
             operand, self.layout.pointer(operand, [coord.position for coord in self.coords])

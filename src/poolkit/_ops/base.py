@@ -120,6 +120,12 @@ class Operation(ABC):
             raise NotImplementedError(f"poolkit's {self.name} has no derivative")
         return [Term(linear, x.dtype, positions=residuals)]
 
+    def fused_gradient(
+        self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array], dy: Array
+    ) -> "Fused | None":
+        """Gives a CPU's operation and its inputs, if there is one that pulls `dy` back in a single pass."""
+        return None
+
     @property
     def is_composite(self) -> bool:
         """Whether a linear operation is run, and transposed, as its `factors`."""
@@ -146,6 +152,8 @@ class Operation(ABC):
         """The results, by an `apply` that knows neither boundaries nor broadcasting. For an export."""
         return apply(self, inputs)
 
+
+Fused = tuple[Operation, Sequence[Array]]
 
 OPERATIONS: dict[str, type[Operation]] = {}
 

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from poolkit._arrays import Array, TensorMeta
+from poolkit._dtypes import FLOAT_BITS
 from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling, ceil_divide, product
+from poolkit._kernels.powers import LARGEST_KNOWN_POWER, raised, unless_special
 from poolkit._kernels.reducer import (
     PLAIN,
     QUADRATIC,
@@ -44,12 +46,13 @@ from poolkit._lang.logarithms import (
     saturating_exponential,
     split,
 )
-from poolkit._ops.base import operation
+from poolkit._ops.base import Fused, operation
 from poolkit._ops.checks import check_float
 from poolkit._ops.equivalents import Arrays, WindowAlgebra, summing_dtype
 from poolkit._ops.jacobian import Algebra, Series, Term, along, power_or_zero, weigh
 from poolkit._ops.min_max_pool import MinMaxPool
 from poolkit._ops.select_at_argmax import SelectAtArgmax
+from poolkit._ops.slopes import NormSlope, SpreadSlopes
 from poolkit._ops.sum_pool import SumPool
 from poolkit._ops.windowed import EVERYTHING, Reduction
 from poolkit._plan import precision
@@ -63,10 +66,6 @@ _LARGEST_UNSCALED_POWER = {FLOAT16: 42, BFLOAT16: 7, FLOAT32: 6.75}
 
 # Below the first, the root magnifies a power's rounding. Past the second, powers of numbers near 1 overflow.
 _LEAST_POWER, _MOST_POWER = 1 / 16, 512
-
-# Multiplying is quicker than logarithms, but each such power takes a kernel of its own. Far past this one,
-# a denormal's would underflow even when scaled.
-_LARGEST_KNOWN_POWER = 16
 
 # A power with this many bits after the point gives an exact product with any exponent.
 _LEADING_BITS = 32
@@ -95,17 +94,40 @@ class LpPool(Reduction):
             return NormOfRatios(stored, FLOAT64, math.inf, Parameter(power, FLOAT64))
         fits = power <= _LARGEST_UNSCALED_POWER.get(stored, 0)
         # Halves of a power cost a square root, and would leave a scaled sum with half an exponent.
-        known = power if (power * (2 if fits else 1)).is_integer() and power <= _LARGEST_KNOWN_POWER else None
+        known = power if (power * (2 if fits else 1)).is_integer() and power <= LARGEST_KNOWN_POWER else None
         leading = math.ldexp(round(math.ldexp(power, _LEADING_BITS)), -_LEADING_BITS)
         numbers = (Parameter(each, FLOAT64) for each in (power, 1 / power, leading, power - leading))
         return (PowerSum if fits else ScaledPowerSum)(stored, known, *numbers)
 
     def residuals(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
-        return inputs
+        """A copy of the norms spares `fused_gradient` computing them again."""
+        return [*inputs, results[0] * 1] if self._is_fused(xp.dtype(inputs[0])) else inputs
+
+    def _is_fused(self, dtype: str) -> bool:
+        """Whether `NormSlope` can take the powers of an element and of its norm apart."""
+        return (
+            not self.pooling.footprint
+            and _LEAST_POWER <= self.power <= _LARGEST_SEPARABLE_POWER[dtype]
+            and dtype != "float64"
+        )
+
+    def fused_gradient(
+        self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array], dy: Array
+    ) -> Fused | None:
+        if not self._is_fused(x.dtype):
+            return None
+        values, norms = residuals
+        if FLOAT_BITS[x.dtype] == 16:  # The result was rounded too far.
+            (norms,) = xp.apply(self, [xp.astype(values, "float32")])
+        return SpreadSlopes(self.pooling, NormSlope, x.shape, x.dtype, self.order, (self.power - 1,)), [
+            dy,
+            norms,
+            values,
+        ]
 
     def jacobian(self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array]) -> Sequence[Term | Series]:
         """Within a window of norm y, the derivative by x is sign(x) * |x / y| ** (p - 1)."""
-        (values,), pooling, power, order = residuals, self.pooling, self.power, self.order
+        values, pooling, power, order = residuals[0], self.pooling, self.power, self.order
         if power == math.inf:
             taps = xp.apply(MinMaxPool(pooling, True, None, ("taps",), order), (abs(values),))
             return [
@@ -244,11 +266,7 @@ class PowerSum(Reducer):
     def fold(self) -> Fold:
         def lift(element: Element) -> State:
             magnitude = absolute(convert(element.load(0), FLOAT64))
-            if self.known:
-                return (_raised(magnitude, self.known),)
-            exponent, factor = split(magnitude, denormal=False)
-            term = exponential((exponent + logarithm(factor, self.bits)) * self.power.get(), self.bits)
-            return (_unless_special(magnitude, term),)
+            return (raised(magnitude, self.known or self.power, self.bits),)
 
         return Fold((constant(FLOAT64, 0),), lift, add)
 
@@ -261,7 +279,7 @@ class PowerSum(Reducer):
             return square_root(total if self.known == 2 else square_root(total))
         exponent, factor = split(total, denormal=False)
         logarithms = (exponent + scale + logarithm(factor, self.bits)) * self.reciprocal.get()
-        return _unless_special(total, saturating_exponential(logarithms, self.bits))
+        return unless_special(total, saturating_exponential(logarithms, self.bits))
 
 
 @frozen
@@ -281,11 +299,11 @@ class ScaledPowerSum(PowerSum):
             magnitude = absolute(convert(element.load(0), FLOAT64))
             if self.known:
                 exponent = exponent_of(magnitude)
-                return (_raised(magnitude * power_of_two(-exponent), self.known), exponent * self.known)
+                return (raised(magnitude * power_of_two(-exponent), self.known), exponent * self.known)
             exponent, factor = split(magnitude, denormal=self.stored == FLOAT64)
             scale = nearest_whole(exponent * self.power.get())
             rest = multiply_add(logarithm(factor, self.bits), self.power.get(), self._excess(exponent, scale))
-            return (_unless_special(magnitude, exponential(rest, self.bits)), scale)
+            return (unless_special(magnitude, exponential(rest, self.bits)), scale)
 
         def merge(one: State, other: State) -> State:
             scale = select(one[1] > other[1], one[1], other[1])
@@ -308,21 +326,6 @@ class ScaledPowerSum(PowerSum):
     def _excess(self, exponent: Value, scale: Value) -> Value:
         """exponent * power - scale, without losing the digits that cancel."""
         return exponent * self.leading.get() - scale + exponent * self.trailing.get()
-
-
-def _raised(base: Value, power: float) -> Value:
-    """To a whole power, or half of one."""
-    if power <= 1:
-        return base if power == 1 else square_root(base)
-    if power % 2:
-        odd = power % 1 or 1
-        return _raised(base, odd) * _raised(base, power - odd)
-    return _raised(base, power / 2) * _raised(base, power / 2)
-
-
-def _unless_special(magnitude: Value, power: Value) -> Value:
-    """0, infinity and NaN are their own powers."""
-    return select((magnitude > 0) & (magnitude < math.inf), power, magnitude)
 
 
 @frozen
@@ -348,4 +351,4 @@ class NormOfRatios(PlainNorm):
         exponent, factor = split(output.fold(Fold((constant(FLOAT64, 0),), lift, add))[0])
         # For a small power the root alone may overflow, though its product with a tiny `largest` does not.
         third = saturating_exponential((exponent + logarithm(factor, bits)) / power / 3, bits)
-        return [convert(_unless_special(largest, largest * third * third * third), self.stored)]
+        return [convert(unless_special(largest, largest * third * third * third), self.stored)]

@@ -21,13 +21,14 @@ from poolkit._lang import (
     Parameter,
     Type,
 )
-from poolkit._ops.base import operation
+from poolkit._ops.base import Fused, operation
 from poolkit._ops.checks import check_nodata
 from poolkit._ops.count_pool import count_data, kept_elements, marked
 from poolkit._ops.equivalents import Arrays, WindowAlgebra, check_summable
 from poolkit._ops.jacobian import Algebra, Series, Term, count_taps, power_or_zero, weigh
 from poolkit._ops.mending import Mended
 from poolkit._ops.min_max_pool import MinMaxPool
+from poolkit._ops.slopes import DeviationSlope, SpreadSlopes, VarianceSlope
 from poolkit._ops.sum_pool import SumPool, kept_weights
 from poolkit._ops.windowed import EVERYTHING, Nodata, Reduction, Selection
 from poolkit._plan.loop_nest import SHORT_CHAIN, Windows
@@ -129,23 +130,55 @@ class VarPool(Mended, Reduction):
         return Deviations(result, self.root, ddof, selector, pivot, real, recentres, tuple(scales))
 
     def residuals(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
-        return inputs
+        """A copy of the deviations spares `fused_gradient` computing them again."""
+        return [*inputs, results[0] * 1] if self.root and FLOAT_BITS[self.dtype] > 16 else inputs
+
+    def fused_gradient(
+        self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array], dy: Array
+    ) -> Fused | None:
+        """Only for a narrower `x` does float64 have the digits to spare for the two terms that cancel."""
+        if self.pooling.footprint or self.is_composite or x.dtype == "float64":
+            return None
+        inputs, saved = residuals[: self._inputs], residuals[self._inputs :]
+        count, has_enough = self._counts(xp, x, inputs)
+        freedom = weigh(xp, (count - self.ddof).clip(0, None), has_enough)
+        sources = [dy, self._means(xp, inputs), xp.astype(freedom if self.root else freedom / 2, "float32")]
+        if self.root:
+            sources += saved or xp.apply(self.replace(dtype="float32"), inputs)
+        spread = SpreadSlopes(
+            self.pooling, DeviationSlope if self.root else VarianceSlope, x.shape, x.dtype, self.order
+        )
+        return spread, [*sources, inputs[0], *kept_elements(xp, self, inputs)]
+
+    @property
+    def _inputs(self) -> int:
+        return 1 if self.selection.mask is None else 2
+
+    def _counts(self, xp: Algebra, x: TensorMeta, inputs: Sequence[Array]) -> tuple[Array, Array]:
+        """Gives each window's number of elements, or their weights' sum, and whether it has a result."""
+        if self.pooling.footprint:
+            count = kept_weights(xp, self, inputs, "float64")
+            return count, count > 0
+        is_selected = self.nodata is not None or len(inputs) > 1
+        counted = (
+            count_data(xp, self, inputs)
+            if is_selected
+            else count_taps(xp, *self.pooling.on_padded(x.shape), inputs[0])
+        )
+        count = xp.astype(counted, "float64")
+        return count, count >= float(self.fewest)
+
+    def _means(self, xp: Algebra, inputs: Sequence[Array]) -> Array:
+        selection = self.selection._replace(fill=None)
+        return xp.apply(SumPool(self.pooling, "real", self.nodata, "float64", self.order, selection), inputs)[
+            0
+        ]
 
     def jacobian(self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array]) -> Sequence[Term | Series]:
         """Within a window, the variance's derivative by x is 2 * (x - mean) / (count - ddof)."""
-        values, wide = residuals[0], "float64"
+        values, wide, residuals = residuals[0], "float64", residuals[: self._inputs]
         summed, kept = SumPool(self.pooling, 1, None, wide, self.order), kept_elements(xp, self, residuals)
-        if self.pooling.footprint:
-            count = kept_weights(xp, self, residuals, wide)
-            has_enough = count > 0
-        else:
-            counted = (
-                count_data(xp, self, residuals)
-                if kept
-                else count_taps(xp, *self.pooling.on_padded(x.shape), values)
-            )
-            count = xp.astype(counted, wide)
-            has_enough = count >= float(self.fewest)
+        count, has_enough = self._counts(xp, x, residuals)
         scale = weigh(xp, 2 * power_or_zero(xp, (count - self.ddof).clip(0, None), -1), has_enough)
 
         # The two terms cancel, which spare digits or a pivot near the mean make harmless.
@@ -155,9 +188,7 @@ class VarPool(Mended, Reduction):
             centred = weigh(xp, (centred - pivot) * zoom, *kept)
             mean = xp.apply(summed, (centred,))[0] * power_or_zero(xp, count, -1)
         else:
-            selection = self.selection._replace(fill=None)
-            averaged = SumPool(self.pooling, "real", self.nodata, wide, self.order, selection)
-            centred, mean = weigh(xp, centred, *kept), weigh(xp, xp.apply(averaged, residuals)[0], scale != 0)
+            centred, mean = weigh(xp, centred, *kept), weigh(xp, self._means(xp, residuals), scale != 0)
         if self.root:
             deviation = weigh(xp, xp.apply(self.replace(dtype=wide), residuals)[0], scale != 0)
             deviation = deviation if zoom is None else deviation * zoom

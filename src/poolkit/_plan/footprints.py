@@ -50,9 +50,9 @@ def tap_numbers(footprint: Footprint) -> np.ndarray:
 def present_taps(footprint: Footprint, taps: int) -> np.ndarray:
     """Gives whether each tap is present, in row-major order."""
     if footprint.weights:
-        return functools.reduce(
-            np.logical_and.outer, [np.array(each) != 0 for each in footprint.weights]
-        ).ravel()
+        return np.ravel(
+            functools.reduce(np.logical_and.outer, [np.array(each) != 0 for each in footprint.weights])
+        )
     lengths = np.diff([0, *(footprint.runs or (0, taps)), taps])
     return np.repeat(np.arange(lengths.size) % 2 == 1, lengths)
 

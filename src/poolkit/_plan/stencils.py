@@ -63,7 +63,7 @@ def is_dense(nest: LoopNest, array: int, *, along_row: bool) -> bool:
 def is_uniform(nest: LoopNest, array: int, *, along_row: bool) -> bool:
     """Whether a vector reads one element over and over, as in the gradient of a sum."""
     axes = nest.dimensions[-2 if along_row else -1 :]
-    return array < nest.sources and all(axis.strides[array] == 0 or axis.sources == 1 for axis in axes)
+    return all(axis.strides[array] == 0 or nest.extent(axis, array) == 1 for axis in axes)
 
 
 def strided_operand(nest: LoopNest, array: int, *, along_row: bool) -> Operand:

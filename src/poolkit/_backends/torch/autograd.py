@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 
 from poolkit._arrays import TensorMeta
 from poolkit._backends.call_cache import Call
+from poolkit._backends.torch.plain import is_plain
 from poolkit._backends.torch.tensors import Tensors
 from poolkit._ops.base import Operation
 from poolkit._ops.jacobian import pull_back, push_forward
@@ -63,6 +64,10 @@ class Differentiable:
         if self._transposed:
             return self.xp.apply(self._transposed, (gradient, *residuals))[0]
         self.xp.check_storage(gradient, *residuals)
+        if gradient.is_cpu and not torch.is_grad_enabled() and all(map(is_plain, (gradient, *residuals))):
+            fused = self.operation.fused_gradient(self.xp, self.x, residuals, gradient)
+            if fused:
+                return self.xp.launch((fused[0],), fused[1], ())[0]
         return pull_back(self.xp, self.operation.jacobian(self.xp, self.x, residuals), gradient, self.x)
 
 

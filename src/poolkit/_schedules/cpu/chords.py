@@ -2,6 +2,7 @@
 
 from poolkit._geometry import ceil_divide
 from poolkit._kernels.grid import Grid
+from poolkit._kernels.prefetch import PREFETCH_BYTES
 from poolkit._kernels.ring import Chords, RingAxis, Vectors
 from poolkit._kernels.row_view import power_of_two_within
 from poolkit._lang import CACHE_LINE, INT64, Isa, Parameter, unsigned
@@ -52,7 +53,7 @@ def chords(plan: PlanBuilder, nest: LoopNest) -> None:
     rings = min(grid.units.argument, _MOST_RINGS, max(room // ring_bytes, 1))
     scratch = plan.temporary(unsigned(8), [rings * ring_bytes])
     # A tile's rows are short, so each load prefetches the same place some rows on.
-    rows_ahead = ceil_divide(operands.PREFETCH_BYTES, ring.extents[-2] * nest.arrays[0].type.size)
+    rows_ahead = ceil_divide(PREFETCH_BYTES, ring.extents[-2] * nest.arrays[0].type.size)
     ahead = rows_ahead * forward.dimensions[-3].strides[0] or CACHE_LINE
     stencil = operands.make_stencil(plan.isa, forward, set(forward.windows), along_row=True, ahead=ahead)
     axes = tuple(

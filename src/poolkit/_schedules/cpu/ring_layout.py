@@ -117,7 +117,7 @@ class RingLayout:
         program, kept = self.program, self.kept
         pairs = zip(self.dimensions, self.pitches, strict=False)
         steps = np.array([each.reduced.window.dilation * pitch for each, pitch in pairs if each.reduced])
-        oldest = np.where(kept, np.cumsum(kept) - 1, -np.cumsum(~kept)) * self.line + self._shift
+        oldest = np.where(kept, np.cumsum(kept) - 1, -np.cumsum(~kept, dtype=int)) * self.line + self._shift
         # Lines are written to the newest slab, and stages that read one slab alone read them there.
         newest = oldest + kept * (self.windows[0].span - 1) * self.slab
         places = [

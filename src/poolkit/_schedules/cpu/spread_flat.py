@@ -81,7 +81,13 @@ def spread_flat(plan: PlanBuilder, nest: LoopNest) -> None:
     require(
         all(_is_laid_out(each, result.shape, steps) for each in arrays), "the arrays are laid out differently"
     )
-    reducer = partial(WinningRowsGradient, *vars(whole).values(), unsigned(arrays[TAPS].type.bits))
+    reducer = partial(
+        WinningRowsGradient,
+        whole.stored,
+        whole.accumulator,
+        whole.box_extremes,
+        unsigned(arrays[TAPS].type.bits),
+    )
     state = reducer(1).state
     vector, last = plan.isa.vector_bytes // state[0].size, next(n for n in reversed(result.shape) if n > 1)
     prefer(nest, sum(sizes) <= _MOST_TAPS, "sending each gradient to its winner is quicker")
