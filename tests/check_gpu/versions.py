@@ -7,6 +7,7 @@ from contextlib import redirect_stdout
 from functools import partial
 from importlib import metadata
 from io import StringIO
+from unittest import mock
 
 from .worker import NOTED
 
@@ -38,7 +39,7 @@ def packages():
 
 
 def installation():
-    with redirect_stdout(StringIO()) as text:
+    with redirect_stdout(StringIO()) as text, mock.patch("sys.argv", ["poolkit"]):
         runpy.run_module("poolkit", run_name="__main__")
     return text.getvalue()
 

@@ -56,7 +56,7 @@ from poolkit._schedules.cpu.sliding_histograms import (
 
 # Bytes need no sort, so their tiles may be larger, and spend less on the halo: at least this many slots, and
 # this many times a window's.
-_SLOTS_OF_BYTES, _WINDOWS_OF_BYTES = 1 << 17, 20
+_SLOTS_OF_BYTES, _WINDOWS_OF_BYTES = 1 << 15, 20
 
 # A line of footprints begins by counting a whole window, so their tiles of bytes are this much longer.
 _STRETCH_OF_FOOTPRINTS = 3
@@ -83,7 +83,9 @@ def slide_histogram(plan: PlanBuilder, nest: LoopNest, reducer: RankReducer, win
         height = window.taps // window.lattices[along].size
         parts["columns"] = (_counter(height), columns * TwoLevels.COUNTERS)
     else:
-        counter = INT32  # On a Zen 3, a scalar of this size changes in two thirds of a narrower one's time.
+        # On a Zen 3, a 32-bit counter changes in two thirds of a narrower one's time. Only for a small window
+        # is it worth more to have few vectors to search.
+        counter = signed(8) if window.box < signed(8).highest else INT32
         parts["histograms"] = (counter, LINES * (RANK_BINS + plan.isa.vector_bytes))
     if not is_byte:
         parts |= room_to_sort(reducer, slots) | room_for_members(tiling)
@@ -107,16 +109,14 @@ class HistogramRanks(SlidingHistograms):
         if "columns" in memory:
             bins = TwoLevels(memory["columns"], self.counter, self.width())
         else:
-            bins = Bins.for_ranks(
-                self.counter, bool(reducer.selector or self.tiles.skips_padding or reducer.key.is_float)
-            )
+            may_be_unranked = reducer.selector or self.tiles.skips_padding or reducer.key.is_float
+            bins = Bins.for_ranks(self.counter, reserved=bool(may_be_unranked))
         members = self.members(memory) if "members" in memory else None
         for tile in self.own_tiles(begin, end):
-            finish = (
-                self._sort_keys(tile, memory, bins, members)
-                if members
-                else self._code_bytes(tile, memory, bins)
-            )
+            if members:
+                finish = self._sort_keys(tile, memory, bins, members)
+            else:
+                finish = self._code_bytes(tile, memory, bins)
             if isinstance(bins, TwoLevels):
                 self.slide_columns(tile, memory["codes"], bins, finish)
             else:
@@ -125,6 +125,7 @@ class HistogramRanks(SlidingHistograms):
     def _code_bytes(
         self, tile: Tile, memory: Mapping[str, Column], bins: Bins | TwoLevels
     ) -> Finish[_Window]:
+        """Gives each byte its code. Returns what finishes a window of those codes."""
         reducer = self.reducer
         for slot, key, counts in self.elements(tile, reducer):
             memory["codes"][slot] = select(counts, bins.code(convert(in_order(key), UINT32)), bins.uncounted)
@@ -140,12 +141,13 @@ class HistogramRanks(SlidingHistograms):
     def _sort_keys(
         self, tile: Tile, memory: Mapping[str, Column], bins: Bins | TwoLevels, members: Column
     ) -> Finish[_Window]:
+        """Gives each element the code of its bucket. Returns what finishes a window of those codes."""
         order, count = self.sort(tile, self.reducer, memory, uncounted=bins.uncounted, nan=bins.nan)
         buckets = _Buckets(order, count, (count + (RANK_BINS - 1)) // RANK_BINS)
         for number in loop(constant(INT64, 0), RANK_BINS):
             for place in loop(*buckets.bounds(number)):
                 memory["codes"][order[place]] = bins.code(number)
-        for place in loop(constant(INT64, 0), MARGIN):
+        for place in loop(constant(INT64, 0), MARGIN):  # A scan may run past either end.
             order[-1 - place] = order[count + place] = constant(UINT32, 0)
 
         def finish(window: _Window, first: Value) -> Sequence[Value]:
@@ -159,6 +161,8 @@ class HistogramRanks(SlidingHistograms):
 
 
 class _Buckets(NamedTuple):
+    """A tile's sorted slots, `total` of them, cut into buckets of one length."""
+
     order: Column
     total: Value
     length: Value

@@ -53,8 +53,8 @@ from poolkit._plan.window_tiles import TiledWindow, Tiling
 _TILE_SPANS, _LEAST_SLOTS = (3, 2), 4096
 
 # Each thread needs scratch for a tile. So there are at most this many units, and fewer if they would take
-# more memory than the source.
-_MOST_UNITS = 64
+# more memory than the source does, and than this many bytes.
+_MOST_UNITS, _LEAST_ROOM = 64, 1 << 20
 
 # Slots that may be read on either side of a sorted order.
 MARGIN = 16
@@ -136,8 +136,10 @@ class Scratch(NamedTuple):
         for name, (element, length) in lengths.items():
             parts.append((name, element, Parameter(size)))
             size += ceil_divide(length * element.size, CACHE_LINE) * CACHE_LINE
-        units = min(tiles.grid.units.argument, _MOST_UNITS, max(nest.arrays[0].size // size, 1))
-        return Scratch(tuple(parts), Parameter(size + CACHE_LINE), Parameter(units))
+        size += CACHE_LINE  # to align it
+        affordable = max(nest.arrays[0].size, _LEAST_ROOM) // size
+        units = min(tiles.grid.units.argument, _MOST_UNITS, max(affordable, 1))
+        return Scratch(tuple(parts), Parameter(size), Parameter(units))
 
 
 def room_to_sort(reducer: KeyReducer, slots: int) -> dict[str, tuple[Type, int]]:
@@ -217,6 +219,7 @@ class Sliding:
         return sort_slots(memory["keys"], order, spare, count.get()), count.get()
 
     def slide(self, tile: Tile, codes: Column, lines: Lines) -> None:
+        """Takes the windows through a tile, as the module's docstring shows."""
         tiles, sweep = self.tiles, self.sweep
         axis, counts = tiles.axes[sweep.along], [tile.results[number] for number in sweep.across]
         pitch = axis.slot_stride.get()

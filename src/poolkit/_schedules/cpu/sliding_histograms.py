@@ -89,15 +89,18 @@ class SlidingHistograms(Sliding):
     def slide_runs(
         self, tile: Tile, memory: Mapping[str, Column], bins: Bins, finish: Finish[Histogram]
     ) -> None:
+        """Takes any window through a tile, code by code."""
         lines = _Lines(tile, bins, memory["histograms"].start, finish, LINES if self.sweep.across else 1)
         self.slide(tile, memory["codes"], lines)
 
     def slide_columns(
         self, tile: Tile, codes: Column, columns: Columns[Window], finish: Finish[Window]
     ) -> None:
+        """Takes a box through a tile. A column is as wide as one slot, and as high and deep as the box."""
         tiles, sweep = self.tiles, self.sweep
         (*rest, down), length = sweep.across, tile.lengths[sweep.along]
         height, step = tiles.axes[down].size.get(), tiles.axes[down].step.get()
+        below = height * tiles.axes[down].slot_stride.get()
 
         def each_column(first: Integer, row: Value) -> Iterator[tuple[Value, Integer]]:
             """A loop over the columns' elements in one row: the column's number, and the element's slot."""
@@ -115,9 +118,7 @@ class SlidingHistograms(Sliding):
             for line in loop(0, tile.results[down]):
                 for row in loop(maximum((line - 1) * step, 0), line * step):
                     for number, slot in each_column(first, row):
-                        columns.replace(
-                            number, codes[slot + height * tiles.axes[down].slot_stride.get()], codes[slot]
-                        )
+                        columns.replace(number, codes[slot + below], codes[slot])
                 columns.start_line()
                 for result in loop(0, tile.results[sweep.along]):
                     for moved in self.moves(result):
@@ -127,6 +128,8 @@ class SlidingHistograms(Sliding):
 
 
 class _Lines:
+    """`Lines` whose windows are histograms."""
+
     def __init__(self, tile: Tile, bins: Bins, start: Pointer, finish: Finish[Histogram], count: int) -> None:
         self._tile, self._bins, self._start, self._finish, self.count = tile, bins, start, finish, count
 
