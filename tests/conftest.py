@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from backends import SIMULATED_GPUS, backend_named, backend_names
+from poolkit._backends import replay
 from sampling import default_sample, leave_a_sample
 from slow_suite import Shard
 
@@ -77,6 +78,12 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker("slow")
     if not config.getoption("gpu"):
         leave_a_sample(items, config.option.sample)
+
+
+@pytest.fixture(autouse=True)
+def _no_recorded_plans():
+    """Some tests move the planner's thresholds, which recorded plans know nothing of."""
+    replay.families.clear()
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 from poolkit import _runtime
 from poolkit._arrays import LARGE_RESULT_BYTES, Array, Layout
-from poolkit._backends import call_cache
+from poolkit._backends import call_cache, replay
 from poolkit._backends.base import Backend
 from poolkit._backends.call_cache import Call
 from poolkit._backends.outputs import check_out, out_guard
@@ -93,16 +93,13 @@ class MemoryBackend(Backend):
         written = written or [_as_result(_dense_layout(read[0], *result), 0, target) for result in wanted]
 
         limit = operations[0].index_limit(shapes) if self.checks_indices else None
-        if len(operations) == 1:
-            only = trapping(operations[0]) if target.is_gpu and limit is not None else operations[0]
-            plan = only.plan(target.isa, (*read, *written))
-        else:
-            plan = together([each.plan(target.isa, (*read, written[n])) for n, each in enumerate(operations)])
-        allocators += [self.allocator(first, (size,), "uint8", (0,)) for size in plan.scratch]
+        traps = target.is_gpu and limit is not None
+        run, scratch = _prepared(
+            target, tuple(map(trapping, operations)) if traps else operations, read, written
+        )
+        allocators += [self.allocator(first, (size,), "uint8", (0,)) for size in scratch]
         locators += [self.address] * len(allocators)
-        dry_run = _runtime.override().dry_run
-        run: Run = (lambda *_: dry_run(plan, target)) if dry_run else target.prepare(plan)
-        limit = None if target.is_gpu or dry_run else limit
+        limit = None if target.is_gpu or _runtime.override().dry_run else limit
         aligned = [(n, each.alignment) for n, each in enumerate((*read, *written)) if each.alignment > 1]
         results = slice(len(read), len(read) + len(written))
         # A GPU's current stream changes from call to call.
@@ -125,6 +122,20 @@ class MemoryBackend(Backend):
             return arrays[results]
 
         return call
+
+
+def _prepared(
+    target: Target, operations: Sequence[Operation], read: Sequence[Layout], written: Sequence[Layout]
+) -> tuple[Run, Sequence[int]]:
+    """Gives what runs the operations, and the sizes of their scratch arrays."""
+    dry_run = _runtime.override().dry_run
+    if len(operations) > 1:
+        plan = together([each.plan(target.isa, (*read, written[n])) for n, each in enumerate(operations)])
+    elif dry_run:
+        plan = operations[0].plan(target.isa, (*read, *written))
+    else:
+        return replay.prepare(target, operations[0], (*read, *written))
+    return (lambda *_: dry_run(plan, target)) if dry_run else target.prepare(plan), plan.scratch
 
 
 def _dense_layout(like: Layout, shape: Shape, dtype: str | None, order: Order) -> Layout:

@@ -8,6 +8,7 @@ from poolkit._lang.builder import current
 from poolkit._lang.conversions import convert
 from poolkit._lang.types import BFLOAT16, INT64, Type, signed
 from poolkit._lang.values import Value, bitcast
+from poolkit._recording import apply
 
 
 class Constant(NamedTuple):
@@ -32,8 +33,7 @@ class Parameter:
         if type(number) is int and 0 <= number < 2**63 and element.kind == "int":  # A plan makes dozens.
             self.argument, self.element = number, element
             return
-        bits = rounded_to(element, number).view(f"int{element.bits}") if element.is_float else number
-        self.argument, self.element = (int(bits) + 2**63) % 2**64 - 2**63, element
+        self.argument, self.element = apply(_argument, number, element), element
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Parameter) and other.element == self.element
@@ -49,6 +49,12 @@ class Parameter:
         names, element = current().parameters, element or self.element
         word = Value(INT64, 1, names.setdefault(id(self), f"%parameter{len(names)}"))
         return bitcast(convert(word, signed(element.bits)), element)
+
+
+def _argument(number: float, element: Type) -> int:
+    """Gives the int64 that holds a number's bits in this type."""
+    bits = rounded_to(element, number).view(f"int{element.bits}") if element.is_float else number
+    return (int(bits) + 2**63) % 2**64 - 2**63
 
 
 def rounded_to(element: Type, number: float) -> np.ndarray:

@@ -13,6 +13,7 @@ from poolkit._geometry import Order, Shape, ceil_divide, dense_strides, memory_o
 from poolkit._kernels.grid import Grid
 from poolkit._kernels.table import WORDS_PER_LAUNCH, Table, WriteTable
 from poolkit._lang import INT32, INT64, Isa, Parameter, Type, type_of, unsigned
+from poolkit._recording import gcd, greatest
 from poolkit._runtime.base import BLOCK_THREADS, Choice, Kernel, Mending, Plan, Step
 
 # Kernels add a few positions together, so 32 bits must leave room. 64 bits halve the lanes that hold them.
@@ -43,7 +44,7 @@ class View(NamedTuple):
 
     def moved(self, offset: int) -> "View":
         """The same array, from this many bytes further on."""
-        return self._replace(alignment=math.gcd(self.alignment, offset), offset=self.offset + offset)
+        return self._replace(alignment=gcd(self.alignment, offset), offset=self.offset + offset)
 
     def broadcast_to(self, shape: Shape) -> "View":
         return self.anchored([axis for axis, extent in enumerate(shape) if self.shape[axis] != extent], shape)
@@ -54,12 +55,12 @@ class View(NamedTuple):
 
 
 def position_type(*largest: int) -> Type:
-    return INT32 if max(largest) < _MOST_NARROW_POSITIONS else INT64
+    return INT32 if greatest(*largest) < _MOST_NARROW_POSITIONS else INT64
 
 
 def alignment_of(*offsets: int) -> int:
     """The largest power of two, up to a GPU's widest access, that divides them all."""
-    return math.gcd(16, *offsets)
+    return gcd(16, *offsets)
 
 
 class PlanBuilder:
@@ -141,7 +142,7 @@ class PlanBuilder:
         """`relative_cost` is the kernel's time as a multiple of copying its arrays."""
         units, arrays = grid.units.argument, (*arrays, *self._tables)
         work = ceil_divide(units * grid.team, BLOCK_THREADS) if self.isa.is_gpu else units
-        cost = min(int(relative_cost * sum(array.size for array in arrays)), 2**62)
+        cost = min(math.floor(relative_cost * sum(array.size for array in arrays)), 2**62)
         offsets = (
             tuple(Parameter(each.offset) for each in arrays) if any(each.offset for each in arrays) else ()
         )

@@ -10,6 +10,7 @@ from poolkit._kernels.padding import Padding
 from poolkit._kernels.reducer import Reducer, Traits
 from poolkit._lang import Parameter, Type
 from poolkit._plan.builder import View
+from poolkit._recording import gcd
 
 # float32 holds a sum of this many terms well. Longer windows are merged only where they are consecutive in
 # memory, so that lanes or threads share out their terms.
@@ -80,7 +81,7 @@ class AxisWindows(NamedTuple):
         window = self.window
         if window.bins:
             return ceil_divide(self.windows, self.extent) + 1
-        period = window.stride // math.gcd(window.stride, window.dilation)
+        period = window.stride // gcd(window.stride, window.dilation)
         return min(ceil_divide(window.size, period), self.windows)
 
     @property

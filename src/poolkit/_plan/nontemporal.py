@@ -1,11 +1,11 @@
 """When a CPU writes a result past its caches."""
 
 import functools
-import math
 from collections.abc import Sequence
 
 from poolkit._lang import CACHE_LINE
 from poolkit._plan.builder import PlanBuilder, View
+from poolkit._recording import gcd
 
 # The least that a last-level cache is taken to hold.
 _CACHE_BYTES = 32 << 20
@@ -30,5 +30,5 @@ def wants_nontemporal(plan: PlanBuilder, sources: Sequence[View], result: View) 
 
 def nontemporal_bytes(*offsets: int) -> int:
     """The width of stores at multiples of all these offsets, or 0 if they would be too narrow."""
-    width = math.gcd(CACHE_LINE, *offsets)
+    width = gcd(CACHE_LINE, *offsets)
     return width if width >= CACHE_LINE // 2 else 0

@@ -5,6 +5,7 @@ import math
 from poolkit._kernels.division import FLOAT32_BITS, FLOAT64_BITS, SNAPPED_BITS
 from poolkit._lang import BOOL, FLOAT32, FLOAT64, Isa, Type, signed, unsigned
 from poolkit._plan.loop_nest import MERGED_LANES, SHORT_CHAIN, Windows
+from poolkit._recording import greatest
 
 # Where the width of an integer sum, or the way to divide it, changes. Two bits are for sign and rounding.
 _SUM_BITS = (14, FLOAT32_BITS - SNAPPED_BITS, FLOAT32_BITS, 24, 30, FLOAT64_BITS, 62, 126)
@@ -35,8 +36,8 @@ def longest_chain(windows: Windows) -> int:
         chords = len(footprint.runs) // 2
         return max(*(axis.terms for axis in windows.values()), windows.terms if footprint.weights else chords)
     rows = math.prod(axis.terms for axis in windows.values() if axis.windows == 1)
-    merged = rows * max((axis.terms for axis in windows.values() if axis.windows > 1), default=1)
-    return max(*(axis.terms for axis in windows.values()), merged // MERGED_LANES if rows > 1 else 1)
+    merged = rows * greatest(1, *(axis.terms for axis in windows.values() if axis.windows > 1))
+    return greatest(*(axis.terms for axis in windows.values()), merged // MERGED_LANES if rows > 1 else 1)
 
 
 def float_accumulator(source: Type, result: Type, chain: int = 1) -> Type:

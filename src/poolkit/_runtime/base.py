@@ -101,26 +101,23 @@ class Target(ABC):
 
     def prepare(self, plan: Plan) -> Run:
         """What runs the plan."""
-        return self.bind(self.load(plan))
+        return self.bind_mended(self.load(plan), plan.mendings)
+
+    def bind_mended(self, launches: Sequence[Launch], mendings: Sequence[Mending]) -> Run:
+        """What runs the launches, and then any mendings whose flags they raised."""
+        return self.bind(launches)
 
     def load(self, plan: Plan) -> list[Launch]:
         return [self.compile(step) for step in plan.steps]
 
     def compile(self, step: Step) -> Launch:
-        """Equal kernels share their code, if the same of their parameters are one object."""
-        parameters = _parameters_in(step.kernel, [*step.offsets])
-        places = {id(parameter): place for place, parameter in enumerate(parameters)}
-        key: tuple[Any, ...] = (
-            step.kernel,
-            step.offsets,
-            len(step.arrays),
-            *[places[id(parameter)] for parameter in parameters],
-        )
+        key, parameters = identity_of(step)
         with compiling():
             compiled = self._compiled.pop(key, None)
             if compiled is None:
                 with launched_with(len(step.arrays), step.offsets):
                     built = self.build(step.kernel)
+                places = _places(parameters)
                 compiled = built._replace(parameters=tuple(places[each] for each in built.parameters))
             self._compiled[key] = compiled
             if len(self._compiled) > _MOST_CPU_KERNELS and not self.is_gpu:
@@ -139,6 +136,20 @@ class Target(ABC):
     @abstractmethod
     def bind(self, launches: Sequence[Launch]) -> Run:
         """What runs the launches in order."""
+
+
+def identity_of(step: Step) -> tuple[tuple[Any, ...], list[Parameter]]:
+    """Gives what decides a step's code, and its parameters.
+
+    Equal kernels share their code, if the same of their parameters are one object.
+    """
+    parameters = _parameters_in(step.kernel, [*step.offsets])
+    sharing = map(_places(parameters).get, map(id, parameters))
+    return (step.kernel, step.offsets, len(step.arrays), *sharing), parameters
+
+
+def _places(parameters: Sequence[Parameter]) -> dict[int, int]:
+    return {id(parameter): place for place, parameter in enumerate(parameters)}
 
 
 def _parameters_in(part: Any, found: list[Parameter]) -> list[Parameter]:

@@ -67,11 +67,11 @@ class CpuTarget(Target):
         linked = self.machine.link(host_module(builder), "kernel")
         return Compiled(linked.address, builder.arrays, tuple(builder.parameters), linked)
 
-    def prepare(self, plan: Plan) -> Run:
-        quick = super().prepare(plan)
-        if not plan.mendings:
+    def bind_mended(self, launches: Sequence[Launch], mendings: Sequence[Mending]) -> Run:
+        quick = self.bind(launches)
+        if not mendings:
             return quick
-        mend = Mender(self, plan.mendings)
+        mend = Mender(self, mendings)
 
         def run(addresses: Sequence[int], queue: int, owners: object) -> None:
             if raised := quick(addresses, queue, owners):

@@ -55,8 +55,11 @@ def schedule(plan: PlanBuilder, whole: Reduce) -> None:
     if _reads_in_place(plan, whole):
         return
     least, shares = _GPU_BOX if plan.isa.is_gpu else _CPU_BOX
+    if not pooling.boundary and (whole.skips_cheaply or source.size <= least):
+        whole.run(whole.sources, whole.results, windows_by_axis(pooling, source.shape))
+        return
     everything = tuple(map(range, result.shape))
-    interior = _interior(whole, everything) if pooling.boundary or source.size > least else everything
+    interior = _interior(whole, everything)
     share = math.prod(map(len, interior)) / math.prod(result.shape)
     room = max(least, source.size // shares)
     if not pooling.boundary and (interior == everything or not share):

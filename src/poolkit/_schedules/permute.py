@@ -29,6 +29,7 @@ from poolkit._lang import (
 )
 from poolkit._plan.builder import PlanBuilder, View, alignment_of, position_type
 from poolkit._plan.nontemporal import nontemporal_bytes, wants_nontemporal
+from poolkit._recording import gcd
 from poolkit._runtime.base import Phase
 
 # A tile should stay in registers.
@@ -52,7 +53,7 @@ def schedule(plan: PlanBuilder, dims: Sequence[Strided], arrays: Sequence[View],
     ordered = sorted((dim for dim in dims if dim.extent > 1), key=lambda dim: abs(dim.strides[ordering]))
     *outer, run_of_bytes = coalesce([*reversed(ordered), Strided(1, (1, 1))], Strided.joined)
     offsets = [*(each.alignment for each in arrays), *(stride for dim in outer for stride in dim.strides)]
-    size = math.gcd(8, run_of_bytes.extent, *(offsets if is_gpu else []))
+    size = gcd(8, run_of_bytes.extent, *(offsets if is_gpu else []))
     extents, both = zip(*outer, Strided(run_of_bytes.extent // size, (size, size)), strict=True)
     strides = list(zip(*both, strict=True))
     chains = [_consecutive(extents, side, size) for side in strides]
@@ -101,9 +102,9 @@ def _tile(extents: Sequence[int], chains: Sequence[Sequence[int]], lanes: int, *
     for chain in chains:
         length = 1
         for axis in chain:
-            extent, wanted = extents[axis], lanes // math.gcd(length, lanes)
+            extent, wanted = extents[axis], lanes // gcd(length, lanes)
             whole = extent <= wanted or (extent < 4 and wanted > 1)
-            tile[axis] = max(tile[axis], extent if whole else math.gcd(extent, wanted) if exact else wanted)
+            tile[axis] = max(tile[axis], extent if whole else gcd(extent, wanted) if exact else wanted)
             length *= extent
             if tile[axis] < extent or length >= 2 * lanes:
                 break

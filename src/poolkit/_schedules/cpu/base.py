@@ -102,7 +102,9 @@ def launch(plan: PlanBuilder, nest: LoopNest, kernel: CpuSchedule, step: int | N
     vector_axis, stencil = len(nest.dimensions) + kernel.vector_axis, kernel.stencil
     extents = stencils.leading_grid(nest, stencil, vector_axis)
     extent, units = stencil.axes[vector_axis].groups.argument, math.prod(extents)
-    segments = int(nest.relative_cost * sum(array.size for array in nest.arrays)) // (units * _SEGMENT_BYTES)
+    segments = math.floor(nest.relative_cost * sum(array.size for array in nest.arrays)) // (
+        units * _SEGMENT_BYTES
+    )
     if step and units < _ENOUGH_UNITS and segments > 1 and extent > step:
         length = ceil_divide(extent, min(segments, _MOST_SEGMENTS) * step) * step
         kernel = replace(kernel, segment=Parameter(length, stencil.position))

@@ -13,7 +13,6 @@ huge value disturbs no other window.
 A block that is longer than the buffer first notes `end` between its runs, and then goes run by run.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 
 from poolkit._geometry import ceil_divide
@@ -38,6 +37,7 @@ from poolkit._lang import (
     minimum,
 )
 from poolkit._plan.loop_nest import AxisWindows, LoopNest
+from poolkit._recording import gcd
 from poolkit._schedules.cpu import operands
 
 # From this overlap on, the scan takes fewer merges than folding every tap.
@@ -71,11 +71,11 @@ def whole_block(nest: LoopNest, pooled: AxisWindows) -> int:
 
 
 def _phases(pooled: AxisWindows) -> int:
-    return pooled.window.dilation // math.gcd(pooled.window.stride, pooled.window.dilation)
+    return pooled.window.dilation // gcd(pooled.window.stride, pooled.window.dilation)
 
 
 def _advance(pooled: AxisWindows) -> int:
-    return pooled.window.stride // math.gcd(pooled.window.stride, pooled.window.dilation)
+    return pooled.window.stride // gcd(pooled.window.stride, pooled.window.dilation)
 
 
 def scanning(nest: LoopNest, stencil: Stencil, number: int, most: int, *, in_runs: bool = False) -> Stencil:

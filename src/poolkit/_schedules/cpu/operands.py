@@ -12,6 +12,7 @@ from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest
 from poolkit._plan.nontemporal import nontemporal_bytes, wants_nontemporal
 from poolkit._plan.schedule import require
+from poolkit._recording import gcd
 
 # Where each lane is an instruction of its own, more lanes only lengthen the code.
 STRIDED_LANES = 8
@@ -51,7 +52,7 @@ def row_lanes(isa: Isa, nest: LoopNest) -> int:
 
 def filling_pixels(lanes: int, channels: int) -> int:
     """As few pixels as fill whole vectors, unless that takes more than three vectors."""
-    return min(lanes // math.gcd(lanes, channels), power_of_two_within(max(3 * lanes // channels, 1)))
+    return min(lanes // gcd(lanes, channels), power_of_two_within(max(3 * lanes // channels, 1)))
 
 
 def _spacing(nest: LoopNest, number: int, *, along_row: bool) -> tuple[int, int] | None:
@@ -161,14 +162,15 @@ def with_nontemporal_stores(
 ) -> Stencil | None:
     """The stencil with its first result past the caches, if aligned vectors of `elements` tile it."""
     number, vector_axis = nest.sources, -2 if along_row else -1
+    if not wants_nontemporal(plan, nest.arrays[:number], nest.arrays[number]):
+        return None
     operand, length = (
         stencil.operands[number],
         math.prod(each.results for each in nest.dimensions[vector_axis:]),
     )
     strides = [each.strides[number] for each in nest.dimensions[:vector_axis] if each.results > 1]
     width = nontemporal_bytes(elements * operand.type.size, *strides)
-    worthwhile = wants_nontemporal(plan, nest.arrays[:number], nest.arrays[number])
-    if not (worthwhile and operand.dense and width and length % elements == 0):
+    if not (operand.dense and width and length % elements == 0):
         return None
     operands = list(stencil.operands)
     chunk = min(operand.chunk, width // operand.type.size)

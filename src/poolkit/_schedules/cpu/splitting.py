@@ -12,6 +12,7 @@ from poolkit._geometry import ceil_divide
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest, Pass
 from poolkit._plan.schedule import prefer, require, schedule
+from poolkit._recording import gcd
 from poolkit._schedules.cpu.channels_in_buffer import has_long_taps
 from poolkit._schedules.passes import run_passes, within_bounds
 
@@ -81,7 +82,7 @@ def _group(nest: LoopNest, number: int) -> int:
     """How many taps to fold first, since overlapping windows along the row hold all or none of them; or 0."""
     pooled, inner = nest.dimensions[number].reduced, nest.dimensions[number + 1 :]
     assert pooled
-    window, group = pooled.window, math.gcd(pooled.window.size, pooled.window.stride)
+    window, group = pooled.window, gcd(pooled.window.size, pooled.window.stride)
     is_row = math.prod(each.results for each in inner) <= _FEW_CHANNELS
     if (
         nest.transposed
