@@ -52,7 +52,7 @@ def test_docstring_examples(name):
         assert_passes(example)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/science.md", "docs/xarray.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/interface.md", "docs/science.md", "docs/xarray.md"])
 def test_a_page_s_examples(page, monkeypatch, tmp_path, request):
     """Its Python blocks share one scope, in order. Those with prompts have their output checked."""
     monkeypatch.chdir(tmp_path)

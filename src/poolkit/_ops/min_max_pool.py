@@ -59,10 +59,10 @@ class MinMaxPool(Reduction):
     selection: Selection = EVERYTHING
 
     def check(self, inputs: Sequence[TensorMeta]) -> None:
-        super().check(inputs)
-        check_heights(self.pooling.footprint.heights if self.pooling.footprint else (), inputs[0].dtype)
         if not self.results:
             raise ValueError("values, indices and taps are all False; ask for at least one")
+        super().check(inputs)
+        check_heights(self.pooling.footprint.heights if self.pooling.footprint else (), inputs[0].dtype)
 
     def result_dtypes(self) -> tuple[str | None, ...]:
         # Asking for the taps' dtype would pin a symbolic window, so it is done only when they are wanted.
