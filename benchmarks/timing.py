@@ -1,9 +1,12 @@
 """Timing on the host's clock, and leaving the cores free for whoever is timed next."""
 
+import os
 import resource
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
+from unittest import mock
 
 # Beyond this a call is too costly to throw its time away, so the last warm-up counts.
 SLOW_CALL_SECONDS = 0.05
@@ -50,6 +53,12 @@ def elapsed(call: Callable[[], object]) -> float:
     start = time.perf_counter()
     call()
     return time.perf_counter() - start
+
+
+def first_call_seconds(call: Callable[[], object]) -> float:
+    """Times a call that finds no kernel on disk, so that it must compile all that it needs."""
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, POOLKIT_CACHE_DIR=folder):
+        return elapsed(call)
 
 
 def wait_until_idle() -> None:

@@ -7,7 +7,7 @@ import scipy.ndimage
 from poolkit import ndimage
 
 from ..markdown import milliseconds, section
-from ..timing import elapsed
+from ..timing import first_call_seconds
 from .measure import describe, noise, seconds_of, times
 
 # Sized so that SciPy takes under a second. OpenCV's larger windows are for uint8 only.
@@ -37,7 +37,7 @@ def _row(dtype: str, shape: tuple[int, ...], size: int) -> list[str]:
     ]
     if x.ndim == 2 and (size <= 5 or dtype == "uint8"):
         calls.append(lambda: cv2.medianBlur(x, size))
-    first = elapsed(calls[0])
+    first = first_call_seconds(calls[0])
     for peer in calls[1:]:
         np.testing.assert_array_equal(calls[0](), peer())
     ours, *theirs = seconds_of(*calls)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..markdown import section
-from ..timing import elapsed
+from ..timing import first_call_seconds
 from . import Job, Part, Settings
 
 SHAPES = [(1, 8, 8, 8), (1, 64, 112, 112), (8, 64, 112, 112), (32, 64, 112, 112), (128, 64, 112, 112)]
@@ -51,7 +51,7 @@ def _prepare(shape: tuple[int, ...], trains: bool, device: str) -> Callable[[], 
 
     theirs = functools.partial(step, functional.max_pool2d)
     ours = functools.partial(step, functools.partial(poolkit.max_pool, layout="NCHW"))
-    first_call = elapsed(ours)
+    first_call = first_call_seconds(ours)
     torch.testing.assert_close(ours(), theirs())
     with poolkit.torch.enable():
         theirs()

@@ -12,7 +12,7 @@ import torch
 from ..cases import MODES, Case
 from ..libraries import COPY, POOLKIT, PYTORCH
 from ..tensors import inputs
-from ..timing import elapsed, time_on_host, wait_until_idle
+from ..timing import first_call_seconds, time_on_host, wait_until_idle
 from .report import LAYERS, Timing
 
 SECONDS_PER_LIBRARY = 0.02
@@ -34,7 +34,7 @@ class Bench:
         with _recording_failure(timing):
             # Preparing to train makes the forward call, and so compiles.
             ours: list[Any] = []
-            timing.first_call = elapsed(lambda: ours.extend(self._first_call(case, x, dy)))
+            timing.first_call = first_call_seconds(lambda: ours.extend(self._first_call(case, x, dy)))
             self._check_layer(case, ours[1:], x, dy)
             timing.seconds = statistics.median(self._adapters[POOLKIT].time(ours[0], SECONDS_PER_LIBRARY))
             timing.copy = self._seconds(COPY, case, x, dy) * (2 if case.training else 1)
@@ -49,7 +49,7 @@ class Bench:
         timing = Timing(kind, number, job.title)
         with _recording_failure(timing):
             ours: list[Any] = []
-            timing.first_call = elapsed(lambda: ours.append(job.call()))
+            timing.first_call = first_call_seconds(lambda: ours.append(job.call()))
             for name, peer in job.peers.items():
                 _compare(name, job, ours[0], peer())
             ours.clear()
