@@ -46,6 +46,23 @@ def test_a_second_process_compiles_nothing_for_either_device(folder):
         assert output == "[[5.0, 7.0]] [[5.0, 7.0]]\n"
 
 
+JAX_PROGRAM = """
+import sys, jax.numpy as jnp, poolkit as pk
+from poolkit._runtime import llvm
+if sys.argv[1:]:
+    llvm._optimised = None
+print(pk.avg_pool(jnp.full((3, int(sys.argv[-1]) if sys.argv[1:] else 70), 3e38), (1, 2))[2, -1] / 3e38)
+"""
+
+
+@pytest.mark.slow
+def test_a_second_process_compiles_no_handler_for_jax_even_at_another_size(folder):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    for arguments in ([], ["74"]):
+        command = [sys.executable, "-c", JAX_PROGRAM, *arguments]
+        assert float(subprocess.check_output(command, env=environment)) == pytest.approx(1)
+
+
 def test_the_key_holds_the_machine_and_the_module(folder):
     module = "define i32 @f() {{ ret i32 {} }}".format
     for processor, number in (("sm_80", 1), ("sm_90", 1), ("sm_90", 2)):

@@ -86,9 +86,7 @@ class Machine(NamedTuple):
             library, its_linker = _abandoned.pop()
             library.close()
             del its_linker  # only now may it go
-        emit = functools.partial(self.object_code, text)
-        # A module that spells out an address of this process is of no use to the next.
-        code = emit() if "inttoptr (" in text else disk_cache.cached(self._key("object", text), emit)
+        code = disk_cache.cached(self._key("object", text), functools.partial(self.object_code, text))
         builder = binding().JITLibraryBuilder().add_object_img(code)
         for name, address in (symbols or {}).items():
             builder.import_symbol(name, address)

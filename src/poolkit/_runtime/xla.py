@@ -1,6 +1,8 @@
 """XLA's foreign function interface in LLVM IR: what the CPU's and CUDA's handlers share.
 
 The structures follow xla/ffi/api/c_api.h. Each plan gets a handler of its own, with its launches written out.
+Their numbers and addresses are in a table beside the code, so that other shapes and later processes find that
+code in the disk cache.
 """
 
 import ctypes
@@ -9,6 +11,7 @@ from typing import Any
 
 from poolkit._runtime.base import Launch
 from poolkit._runtime.cpu import host_processor
+from poolkit._runtime.llvm import keep_loaded
 
 _API_VERSION = (0, 1)
 
@@ -109,30 +112,47 @@ execute:
 """
 
 
-def load_handler(definitions: Iterable[str], traits: int = 0) -> int:
+class Table:
+    """The numbers and addresses that a handler reads from memory."""
+
+    def __init__(self) -> None:
+        self.words: list[int] = []
+
+    def read(self, name: str, word: int, llvm_type: str = "i64") -> str:
+        """Adds a word, and gives the code that loads it into `name`."""
+        self.words.append(word)
+        return f"{name} = load {llvm_type}, ptr getelementptr (i64, ptr @table, i64 {len(self.words) - 1})"
+
+
+def load_handler(definitions: Iterable[str], table: Table, traits: int = 0) -> int:
     """The address of a handler around the `ptr @execute(ptr %frame)` among `definitions`."""
     machine, _ = host_processor()
-    parts = [PRELUDE, f"@traits = private constant i32 {traits}", _HANDLER, *definitions]
-    return machine.load("\n".join(parts), "handler")
+    words = (ctypes.c_int64 * (1 + len(table.words)))(*table.words)
+    keep_loaded(words)
+    constants = ["@table = external global i64", f"@traits = private constant i32 {traits}"]
+    text = "\n".join([PRELUDE, *constants, _HANDLER, *definitions])
+    return machine.load(text, "handler", {"table": ctypes.addressof(words)})
 
 
-def pointer(function: Any) -> str:
-    """An address or a ctypes function as a constant, so that the code links without looking up a symbol."""
-    return f"inttoptr (i64 {ctypes.cast(function, ctypes.c_void_p).value} to ptr)"
+def address_of(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def message(name: str, text: str) -> str:
     return f'@{name} = private constant [{len(text) + 1} x i8] c"{text}\\00"'
 
 
-def words(name: str, leading: Sequence[int], launch: Launch) -> list[str]:
+def words(name: str, leading: Sequence[int], launch: Launch, table: Table) -> list[str]:
     """Code that fills a new array of int64, `name`, with `leading` and then the launch's arguments."""
-    addresses = [f"{name}.address{place}" for place in range(len(launch.arrays))]
-    contents = [*leading, *addresses, *launch.values]
+    contents = [*leading, *launch.arrays, *launch.values]
     lines = [f"{name} = alloca i64, i64 {len(contents)}"]
-    for address, number in zip(addresses, launch.arrays, strict=True):
-        lines.append(f"{address} = call i64 @address(ptr %frame, i64 {number})")
     for place, content in enumerate(contents):
-        lines.append(f"{name}.{place} = getelementptr i64, ptr {name}, i64 {place}")
-        lines.append(f"store i64 {content}, ptr {name}.{place}")
+        word, is_array = f"{name}.word{place}", 0 <= place - len(leading) < len(launch.arrays)
+        lines += [
+            f"{word} = call i64 @address(ptr %frame, i64 {content})"
+            if is_array
+            else table.read(word, content),
+            f"{name}.{place} = getelementptr i64, ptr {name}, i64 {place}",
+            f"store i64 {word}, ptr {name}.{place}",
+        ]
     return lines

@@ -37,36 +37,37 @@ def cpu_handler(
     """
     llvm.keep_loaded(launches)
     thread_pool.limit()  # settles the default, which the handler reads from memory
-    lines = ["define internal ptr @execute(ptr %frame) {"]
+    table = xla.Table()
+    lines = ["define internal ptr @execute(ptr %frame) {", table.read("%run", _runner(), "ptr")]
     for number, size in large if sys.platform == "linux" else ():
         lines += [
             f"%start{number} = call i64 @address(ptr %frame, i64 {number})",
             f"%page{number} = and i64 %start{number}, {-mmap.PAGESIZE}",
-            f"call i32 {xla.pointer(ctypes.CDLL(None).madvise)}"
-            f"(i64 %page{number}, i64 {size}, i32 {MADV_HUGEPAGE})",
+            table.read(f"%size{number}", size),
+            table.read(f"%madvise{number}", xla.address_of(ctypes.CDLL(None).madvise), "ptr"),
+            f"call i32 %madvise{number}(i64 %page{number}, i64 %size{number}, i32 {MADV_HUGEPAGE})",
         ]
     raised = "0"
     for number, launch in enumerate(launches):
         job = f"%job{number}"
         # One share, since XLA does not say which thread runs a task.
         fields = [*[0] * SHARE_WORDS, 0, launch.work, 1, launch.work, launch.compiled.code]
-        lines += xla.words(job, fields, launch)
+        lines += xla.words(job, fields, launch, table)
         length = SHARE_WORDS + ARGUMENTS + len(launch.arrays) + len(launch.values)
-        worthwhile = min(launch.work, launch.cost // _COST_PER_THREAD)
         lines += [
-            f"{job}.own = call i64 {xla.pointer(_runner())}"
-            f"(ptr %frame, ptr {job}, i64 {length}, i64 {worthwhile})",
+            table.read(f"{job}.worthwhile", min(launch.work, launch.cost // _COST_PER_THREAD)),
+            f"{job}.own = call i64 %run(ptr %frame, ptr {job}, i64 {length}, i64 {job}.worthwhile)",
             f"{job}.raised = or i64 {job}.own, {raised}",
         ]
         raised = f"{job}.raised"
-    lines += _mending(mendings, raised) if mendings else []
+    lines += _mending(mendings, raised, table) if mendings else []
     failure = xla.message(
         "mending_failed", "poolkit could not redo sums that left their range; memory may be short"
     )
-    return xla.load_handler([*lines, "ret ptr null", "}", failure])
+    return xla.load_handler([*lines, "ret ptr null", "}", failure], table)
 
 
-def _mending(mendings: Sequence[Mending], raised: str) -> list[str]:
+def _mending(mendings: Sequence[Mending], raised: str, table: xla.Table) -> list[str]:
     """Code that calls back to Python, as JAX's own callbacks do, if the launches raised a mending's flags.
 
     That is rare, and spares every other program the time to compile the mendings.
@@ -95,7 +96,8 @@ def _mending(mendings: Sequence[Mending], raised: str) -> list[str]:
             br i1 %is_in_range, label %done, label %mend
         mend:""",
         *stores,
-        f"""%outcome = call i64 {xla.pointer(callback)}(i64 %flags, ptr %arrays)
+        table.read("%callback", xla.address_of(callback), "ptr"),
+        """%outcome = call i64 %callback(i64 %flags, ptr %arrays)
             %is_mended = icmp eq i64 %outcome, 1
             br i1 %is_mended, label %done, label %failed
         failed:
@@ -112,17 +114,27 @@ def _runner() -> int:
     It returns the flags that the kernel raised.
     """
     machine, isa = host_processor()
-    worker = xla.pointer(thread_pool.worker_for(machine, isa).address)
-    # These two need no interpreter lock, and have the same names on every system.
-    allocate, free = (xla.pointer(ctypes.pythonapi[name]) for name in ("PyMem_RawMalloc", "PyMem_RawFree"))
     if sys.platform == "win32":
-        yield_processor = xla.pointer(ctypes.windll.kernel32.SwitchToThread)
+        yield_processor = ctypes.windll.kernel32.SwitchToThread
     else:
-        yield_processor = xla.pointer(ctypes.CDLL(None).sched_yield)
+        yield_processor = ctypes.CDLL(None).sched_yield
+    symbols = {
+        "worker": thread_pool.worker_for(machine, isa).address,
+        "limit": ctypes.addressof(thread_pool.LIMIT),
+        "yield": xla.address_of(yield_processor),
+        # These two need no interpreter lock, and have the same names on every system.
+        "PyMem_RawMalloc": xla.address_of(ctypes.pythonapi.PyMem_RawMalloc),
+        "PyMem_RawFree": xla.address_of(ctypes.pythonapi.PyMem_RawFree),
+    }
     attributes = f'nounwind "no-builtins" {INLINE_ATOMICS.get(isa.family, "")}'
     text = f"""
     {xla.PRELUDE}
     declare i64 @llvm.smin.i64(i64, i64)
+    declare void @worker(i64, i64, ptr)
+    declare i32 @yield()
+    declare ptr @PyMem_RawMalloc(i64)
+    declare void @PyMem_RawFree(ptr)
+    @limit = external global i64
 
     ; A shared job is a count of its holders, followed by its share's line and the job.
     define internal void @leave(ptr %shared) {attributes} {{
@@ -130,7 +142,7 @@ def _runner() -> int:
         %is_last = icmp eq i64 %holders, 1
         br i1 %is_last, label %release, label %done
     release:
-        call void {free}(ptr %shared)
+        call void @PyMem_RawFree(ptr %shared)
         br label %done
     done:
         ret void
@@ -138,7 +150,7 @@ def _runner() -> int:
 
     define internal void @help(ptr %shared) {attributes} {{
         %job = getelementptr i64, ptr %shared, i64 {1 + SHARE_WORDS}
-        call void {worker}(i64 0, i64 0, ptr %job)
+        call void @worker(i64 0, i64 0, ptr %job)
         call void @leave(ptr %shared)
         ret void
     }}
@@ -164,7 +176,7 @@ def _runner() -> int:
     define i64 @run(ptr %frame, ptr %original, i64 %length, i64 %worthwhile) {attributes} {{
         %pool_size.at = alloca i64
         store i64 1, ptr %pool_size.at
-        %limit = load atomic i64, ptr {xla.pointer(ctypes.addressof(thread_pool.LIMIT))} monotonic, align 8
+        %limit = load atomic i64, ptr @limit monotonic, align 8
         %wanted = call i64 @llvm.smin.i64(i64 %worthwhile, i64 %limit)
         %wants_help = icmp sgt i64 %wanted, 1
         br i1 %wants_help, label %count, label %alone
@@ -177,7 +189,7 @@ def _runner() -> int:
     allocate:
         %words = add i64 %length, 1
         %bytes = mul i64 %words, 8
-        %shared = call ptr {allocate}(i64 %bytes)
+        %shared = call ptr @PyMem_RawMalloc(i64 %bytes)
         %words.at = getelementptr i64, ptr %shared, i64 1
         %job = getelementptr i64, ptr %words.at, i64 {SHARE_WORDS}
         %has_memory = icmp ne ptr %shared, null
@@ -215,14 +227,14 @@ def _runner() -> int:
         %offers_more = icmp slt i64 %next_helper, %threads
         br i1 %offers_more, label %offer, label %join
     join:
-        call void {worker}(i64 0, i64 0, ptr %job)
+        call void @worker(i64 0, i64 0, ptr %job)
         br label %wait
     wait:
         %finished = load atomic i64, ptr %finished.at acquire, align 8
         %is_under_way = icmp slt i64 %finished, %work
         br i1 %is_under_way, label %pause, label %done
     pause:
-        call i32 {yield_processor}()
+        call i32 @yield()
         br label %wait
     done:
         %raised.at = getelementptr i64, ptr %job, i64 {RAISED}
@@ -231,10 +243,10 @@ def _runner() -> int:
         ret i64 %raised
     alone:
         %own_job = getelementptr i64, ptr %original, i64 {SHARE_WORDS}
-        call void {worker}(i64 0, i64 0, ptr %own_job)
+        call void @worker(i64 0, i64 0, ptr %own_job)
         %own_raised.at = getelementptr i64, ptr %own_job, i64 {RAISED}
         %own_raised = load i64, ptr %own_raised.at
         ret i64 %own_raised
     }}
     """
-    return machine.load(text, "run")
+    return machine.load(text, "run", symbols)

@@ -10,17 +10,19 @@ from poolkit._runtime.cuda import LARGEST_GRID
 
 def launch_kernel_address() -> int:
     """JAX runs on CUDA under Linux alone, and has loaded the driver by now."""
-    return ctypes.cast(ctypes.CDLL("libcuda.so.1").cuLaunchKernel, ctypes.c_void_p).value or 0
+    return xla.address_of(ctypes.CDLL("libcuda.so.1").cuLaunchKernel)
 
 
 def cuda_handler(launches_by_device: Mapping[int, Sequence[Launch]], launch_kernel: int) -> int:
     """The address of a handler. Kernels are loaded per device, which XLA names only when it calls."""
     cases = " ".join(f"i32 {device}, label %device{device}" for device in launches_by_device)
+    table = xla.Table()
     lines = [
         xla.message("unknown_device", "poolkit has loaded no kernel on this CUDA device"),
         xla.message("launch_failed", "the CUDA driver's cuLaunchKernel failed for a poolkit kernel"),
         f"""
         define internal ptr @execute(ptr %frame) {{
+            {table.read("%launch_kernel", launch_kernel, "ptr")}
             %request = alloca %Request
             %answer = getelementptr %Request, ptr %request, i64 0, i32 3
             %context = call ptr @context(ptr %frame)
@@ -53,24 +55,28 @@ def cuda_handler(launches_by_device: Mapping[int, Sequence[Launch]], launch_kern
         lines.append(f"device{device}:")
         for number, launch in enumerate(launches):
             for first_block in range(0, launch.work, LARGEST_GRID):
-                lines += _launch(f"launch{device}_{number}_{first_block}", launch, first_block, launch_kernel)
+                lines += _launch(f"launch{device}_{number}_{first_block}", launch, first_block, table)
         lines.append("ret ptr null")
-    return xla.load_handler([*lines, "}"], xla.COMMAND_BUFFER_COMPATIBLE)
+    return xla.load_handler([*lines, "}"], table, xla.COMMAND_BUFFER_COMPATIBLE)
 
 
-def _launch(name: str, launch: Launch, first_block: int, launch_kernel: int) -> list[str]:
+def _launch(name: str, launch: Launch, first_block: int, table: xla.Table) -> list[str]:
     count = 1 + len(launch.arrays) + len(launch.values)
-    lines = [*xla.words(f"%{name}", [first_block], launch), f"%{name}.pointers = alloca ptr, i64 {count}"]
+    lines = [
+        *xla.words(f"%{name}", [first_block], launch, table),
+        f"%{name}.pointers = alloca ptr, i64 {count}",
+    ]
     for place in range(count):
         lines.append(f"%{name}.pointer{place} = getelementptr ptr, ptr %{name}.pointers, i64 {place}")
         lines.append(f"store ptr %{name}.{place}, ptr %{name}.pointer{place}")
-    grid = f"i32 {min(launch.work - first_block, LARGEST_GRID)}, i32 1, i32 1"
     block = f"i32 {BLOCK_THREADS}, i32 1, i32 1"
-    function = xla.pointer(int(launch.compiled.code))
     return [
         *lines,
-        f"%{name}.status = call i32 {xla.pointer(launch_kernel)}(ptr {function}, "
-        f"{grid}, {block}, i32 0, ptr %stream, ptr %{name}.pointers, ptr null)",
+        table.read(f"%{name}.function", int(launch.compiled.code), "ptr"),
+        table.read(f"%{name}.blocks", min(launch.work - first_block, LARGEST_GRID)),
+        f"%{name}.grid = trunc i64 %{name}.blocks to i32",
+        f"%{name}.status = call i32 %launch_kernel(ptr %{name}.function, "
+        f"i32 %{name}.grid, i32 1, i32 1, {block}, i32 0, ptr %stream, ptr %{name}.pointers, ptr null)",
         f"%{name}.succeeded = icmp eq i32 %{name}.status, 0",
         f"br i1 %{name}.succeeded, label %{name}.queued, label %failed",
         f"{name}.queued:",
