@@ -8,7 +8,10 @@ Class = TypeVar("Class", bound=type)
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def frozen(kind: Class) -> Class:
-    """`dataclass(frozen=True)`, which compiles six methods for each class: half of the time to import."""
+    """Makes a frozen dataclass that shares three methods with the others.
+
+    `dataclass` would compile those for each class, and importing poolkit would take a fifth longer.
+    """
     described: Any = kind
     described.__doc__ = kind.__doc__ or kind.__name__  # Or else one is made from the signature.
     described.__repr__ = _repr

@@ -10,6 +10,7 @@ from poolkit._ops.base import Operation, operation, shifted
 from poolkit._ops.checks import check_axes, check_range
 from poolkit._ops.equivalents import Arrays, WindowAlgebra
 from poolkit._plan.builder import PlanBuilder, View
+from poolkit._schedules import permute
 
 # The lanes of NCHW_VECT_C.
 PACKED_CHANNELS = 4
@@ -101,8 +102,6 @@ class DepthSpace(Operation):
         return [y]
 
     def schedule(self, plan: PlanBuilder) -> None:
-        from poolkit._schedules import permute
-
         direction = -1 if self.to_space else 1
         space, depth = [_as_bytes(plan, number) for number in (0, 1)][::direction]
         copies = [(self._dims(space, depth), space, depth)]

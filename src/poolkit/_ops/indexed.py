@@ -23,7 +23,8 @@ from poolkit._ops.checks import (
 )
 from poolkit._ops.equivalents import Arrays, WindowAlgebra, numbered
 from poolkit._plan.builder import PlanBuilder
-from poolkit._schedules import dispatch
+from poolkit._schedules import dispatch, scatter
+from poolkit._schedules.scatter.base import trap_if_out_of_range
 
 
 class _Indexed(Operation):
@@ -89,8 +90,6 @@ class GatherLast(Gather):
         """The unpool has checked these indices."""
 
     def schedule(self, plan: PlanBuilder) -> None:
-        from poolkit._schedules import scatter
-
         scatter.schedule_transposed(plan, (plan.bits(2), plan.array(1), plan.bits(0)), self.axes)
 
     def transpose(self, shape: Shape, dtype: str) -> Operation:
@@ -125,8 +124,6 @@ class Scatter(_Indexed):
         return math.prod(self.size)
 
     def schedule(self, plan: PlanBuilder) -> None:
-        from poolkit._schedules import scatter
-
         values, result = map(plan.array if self.adds else plan.bits, (0, 2))
         scatter.schedule(plan, (values, plan.array(1), result), self.axes, adds=self.adds, traps=self.traps)
 
@@ -169,8 +166,6 @@ class ElementAtIndex(Pointwise):
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
         if self.traps:
-            from poolkit._schedules.scatter.base import trap_if_out_of_range
-
             trap_if_out_of_range(state[0], self.flat)
         pointer, offsets = output.anchor(1)
         return [pointer.gather(self.result, offsets + self.flat.offset(state[0]), self.flat.holds(state[0]))]

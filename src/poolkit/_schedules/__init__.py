@@ -1,4 +1,7 @@
 """The loops. A schedule's file says when it applies, and holds its parameters and its kernel.
 
-Schedules are imported by the first plan that needs them, since they are a third of poolkit's time to import.
+A CPU's schedules are imported with poolkit, so that forked workers need not each import them. A GPU's are
+imported by the first plan that needs them.
 """
+
+from poolkit._schedules import cpu as cpu

@@ -11,7 +11,7 @@ from poolkit._plan.builder import PlanBuilder, position_type
 from poolkit._plan.loop_nest import LoopNest
 from poolkit._plan.schedule import prefer, require, schedule
 from poolkit._plan.stencils import UNROLLED_STRIDE
-from poolkit._schedules import dispatch
+from poolkit._schedules import dispatch, scatter
 
 # Sending a gradient to its winner costs about as much as asking this many windows who won.
 _SCATTERED_TAPS = 25
@@ -22,8 +22,6 @@ _ASKED_OVERLAP = 8
 
 @schedule("SendToWinners", serves=WinnersGradient)
 def send_to_winners(plan: PlanBuilder, nest: LoopNest) -> None:
-    from poolkit._schedules import scatter
-
     require(nest.reduced, "no window has more than one tap")
     prefer(nest, _pays(plan, nest), "asking each element's windows who won is quicker")
     (gradient, taps, result), windows, positions = nest.views(), nest.windows, 1
