@@ -104,6 +104,17 @@ def filters() -> Iterator[tuple[str, Call]]:
             )
 
 
+def large_images() -> Iterator[tuple[str, Call]]:
+    """The C allocator maps results of 32 MiB or more afresh."""
+    for side, dtype in ((4096, "float32"), (8192, "uint8")):
+        x = np.random.default_rng(0).integers(0, 256, (side, side), np.uint8).astype(dtype)
+        for function, size in ((pk.max_pool, 3), (pk.median_pool, 3), (pk.avg_pool, 5), (pk.avg_pool, 301)):
+            yield (
+                f"{function.__name__} by {size}, {dtype} {side}x{side}",
+                partial(function, x, size, 1, "same"),
+            )
+
+
 def schedules_of(call: Call) -> set[str]:
     plans = []
     with overriding(Override(dry_run=lambda plan, _: plans.append(plan))):
@@ -164,7 +175,7 @@ def main() -> None:
     torch.set_num_threads(1)
 
     def calls() -> Iterator[tuple[str, Call]]:
-        return itertools.chain(layers(options.drawn), other_kinds(6), filters())
+        return itertools.chain(layers(options.drawn), other_kinds(6), filters(), large_images())
 
     served = collections.defaultdict(list)
     for number, (_, call) in enumerate(calls()):
