@@ -39,8 +39,9 @@ class Pointer(NamedTuple):
     def advance(self, count: Integer, stride: Integer = 1) -> "Pointer":
         """The product is taken in 64 bits, whatever the operands' width."""
         if isa().is_gpu and _is_int32(stride) and _is_int32(count):
-            # One instruction, where LLVM would extend both factors and spend four.
-            moved = inline(self.llvm_type, "mad.wide.s32 $0, $1, $2, $3", "=l,r,r,l", count, stride, self)
+            # ptxas makes one instruction of these, and three of `mad.wide`. LLVM's own code takes four.
+            product = inline("i64", "mul.wide.s32 $0, $1, $2", "=l,r,r", count, stride)
+            moved = inline(self.llvm_type, "add.s64 $0, $1, $2", "=l,l,l", self, f"i64 {product}")
             return Pointer(moved, self.space)
         factors = [
             convert(factor, INT64) if isinstance(factor, Value) else factor for factor in (count, stride)
