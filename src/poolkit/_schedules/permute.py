@@ -35,6 +35,9 @@ from poolkit._runtime.base import Phase
 # A tile should stay in registers.
 _TILE_VECTORS = 16
 
+# A thread that moves single elements takes this many, which share its index arithmetic.
+_SCALARS = 4
+
 Offset = tuple[int, ...]
 
 
@@ -47,8 +50,18 @@ class _Side(NamedTuple):
     nontemporal: bool  # is written past the caches
 
 
-def schedule(plan: PlanBuilder, dims: Sequence[Strided], arrays: Sequence[View], ordering: int) -> None:
-    """Copies the bytes along `dims` from one array to the other, in the memory order of array `ordering`."""
+def schedule(
+    plan: PlanBuilder,
+    dims: Sequence[Strided],
+    arrays: Sequence[View],
+    ordering: int,
+    *,
+    by_element: bool = False,
+) -> None:
+    """Copies the bytes along `dims` from one array to the other, in the memory order of array `ordering`.
+
+    If it goes `by_element`, a GPU's neighbouring threads take neighbouring elements.
+    """
     is_gpu = plan.isa.is_gpu
     ordered = sorted((dim for dim in dims if dim.extent > 1), key=lambda dim: abs(dim.strides[ordering]))
     *outer, run_of_bytes = coalesce([*reversed(ordered), Strided(1, (1, 1))], Strided.joined)
@@ -61,6 +74,8 @@ def schedule(plan: PlanBuilder, dims: Sequence[Strided], arrays: Sequence[View],
     lanes = plan.isa.vector_bytes // size
     while math.prod(tile := _tile(extents, chains, lanes, exact=is_gpu)) > _TILE_VECTORS * lanes:
         lanes //= 2
+    if by_element:
+        tile = [min(extents[0], _SCALARS), *[1] * (len(extents) - 1)]
     stepped = [axis for axis, extent in enumerate(extents) if tile[axis] < extent] or [0]
     nontemporal = wants_nontemporal(plan, arrays[:1], arrays[1]) and not any(map(operator.mod, extents, tile))
 
@@ -79,6 +94,10 @@ def schedule(plan: PlanBuilder, dims: Sequence[Strided], arrays: Sequence[View],
         past_caches = number == 1 and nontemporal and nontemporal_bytes(size * chunk, *steps) == size * chunk
         return _Side(tuple(map(Parameter, own)), tuple(reversed(run)), chunk, past_caches)
 
+    if is_gpu and not by_element and math.prod(tile) > 1 and side(0).chunk == side(1).chunk == 1:
+        # With no wide access, a tile would only keep a warp's stores from filling their sectors.
+        schedule(plan, dims, arrays, 1, by_element=True)
+        return
     grid = Grid.of([ceil_divide(extents[axis], tile[axis]) for axis in stepped])
     position = position_type(*extents, grid.units.argument)
     lasts = tuple((axis, Parameter(extents[axis] - tile[axis], position)) for axis in stepped)
