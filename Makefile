@@ -49,7 +49,7 @@ check-gpu:
 
 # The other files use no GPU, and import packages that a GPU machine need not have.
 GPU_TESTS = random_cases reported_faults rules arithmetic against_torch bad_arguments \
-	absurd_arguments schedules gpu_schedules cuda_launch jax pyramid \
+	absurd_arguments schedules gpu_schedules gpu_staging cuda_launch jax pyramid \
 	torch_autograd torch_compile torch_enable torch_functions torch_modules torch_operators
 
 test-gpu:

@@ -1,4 +1,4 @@
-"""Cases aimed at a GPU's tiles, teams and passes, and at its packed comparisons."""
+"""Cases aimed at the tiles of a GPU's threads, at its teams and passes, and at its packed comparisons."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ import pytest
 import poolkit as pk
 import simulated_gpu
 from cases import Case, Input, check
+from poolkit._runtime import override, overriding
 
 pytestmark = pytest.mark.backends("simulated_gpu", "torch_cuda", "cupy")
 
@@ -28,6 +29,11 @@ TEAMS = {
 }
 
 
+def without_staging():
+    """Leaves small arrays to the schedules that serve large aligned ones, and windows that fit no tile."""
+    return overriding(override()._replace(left_out=("StagedFold", "StagedGradient")))
+
+
 def kernels_of(function, shape, **options):
     with simulated_gpu.installed() as cupy:
         return pk.explain(function, cupy.empty(shape, "float16"), **options)
@@ -39,8 +45,9 @@ def test_tiles(backend, name):
     shape, window, stride, padding = TILES[name]
     options = {"window": window, "stride": stride, "padding": padding, "layout": "HWC"}
     x, dy = Input(shape, "float16", "ties"), Input(pk.output_shape(shape, **options), "float16")
-    check(backend, Case("max_pool_grad", [x, dy], options))
-    check(backend, Case("avg_pool_grad", [dy], {**options, "size": shape}))
+    with without_staging():
+        check(backend, Case("max_pool_grad", [x, dy], options))
+        check(backend, Case("avg_pool_grad", [dy], {**options, "size": shape}))
 
 
 @pytest.mark.parametrize("name", TEAMS)
@@ -62,13 +69,15 @@ def test_a_gradient_that_is_constant_within_windows(backend, shape, window):
 
 def test_sums_of_128_bits_between_passes(backend):
     options = {"window": 9, "stride": 1, "padding": 4, "layout": "HWC"}
-    check(backend, Case("avg_pool", [Input((12, 3, 3), "int64")], options))
+    with without_staging():
+        check(backend, Case("avg_pool", [Input((12, 3, 3), "int64")], options))
 
 
 def test_a_gradient_asked_along_each_of_three_axes(backend):
     x = Input((6, 7, 8, 2), "float32", "ties")
     options = {"window": (5, 4, 5), "stride": 1, "padding": "same", "layout": "DHWC"}
-    check(backend, Case("max_pool_grad", [x, Input(x.shape, "float32")], options))
+    with without_staging():
+        check(backend, Case("max_pool_grad", [x, Input(x.shape, "float32")], options))
 
 
 @pytest.mark.parametrize(("function", "dtype"), [("max_pool", "float16"), ("min_pool", "bfloat16")])

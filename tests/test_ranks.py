@@ -214,7 +214,7 @@ def test_ranks_of_bools(backend, window, options):
         ("median_pool", "float32", (1, 301), {"dilation": 2}, "SlidingRanks", "SortedTile"),
         ("median_pool", "uint16", disk(15), {"nodata": 0}, "HistogramRanks", "SortedTile"),
         ("median_pool", "float32", disk(3), {"boundary": "edge"}, "AlongRow", "SharedNetwork"),
-        ("median_pool", "bool", disk(15), {}, "Chords", "EveryTap"),
+        ("median_pool", "bool", disk(15), {}, "Chords", "StagedChords"),
         ("mode_pool", "int64", 31, {}, "HistogramModes", "SortedTile"),
         ("mode_pool", "int32", 9, {}, "HistogramModes", "Tally"),
     ],

@@ -16,8 +16,11 @@ FAMILIES = {
     "max along a row": Case("max_pool", [X], STEM),
     "max across channels": Case("max_pool", [HALVES], STEM | {"layout": "HWC"}),
     "max with indices": Case("max_pool", [HALVES], STEM | {"layout": "HWC", "return_indices": True}),
-    "min, a pass per axis": Case("min_pool", [X], STEM | {"window": 13, "stride": 1, "padding": 6}),
-    "max by scalars": Case("max_pool", [Input((9, 11, 5), "float16")], STEM | {"layout": "HWC"}),
+    "min in a staged tile": Case("min_pool", [X], SLIDING | {"window": 13}),
+    "sum of a volume, with boundaries": Case(
+        "sum_pool", [X], SLIDING | {"window": 3, "layout": "DHW", "boundary": ("wrap", 1, "reflect")}
+    ),
+    "max of odd channels": Case("max_pool", [Input((9, 11, 5), "float16")], STEM | {"layout": "HWC"}),
     "mean": Case("avg_pool", [HALVES], STEM),
     "integer mean with nodata": Case("avg_pool", [LABELS], HALVING | {"nodata": 0}),
     "sum by a team of threads": Case("sum_pool", [X], HALVING | {"window": (16, 32)}),
@@ -35,9 +38,8 @@ FAMILIES = {
     "norm": Case("lp_pool", [X], HALVING | {"p": 2.5}),
     "mode": Case("mode_pool", [LABELS], HALVING),
     "gradient of a max": Case("max_pool_grad", [X, Y], STEM),
-    "gradient of a max, by axis": Case(
-        "max_pool_grad", [X, X], STEM | {"window": 9, "stride": 1, "padding": 4}
-    ),
+    "gradient of a max, by axis": Case("max_pool_grad", [X, X], SLIDING | {"window": 5}),
+    "gradient of a max, sent to the winners": Case("max_pool_grad", [X, X], SLIDING | {"window": 13}),
     "second gradient of a max": Case("max_pool_grad_grad", [X, X], STEM),
     "gradient of a mean": Case("avg_pool_grad", [Y], STEM | {"size": X.shape}),
     "gather": Case("max_pool_grad_grad_from_indices", [X, INDICES], {"layout": "CHW"}),

@@ -102,6 +102,9 @@ class ndarray(NDArrayOperatorsMixin):
     def clip(self, low, high):
         return asarray(self.host.clip(low, high))
 
+    def tolist(self):
+        return self.host.tolist()
+
     def get(self):
         return self.host.copy()
 

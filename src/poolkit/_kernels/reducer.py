@@ -123,6 +123,7 @@ class Traits(NamedTuple):
     needs_bounds: bool = False  # `finish` asks where its windows lie.
     counts_taps: bool = False  # It asks that only to count their taps.
     gives_indices: bool = False  # A result holds positions, so no other axis may be merged into a pooled one.
+    loads_results: bool = False  # `finish` calls its output's `load`.
     has_scale: bool = False  # The fold has a `scale`.
     weight: Type | None = None  # The fold has a `merge_weighted`, for weights or heights of this type.
 

@@ -20,6 +20,12 @@ def barrier() -> None:
     current().statement("call void @llvm.nvvm.barrier0()")
 
 
+def assume(condition: Value) -> None:
+    """Lets LLVM take a condition for granted, such as that a parameter has some value."""
+    current().declarations["declare void @llvm.assume(i1)"] = None
+    current().statement(f"call void @llvm.assume({condition})")
+
+
 def opaque(value: Value) -> Value:
     """The same 32- or 64-bit numbers, but LLVM cannot see how they were computed. ptxas drops the copy.
 
@@ -47,13 +53,17 @@ def compare_pairs(test: str, left: Value, right: Value) -> Value:
     return _from_words([Value(INT32, 1, mask) for mask in masks], signed(16), left.lanes)
 
 
-def load_if(wanted: Value, address: object, element: Type) -> Value:
-    """The element at an address, or 0. LLVM would branch, or need a safe address for it."""
-    held = signed(max(element.bits, 16))
-    template = f"mov.b{held.bits} $0, 0; @$2 ld.global.nc.b{element.bits} $0, [$1]"
-    register = {16: "h", 32: "r", 64: "l"}[held.bits]
-    word = Value(held, 1, inline(f"i{held.bits}", template, f"=&{register},l,b", address, wanted))
-    return bitcast(cast("trunc", word, signed(element.bits)), element)
+def store_if(wanted: Value, address: object, value: Value, *, is_shared: bool) -> None:
+    """Stores a value if a condition holds. LLVM would branch, and move all that it can behind the branch."""
+    bits, parts = value.type.bits * value.lanes, _words(value)
+    if bits < 32:
+        parts = [cast("trunc", parts[0], signed(16))]
+    registers = ", ".join(f"${2 + number}" for number in range(len(parts)))
+    shape = f"v{len(parts)}.b32 [$1], {{{registers}}}" if len(parts) > 1 else f"b{bits} [$1], $2"
+    template = f"@$0 st.{'shared' if is_shared else 'global'}.{shape};"
+    constraints = ",".join(["b,l", *("h" if bits < 32 else "r" for _ in parts)])
+    operands = ", ".join(map(str, (wanted, address, *parts)))
+    current().statement(f'call void asm sideeffect "{template}", "{constraints},~{{memory}}"({operands})')
 
 
 def butterfly(value: Value, distance: int) -> Value:

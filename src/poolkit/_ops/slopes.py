@@ -34,7 +34,7 @@ class Slope(Reducer):
 
     @property
     def traits(self) -> Traits:
-        return PLAIN
+        return PLAIN._replace(loads_results=self.reads_x or self.masks > 0)
 
     @property
     def state(self) -> tuple[Type, ...]:
@@ -111,7 +111,7 @@ class NormSlope(Slope):
     @property
     def traits(self) -> Traits:
         is_costly = isinstance(self.exponent, Parameter)
-        return PLAIN._replace(has_costly_lift=is_costly, unrolled_taps=4 if is_costly else 27)
+        return super().traits._replace(has_costly_lift=is_costly, unrolled_taps=4 if is_costly else 27)
 
     def shares(self, *numbers: Value) -> State:
         gradient, norm = numbers

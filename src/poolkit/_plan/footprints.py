@@ -134,7 +134,7 @@ def nested_stages(nest: LoopNest, most_terms: int) -> list[Stage] | None:
     """
     assert nest.footprint
     present = np.moveaxis(in_box(nest, present_taps(nest.footprint, nest.taps)), 0, -1)
-    starts, lengths = _runs(present)
+    starts, lengths = runs_in(present)
     runs = list(zip(lengths.tolist(), starts[:, -1].tolist(), strict=True))
     built: list[Stage] = []
     lines: dict[tuple[int, int], int] = {}
@@ -153,7 +153,7 @@ def nested_stages(nest: LoopNest, most_terms: int) -> list[Stage] | None:
     return [*built, Stage(np.array([lines.get(run, 0) for run in runs]), offsets)]
 
 
-def _runs(present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def runs_in(present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Gives where each run of true elements along the last axis starts, and its length."""
     edges = np.diff(present.astype(np.int8), prepend=0, append=0)
     starts = np.argwhere(edges > 0)
@@ -166,7 +166,7 @@ def _tap_by_tap(line: int, numbers: np.ndarray, present: np.ndarray | None = Non
 
 
 def _by_chords(present: np.ndarray, may_overlap: bool, most_lines: int) -> list[Stage]:
-    starts, lengths = _runs(present)
+    starts, lengths = runs_in(present)
     widths = _line_widths(collections.Counter(lengths.tolist()), may_overlap, most_lines)
 
     def stage(starts: np.ndarray, lengths: np.ndarray, lines: int) -> Stage:

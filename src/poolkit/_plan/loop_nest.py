@@ -67,8 +67,8 @@ class AxisWindows(NamedTuple):
 
     @property
     def terms(self) -> int:
-        """The most real elements in a window."""
-        return min(self.window.size, self.extent)
+        """The most elements in a window, with those that a boundary gives."""
+        return min(self.window.size, self.extent) if self.boundary == "skip" else self.window.size
 
     @property
     def overlap(self) -> int:

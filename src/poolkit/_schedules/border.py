@@ -4,7 +4,8 @@ result[interior] = reduce(source)
 for box in the slabs around the interior:        # cut up until each is small
     result[box] = reduce(pad(source)[the box's windows])    # through scratch
 
-A CPU's most common schedules spare it that, where the padding holds what lies within the same window.
+A GPU's tiles spare it that for any boundary, and a CPU's most common schedules where the padding holds what
+lies within the same window.
 """
 
 import math
@@ -88,9 +89,12 @@ def _reads_in_place(plan: PlanBuilder, whole: Reduce) -> bool:
         along, window = windows[axis], windows[axis].window
         after = (along.windows - 1) * window.stride + window.lead + 1 - along.extent
         is_near = 2 * max(window.before, after) < window.span + (boundary != "reflect")
-        if boundary not in NEARBY or not is_near or after > window.after or window.span > along.extent:
+        suits_cpu = boundary in NEARBY and is_near and window.span <= along.extent
+        if after > window.after or not (suits_cpu or plan.isa.is_gpu):
             return False
-        windows[axis] = along._replace(boundary=str(boundary)) if along.touches_padding else along
+        if along.touches_padding:
+            numbers = () if isinstance(boundary, str) else (boundary, whole.counting_mask)
+            windows[axis] = along._replace(boundary=mode_of(boundary), numbers=numbers)
     if not whole.skips_cheaply and windows.skips_padding:
         return False
     roll_back = plan.checkpoint()

@@ -60,6 +60,7 @@ def within_bounds(nest: LoopNest, passes: list[Pass]) -> list[Pass]:
 def run_passes(plan: PlanBuilder, nest: LoopNest, passes: Sequence[Pass]) -> None:
     """Adds the steps of these passes, in order."""
     require(not nest.is_pass, "it is a pass already")
+    require(not any(each.numbers for each in nest.reduced), "a number in the padding is no pass's state")
     require(len(passes) > 1, "it makes fewer than two passes, or their states would outgrow the arrays")
     sources = nest.arrays[: nest.sources]
     strides = [dimension.strides[: nest.sources] for dimension in nest.dimensions]

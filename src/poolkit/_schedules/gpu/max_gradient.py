@@ -6,7 +6,8 @@ for axis in pooled axes, from the first:
     gradient = sum(gradient of the windows whose winner lies at this position along axis)
     taps = where that winner lies along the remaining axes
 
-That needs `box_extremes`, by which one tap serves all the windows that chose a row.
+That needs `box_extremes`, by which one tap serves all the windows that chose a row. Every pass but the last
+is a nest with those two results.
 """
 
 from collections.abc import Sequence
@@ -33,20 +34,24 @@ def winners_by_axis(plan: PlanBuilder, nest: LoopNest) -> None:
     require(len(nest.reduced) > 1 and is_regular, "it takes evenly spaced windows along several axes")
     prefer(nest, nest.overlap > _ASKED_AT_ONCE, "asking all the windows at once is quicker")
     for axis, pooled in reversed(nest.passes):
-        shape, row = with_extents(sources[0].shape, [axis], [result.shape[axis]]), pooled.tap_stride
+        shape = with_extents(sources[0].shape, [axis], [result.shape[axis]])
         results = [result]
         if axis != nest.passes[0][0]:
-            tap = unsigned(next(bits for bits in (8, 16, 32, 64) if row < 2**bits))
-            results = [plan.temporary(element, shape) for element in (total, tap)]
-        reducer = AskedWindows(total, sources[1].type, tuple(each.type for each in results), row)
-        dispatch.run(plan, make_loop_nest(reducer, sources, results, {axis: pooled}, transposed=True))
+            results = [plan.temporary(element, shape) for element in (total, tap_type(pooled.tap_stride))]
+        dispatch.run(plan, make_loop_nest(nest.reducer, sources, results, {axis: pooled}, transposed=True))
         sources = results
 
 
 @schedule("AskWindows", serves=WinnersGradient)
 def ask_windows(plan: PlanBuilder, nest: LoopNest) -> None:
-    _, taps, result = nest.arrays
-    dispatch.run(plan, nest._replace(reducer=AskedWindows(_total(nest), taps.type, (result.type,), 1)))
+    total, (_, taps, *results) = _total(nest), [each.type for each in nest.arrays]
+    row = nest.reduced[0].tap_stride if len(results) > 1 else 1
+    dispatch.run(plan, nest._replace(reducer=AskedWindows(total, taps, tuple(results), row)))
+
+
+def tap_type(taps: int) -> Type:
+    """The narrowest type that numbers so many taps, and has a number to spare for none."""
+    return unsigned(next(bits for bits in (8, 16, 32, 64) if taps < 2**bits))
 
 
 def _total(nest: LoopNest) -> Type:

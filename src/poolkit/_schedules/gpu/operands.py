@@ -28,6 +28,16 @@ def has_few_channels(nest: LoopNest) -> bool:
     return channels * element_size(nest) < ACCESS_BYTES and (channels <= 4 or channels % 2 == 0)
 
 
+def allows_wide_access(nest: LoopNest) -> bool:
+    """Whether threads that each take a few channels or pixels of the unpooled array use whole sectors."""
+    unpooled, along_row = len(nest.arrays) - 1 if nest.transposed else 0, has_few_channels(nest)
+    length = math.prod(nest.extent(each, unpooled) for each in nest.dimensions[-1 - along_row :])
+    chunk = operand(nest, unpooled, ACCESS_BYTES, along_row=along_row).chunk
+    least = 2 * SECTOR_BYTES if along_row else ACCESS_BYTES
+    is_wide = chunk > 1 and 2 * chunk * element_size(nest) >= ACCESS_BYTES
+    return is_wide and length * element_size(nest) >= least
+
+
 def channel_lanes(nest: LoopNest, most: int) -> int:
     """How many channels a thread takes: up to one access, and a power of two that divides them."""
     widest = min(ACCESS_BYTES // element_size(nest), max(most, 1))

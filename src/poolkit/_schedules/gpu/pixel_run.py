@@ -27,7 +27,6 @@ from poolkit._lang import (
     splat,
     when,
 )
-from poolkit._lang.nvptx import load_if
 
 
 class TileTaps(UnrolledTaps):
@@ -57,8 +56,6 @@ class PixelRun(LaneLayout):
         super().__init__(stencil, 1, channels)
         self.group, self.granule = group, granule
         self.origin, self.sources = group * self.row.source_step, self.row.sources.get()
-        # When it is moved inward, only a chunk of a pixel or less gives the pixel at the edge.
-        self.repeats_edge = granule == 1
         self.certain = range(self.row.tile * self.row.source_step + self.row.input_tail)
 
     def reductions(self) -> Sequence[AxisReduction | None]:
@@ -113,34 +110,6 @@ class PixelRun(LaneLayout):
         self.view(operand, pointer).moved(first).write(lanes)
 
 
-class ScalarRun(PixelRun):
-    """One channel of a run, where odd counts rule out wider accesses.
-
-    The `pitches`, each operand's bytes from pixel to pixel, are compiled in, and loads past an end are left
-    out. So a row's accesses share one address, where each would else take two registers.
-    """
-
-    def __init__(self, stencil: Stencil, group: Value, channel: Value, pitches: Sequence[int]) -> None:
-        super().__init__(stencil, group, 1, granule=1)
-        self.channel, self.pitches = channel, pitches
-        self.repeats_edge = False
-
-    def pointer(self, operand: int, positions: Sequence[Value]) -> Pointer:
-        first = self.origin if operand < self.stencil.sources else self.group * self.row.result_step
-        start = self.view(operand, array(operand)).moved_across(self.channel).pointer
-        return self.stencil.pointer(operand, positions, start.advance(first, self.pitches[operand]))
-
-    def load(self, operand: int, pointer: Pointer, offset: Offset) -> Value:
-        assert isinstance(offset, int)
-        element, holds = self.stencil.operands[operand].type, self.holds(offset)
-        address = pointer.advance(offset * self.pitches[operand])
-        return load_if(holds, address, element) if isinstance(holds, Value) else address.load(element)
-
-    def _write(self, operand: int, pointer: Pointer, first: int, vectors: Sequence[Value]) -> None:
-        for pixel, vector in enumerate(vectors, first):
-            pointer.advance(pixel * self.pitches[operand]).store(vector)
-
-
 class _RunTaps(TileTaps):
     run: PixelRun
 
@@ -150,7 +119,8 @@ class _RunTaps(TileTaps):
         return taps
 
     def _tap(self, fold: Fold, tap: int, offset: int) -> Tap:
-        repeats = self.run.repeats_edge and repeats_edge(self.axis, fold)
+        # When it is moved inward, only a chunk of a pixel or less gives the pixel at the edge.
+        repeats = self.run.granule == 1 and repeats_edge(self.axis, fold)
         return (
             super()._tap(fold, tap, offset)._replace(offset=offset, valid=repeats or self.run.holds(offset))
         )

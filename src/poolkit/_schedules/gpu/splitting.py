@@ -20,7 +20,7 @@ _FEW_RESULTS, _MANY_TAPS = 1 << 12, 1 << 13
 _LONG_WINDOW = 1 << 10
 
 
-@schedule("PassPerAxis", "separable")
+@schedule("PassPerAxis", "separable", reads_boundaries=True)
 def pass_per_axis(plan: PlanBuilder, nest: LoopNest) -> None:
     overlapping = nest.taps > nest.traits.unrolled_taps and nest.overlap > _DIRECT_OVERLAP
     terms = math.prod(pooled.terms for pooled in nest.reduced)
@@ -31,7 +31,7 @@ def pass_per_axis(plan: PlanBuilder, nest: LoopNest) -> None:
 
 def _passes(nest: LoopNest, needs_split: bool) -> Iterator[Pass]:
     for number, pooled in nest.passes:
-        if needs_split and pooled.terms >= _LONG_WINDOW and pooled.can_be_cut:
+        if needs_split and pooled.terms >= _LONG_WINDOW and pooled.can_be_cut and pooled.boundary == "skip":
             yield from ((number, each) for each in pooled.cut(1 << (pooled.terms.bit_length() // 2 + 2)))
         else:
             yield number, pooled

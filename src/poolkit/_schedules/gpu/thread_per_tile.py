@@ -23,31 +23,26 @@ from poolkit._plan.loop_nest import LoopNest, merge_rows, with_channels
 from poolkit._plan.schedule import require, schedule
 from poolkit._runtime.base import Phase
 from poolkit._schedules.gpu import operands
-from poolkit._schedules.gpu.pixel_run import AbuttingWindows, PixelRun, ScalarRun, TileTaps, UnfoldedRow
+from poolkit._schedules.gpu.pixel_run import AbuttingWindows, PixelRun, TileTaps, UnfoldedRow
 from poolkit._schedules.gpu.tiling import STATE_BYTES, Tiling
-
-# After a single folded axis, more elements than this may be an image's row, which no kernel should depend on.
-_MOST_COMPILED_CHANNELS = 16
 
 
 @schedule("ThreadPerTile")
 def across_channels(plan: PlanBuilder, nest: LoopNest) -> None:
     tiling, channels = Tiling(nest, stencils.rolled_axes(nest)), nest.dimensions[-1].results
     lanes = operands.channel_lanes(nest, tiling.most_elements())
-    is_scalar_run = lanes == 1 and _can_run_by_scalars(tiling)
-    tiles = tiling.scalar_tiles() if is_scalar_run else tiling.tiles(lanes, tiling.row)
+    tiles = tiling.tiles(lanes, tiling.row)
     accessed = [operands.operand(nest, number, lanes, along_row=False) for number in range(len(nest.arrays))]
     stencil = operands.make_stencil(nest, tiling.rolled, tiles, accessed)
     grid = Grid.of([*stencils.leading_grid(nest, stencil, -1), channels // lanes])
     kernel = ThreadPerTile(stencil, grid, lanes)
-    if is_scalar_run:
-        kernel = ThreadPerScalarRun(stencil, grid, lanes, nest.dimensions[-2].strides)
     plan.launch(kernel, grid, nest.arrays, lanes=lanes)
 
 
 @schedule("ThreadPerRun")
 def along_row(plan: PlanBuilder, nest: LoopNest) -> None:
     require(operands.has_few_channels(nest), "the channels fill an access by themselves")
+    require(not nest.traits.loads_results, "it reads nothing at the results' positions")
     loops = not stencils.can_unroll(nest, nest.dimensions[-2].reduced, along_row=True)
     require(nest.transposed or not loops, "the window is too long to write out")
     nest = with_channels(merge_rows(nest))
@@ -67,9 +62,7 @@ def along_row(plan: PlanBuilder, nest: LoopNest) -> None:
         for number in range(len(nest.arrays))
     ]
     is_narrow = accessed[-1 if nest.transposed else 0].chunk == 1
-    require(
-        not (is_narrow and (channels > 1 or _can_run_by_scalars(tiling))), "the row allows no wide access"
-    )
+    require(not (is_narrow and channels > 1), "the row allows no wide access")
     tiles = tiling.tiles(pixels * channels, tiling.row - 1) | {tiling.row: pixels}
     stencil = operands.make_stencil(nest, tiling.rolled, tiles, accessed)
     grid = Grid.of(stencils.leading_grid(nest, stencil, -1))
@@ -77,14 +70,6 @@ def along_row(plan: PlanBuilder, nest: LoopNest) -> None:
     granule = math.gcd(pixels_apart(0), row.sources)
     kernel = ThreadPerRun(stencil, grid, channels, granule, abuts and nest.traits.separable)
     plan.launch(kernel, grid, nest.arrays, lanes=pixels * channels)
-
-
-def _can_run_by_scalars(tiling: Tiling) -> bool:
-    *_, above, row, last = tiling.nest.dimensions
-    has_channels = above.reduced or last.results <= _MOST_COMPILED_CHANNELS
-    fits_registers = all(array.type.bits <= 64 for array in tiling.nest.arrays)
-    is_unrolled = tiling.nest.traits.splittable and not tiling.rolled
-    return bool(row.reduced and has_channels and fits_registers and is_unrolled)
 
 
 @frozen
@@ -145,17 +130,6 @@ class ThreadPerRun(ThreadPerTile):
         if self.abutting:
             return tiles, AbuttingWindows(stencil, group, self.channels)
         return tiles, BroadcastLanes(stencil, group, row.tile, self.channels)
-
-
-@frozen
-class ThreadPerScalarRun(ThreadPerTile):
-    pitches: tuple[int, ...]
-
-    def _layout(self, unit: Sequence[Value]) -> tuple[Sequence[Value], LaneLayout]:
-        *tiles, run, channel = unit
-        return tiles, ScalarRun(
-            self.stencil, first_group(self.stencil, len(tiles), run), channel, self.pitches
-        )
 
 
 def _by_result(outputs: Sequence[OutputVector], fold: Fold) -> Iterator[State]:

@@ -8,7 +8,7 @@ from poolkit._geometry import ceil_divide
 from poolkit._kernels.row_view import power_of_two_within
 from poolkit._plan import stencils
 from poolkit._plan.loop_nest import LoopNest
-from poolkit._schedules.gpu.operands import ACCESS_BYTES, SECTOR_BYTES, element_size, state_size
+from poolkit._schedules.gpu.operands import ACCESS_BYTES, element_size, state_size
 
 # Neighbouring results share a window's partial folds. This many bytes of them may wait in registers.
 _HELD_BYTES = 256
@@ -72,19 +72,6 @@ class Tiling(NamedTuple):
         unpooled = row.results if nest.transposed else row.sources
         aligned = math.gcd(groups, most, unpooled // math.gcd(unpooled, stride))
         return min(max(aligned, min(power_of_two_within(self._sharers(self.row)) // 2, _DEEPEST)), groups)
-
-    def scalar_tiles(self) -> dict[int, int]:
-        """The tiles for a thread that takes one channel."""
-        *_, row, last = self.nest.dimensions
-        assert row.reduced
-        shared = self._sharers(self.row) - 1 if row.reduced.window.dilation == 1 else 1
-        # The threads of a pixel that fills a sector coalesce by themselves. Others lie a run apart.
-        coalesces = last.results * element_size(self.nest) >= SECTOR_BYTES
-        width = min(shared, _DEEPEST // 2 if coalesces else min(max(shared // 3, 2), _DEEPEST))
-        if self._sharers(self.row - 1) > 1:
-            width = min(width, self.most_elements())
-        width = self._balanced(self.row, width)
-        return {self.row: width} | self.tiles(width, self.row if coalesces else self.row - 1)
 
     def tiles(self, elements: int, innermost: int) -> dict[int, int]:
         """The depth along one of the axes up to `innermost`, for this many elements side by side."""
