@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from poolkit._geometry import ceil_divide
-from simulated_gpu import Access, Launch
+from simulated_gpu import Access, Imagined, Launch
 
 from .machine_code import MachineCode
 
@@ -15,6 +15,7 @@ MULTIPROCESSORS, SCHEDULERS, CLOCK = 132, 4, 1.7e9
 MEMORY_BANDWIDTH, L2_BANDWIDTH = 3e12, 5.5e12
 LATENCY, LOADS_IN_FLIGHT = 0.6e-6, 8
 RESIDENT_THREADS, REGISTERS, SHARED_BYTES = 2048, 1 << 16, 228 << 10
+RESERVED_SHARED_BYTES, BARRIER_CYCLES = 1 << 10, 60
 WARP, LINE, SECTOR, BANKS = 32, 128, 32, 32
 
 # More would leave a multiprocessor one block, and so nothing to run while that waits for its loads.
@@ -42,19 +43,25 @@ class Estimate(NamedTuple):
         return max(self.seconds, key=self.seconds.__getitem__)
 
 
-def estimate(launch: Launch, code: MachineCode) -> Estimate:
+def estimate(launch: Launch, code: MachineCode, contents: Imagined | None = None) -> Estimate:
     sample = np.unique(np.random.default_rng(0).integers(0, launch.blocks, _SAMPLED_BLOCKS))
-    accesses, scale = launch.footprint(sample), launch.blocks / len(sample)
+    accesses, scale = launch.footprint(sample, contents), launch.blocks / len(sample)
     in_memory = [each for each in accesses if each.space == "global"]
-    loads = [each for each in in_memory if each.kind == "load"]
     warps = launch.blocks * launch.threads // WARP
-    loads_per_thread = scale * sum(len(np.unique(each.threads // WARP)) for each in loads) / warps
 
-    executed = code.executed(loads_per_thread)
+    def loads_from(space: str) -> float:
+        loads = [each for each in accesses if (each.kind, each.space) == ("load", space)]
+        return scale * sum(len(np.unique(each.threads // WARP)) for each in loads) / warps
+
+    loads_per_thread = loads_from("global")
+    weights = code.weights(loads_per_thread, loads_from("shared"))
+    executed, waiting = code.executed(weights), code.executed(weights, start=code.first_barrier)
+    # From its first barrier on, a block asks nothing of memory, and yet keeps its place from the next block.
+    on_chip = waiting.total() * launch.threads / (WARP * SCHEDULERS) + waiting["BAR"] * BARRIER_CYCLES
     resident = min(
         RESIDENT_THREADS // launch.threads,
         REGISTERS // (launch.threads * 8 * ceil_divide(code.registers, 8)),
-        SHARED_BYTES // max(launch.program.sizes["shared"], 1),
+        SHARED_BYTES // (launch.program.sizes["shared"] + RESERVED_SHARED_BYTES),
     )
     waves = max(launch.blocks / (MULTIPROCESSORS * resident), 1)
     cycle = 1 / (MULTIPROCESSORS * CLOCK)
@@ -64,7 +71,7 @@ def estimate(launch: Launch, code: MachineCode) -> Estimate:
         "L1": (scale * sum(map(l1_cycles, accesses)) + warps * executed["SHFL"]) * cycle,
         "issue": warps * executed.total() * cycle / SCHEDULERS,
         "logic": warps * 2 * sum(executed[opcode] for opcode in HALF_RATE) * cycle / SCHEDULERS,
-        "latency": waves * max(loads_per_thread / LOADS_IN_FLIGHT, 1) * LATENCY,
+        "latency": waves * (max(loads_per_thread / LOADS_IN_FLIGHT, 1) * LATENCY + on_chip / CLOCK),
     }
     return Estimate(seconds, code.registers)
 

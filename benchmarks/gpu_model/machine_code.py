@@ -7,7 +7,7 @@ import importlib.metadata
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,30 +29,43 @@ class MachineCode(NamedTuple):
     registers: int
     instructions: list[Instruction]
 
-    def executed(self, loads: float) -> collections.Counter[str]:
-        """How often a thread that makes this many loads runs each opcode.
+    @property
+    def first_barrier(self) -> int:
+        """Its place among the instructions, or their end."""
+        opcodes = [each.opcode for each in self.instructions]
+        return opcodes.index("BAR") if "BAR" in opcodes else len(opcodes)
 
-        Code outside loops counts once, even where a branch skips it. Of the innermost loops, only that with
-        the most loads counts, as often as it takes to make the rest of the loads.
+    def weights(self, loads: float, shared_loads: float = 0) -> list[float]:
+        """How often each instruction is run by a thread that makes so many global and shared loads.
+
+        Code outside loops counts once, even where a branch skips it. Of the innermost loops that load from
+        global memory, only that with the most loads counts, as often as it takes to make the rest of the
+        loads. The same goes for the other loops and shared memory.
         """
         weights = [float(each.opcode != "NOP") for each in self.instructions]
         for place in self._slow_paths():
             weights[place] = 0
         loops = self._innermost_loops()
-        hottest = max(loops, key=self._loads, default=range(0))
-        if self._loads(hottest):
-            outside = self._loads(range(len(weights))) - sum(map(self._loads, loops))
-            trips = max((loads - outside) / self._loads(hottest), 1)
-            for loop in loops:
+        for opcode, made in (("LDG", loads), ("LDS", shared_loads)):
+            count = functools.partial(self._count, opcode)
+            loading = [loop for loop in loops if count(loop)]
+            loops = [loop for loop in loops if loop not in loading]
+            outside = count(range(len(weights))) - sum(map(count, loading))
+            hottest = max(loading, key=count, default=None)
+            for loop in loading:
                 for place in loop:
-                    weights[place] *= trips * (loop == hottest)
+                    weights[place] *= max((made - outside) / count(loop), 1) * (loop == hottest)
+        return weights
+
+    def executed(self, weights: Sequence[float], start: int = 0) -> collections.Counter[str]:
+        """The sum of the weights of each opcode's instructions, from the place `start` on."""
         counts: collections.Counter[str] = collections.Counter()
-        for each, weight in zip(self.instructions, weights, strict=True):
+        for each, weight in zip(self.instructions[start:], weights[start:], strict=True):
             counts[each.opcode] += weight
         return counts
 
-    def _loads(self, places: range) -> int:
-        return sum(self.instructions[place].opcode == "LDG" for place in places)
+    def _count(self, opcode: str, places: range) -> int:
+        return sum(self.instructions[place].opcode == opcode for place in places)
 
     def _branches(self) -> list[tuple[int, int]]:
         return [(place, target) for place, (_, target) in enumerate(self.instructions) if target is not None]

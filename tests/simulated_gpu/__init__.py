@@ -15,9 +15,9 @@ from .driver import DRIVER
 from .faults import Fault
 from .launch import Launch
 from .program import Program
-from .spaces import Access
+from .spaces import Access, Imagined
 
-__all__ = ["DRIVER", "Access", "Fault", "Launch", "Program", "installed", "recording"]
+__all__ = ["DRIVER", "Access", "Fault", "Imagined", "Launch", "Program", "installed", "recording"]
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ import numpy as np
 from .batch import Batch
 from .faults import Fault
 from .program import Program
-from .spaces import Footprint, Global, Parameters, Private, Shared
+from .spaces import Footprint, Global, Imagined, Parameters, Private, Shared
 from .threads import WARP
 
 # More threads at once share Python's cost per instruction; fewer keep their registers in the host's cache.
@@ -37,11 +37,13 @@ class Launch(NamedTuple):
             self._run(blocks, {"global": memory, "global.nc": cache, "shared": shared}, generator)
         memory.assert_never_cached(cache)
 
-    def footprint(self, blocks):
-        """Each `Access` that the blocks of these numbers make, if all that they load is zero."""
+    def footprint(self, blocks, contents=None):
+        """Each `Access` that the blocks of these numbers make, if global memory has `Imagined` contents."""
         accesses = []
-        memory, shared = Footprint("global", accesses), Footprint("shared", accesses)
-        self._run(blocks, {"global": memory, "global.nc": memory, "shared": shared}, np.random.default_rng(0))
+        memory = Footprint("global", contents or Imagined(), accesses)
+        own = Private(self.program.sizes["shared"], len(blocks) * self.threads, self.threads)
+        spaces = {"global": memory, "global.nc": memory, "shared": Footprint("shared", own, accesses)}
+        self._run(blocks, spaces, np.random.default_rng(0))
         return accesses
 
     def _run(self, blocks, spaces, generator):

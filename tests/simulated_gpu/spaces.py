@@ -154,17 +154,32 @@ class Access(NamedTuple):
 
 
 class Footprint:
-    """Stands for a space, and only lists its accesses. Every load gives zeros."""
+    """Lists the accesses to a space, and passes them on."""
 
-    def __init__(self, space, accesses):
-        self._space, self._accesses = space, accesses
+    def __init__(self, name, space, accesses):
+        self._name, self._space, self._accesses = name, space, accesses
 
     def synchronise(self, blocks):
         pass
 
     def load(self, threads, addresses, size):
-        self._accesses.append(Access("load", self._space, size, threads.numbers, threads.each(addresses)))
-        return np.zeros((len(addresses), size), np.uint8)
+        self._accesses.append(Access("load", self._name, size, threads.numbers, threads.each(addresses)))
+        return self._space.load(threads, addresses, size)
 
     def store(self, threads, addresses, rows):
-        self._accesses.append(Access("store", self._space, rows.shape[1], threads.numbers, addresses))
+        self._accesses.append(Access("store", self._name, rows.shape[1], threads.numbers, addresses))
+        self._space.store(threads, addresses, rows)
+
+
+class Imagined:
+    """Global memory that keeps nothing. It holds zeros, but for a `pattern` that is repeated over `span`."""
+
+    def __init__(self, span=range(0), pattern=b"\0"):
+        self._span, self._pattern = span, np.frombuffer(pattern, np.uint8)
+
+    def load(self, threads, addresses, size):
+        offsets = addresses[:, None] + np.arange(size) - self._span.start
+        return self._pattern[offsets % len(self._pattern)] * ((offsets >= 0) & (offsets < len(self._span)))
+
+    def store(self, threads, addresses, rows):
+        pass
