@@ -117,6 +117,7 @@ CROSS = scipy.ndimage.generate_binary_structure(2, 1)
         ("correlate", BYTES, {"weights": np.zeros((3, 3))}),
         ("correlate", np.float32(3), {"weights": 2}),
         ("gaussian_filter", BYTES, {"sigma": 0}),
+        ("white_tophat", BYTES.view(np.matrix), {"size": 1}),
         ("gaussian_filter", IMAGE[:0], {"sigma": 1}),
         ("binary_erosion", BYTES > 50, {"structure": np.zeros((3, 3))}),
         ("binary_dilation", BYTES > 190, {"iterations": -1, "mask": BYTES > 60}),
@@ -161,6 +162,11 @@ def test_a_derivative_on_a_large_offset():
 def test_smoothing_keeps_a_flat_integer_image():
     x = np.arange(256, dtype=np.uint8).repeat(9).reshape(256, 9)
     assert_equal(ndimage.gaussian_filter1d(x, 1.3), x)
+
+
+def test_smoothing_keeps_the_mean_of_float32():
+    x = np.random.default_rng(0).uniform(1, 2, (200, 200)).astype(np.float32)
+    assert ndimage.gaussian_filter(x, 1).mean(dtype=float) == pytest.approx(x.mean(dtype=float), rel=1e-8)
 
 
 def test_a_gaussian_far_wider_than_the_array():
@@ -248,6 +254,12 @@ def test_an_output_that_is_an_array_like_is_written(kind, tmp_path):
     x = array_like(kind, [2.0, 3, 90, 4, 5], tmp_path)
     returned = ndimage.median_filter(x, 3, output=x)
     assert np.asarray(x).tolist() == np.asarray(returned).tolist() == [2, 3, 4, 5, 5]
+
+
+def test_a_labelled_output_takes_an_input_without_a_unit():
+    output = pytest.importorskip("xarray").DataArray(np.zeros(5), attrs={"units": "K"})
+    ndimage.median_filter([2.0, 3, 90, 4, 5], 3, output=output)
+    assert output.values.tolist() == [2, 3, 4, 5, 5]
 
 
 @pytest.mark.filterwarnings("error")

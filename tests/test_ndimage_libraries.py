@@ -184,4 +184,10 @@ def test_a_cupy_array(backend):
     with getattr(backend, "installed", backend.target)():
         x, output = backend.cupy.asarray(BYTES), backend.cupy.empty(BYTES.shape, BYTES.dtype)
         assert ndimage.median_filter(x, 3, output=output) is output
+        tophat = ndimage.white_tophat(x, footprint=RING).get()
+        opened = ndimage.binary_opening(backend.cupy.asarray(BYTES > 40), RING).get()
+        smooth = ndimage.gaussian_filter(backend.cupy.asarray(IMAGE), 0.5).get()
+    assert_equal(tophat, scipy.ndimage.white_tophat(BYTES, footprint=RING))
+    assert_equal(opened, scipy.ndimage.binary_opening(BYTES > 40, RING))
+    np.testing.assert_allclose(smooth, scipy.ndimage.gaussian_filter(IMAGE, 0.5), 1e-6)
     assert_equal(output.get(), scipy.ndimage.median_filter(BYTES, 3))

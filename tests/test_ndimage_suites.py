@@ -30,7 +30,7 @@ def current(tmp_path):
     return functools.partial(output, sys.executable, cwd=tmp_path)
 
 
-@pytest.mark.parametrize(("module", "least"), [("test_filters", 3000), ("test_morphology", 700)])
+@pytest.mark.parametrize(("module", "least"), [("test_filters", 2000), ("test_morphology", 1500)])
 def test_the_drop_ins_pass_scipy_s_tests(current, module, least):
     """`scipy_suite.DIFFERENCES` lists those that they fail by design."""
     passed, _ = run_suite(

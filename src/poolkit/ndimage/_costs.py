@@ -22,30 +22,33 @@ _FIXED_SECONDS = 150e-6
 def extreme_along_axis(
     x: Array, size: int, axis: int, mode: int, _: Any, origin: int, minimum: int
 ) -> Estimate:
-    return (size, axis, mode, origin, minimum), _saving(x, 8), 0.2
+    return (size, axis, mode, origin, minimum), _saving(x, 12), 0.15
 
 
 def extreme(x: Array, footprint: Table, structure: Table | None, mode: int, *rest: Any) -> Estimate:
     taps = int(np.count_nonzero(footprint))
-    return (footprint.shape, taps, structure is None, mode, rest[-1]), _saving(x, 2 + 0.7 * taps), 0.4
+    return (footprint.shape, taps, structure is None, mode, rest[-1]), _saving(x, 2 + 0.8 * taps), 0.25
 
 
 def rank(x: Array, rank: int, footprint: Table, mode: int, *_: Any) -> Estimate:
     taps = int(np.count_nonzero(footprint))
-    return (footprint.shape, taps, rank, mode), _saving(x, 10 * taps), 0.8
+    return (footprint.shape, taps, rank, mode), _saving(x, 12 * taps), 0.5
 
 
 def rank_along_axis(x: Array, rank: int, size: int, mode: int, *_: Any) -> Estimate:
     """SciPy keeps a heap, which is as quick as poolkit once a window outgrows a sorting network."""
-    return (size, rank, mode), _saving(x, 20 if size <= 64 else 0), 0.6
+    return (size, rank, mode), _saving(x, 20 if size <= 64 else 0), 0.25
 
 
 def mean_along_axis(x: Array, size: int, axis: int, mode: int, _: Any, origin: int) -> Estimate:
-    return (size, axis, mode, origin), _saving(x, 1 if axis == x.ndim - 1 else 4), 0.3
+    return (size, axis, mode, origin), _saving(x, 0.5 if axis == x.ndim - 1 else 7), 0.15
 
 
-def sum_along_axis(x: Array, weights: Table, *_: Any) -> Estimate:
-    return None, _saving(x, 2 + 0.2 * len(weights)), 0.1
+def sum_along_axis(x: Array, weights: Table, axis: int, *_: Any) -> Estimate:
+    """SciPy is slow to gather lines across memory, and poolkit sums at the places of the padding too."""
+    padding = len(weights) / max(x.shape[axis], 1)
+    strided = 0 if axis == x.ndim - 1 else 6
+    return None, _saving(x, strided + (0.2 - 0.07 * padding) * len(weights)), 0.1
 
 
 def weighted_sum(x: Array, weights: Table, *_: Any) -> Estimate:
@@ -55,7 +58,7 @@ def weighted_sum(x: Array, weights: Table, *_: Any) -> Estimate:
 def binary(x: Array, structure: Table, mask: Any, border: int, _: Any, invert: int, count: int) -> Estimate:
     """SciPy leaves a window at its first false element, so its time depends much on the image."""
     taps = int(np.count_nonzero(structure))
-    return (structure.shape, taps, bool(border), invert), _saving(x, 4 + 0.3 * taps), 0.4
+    return (structure.shape, taps, bool(border), invert), _saving(x, 6 + 0.4 * taps), 0.25
 
 
 def _saving(x: Array, nanoseconds_per_element: float) -> float:

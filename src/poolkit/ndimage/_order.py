@@ -12,6 +12,8 @@ from poolkit._api.arrays import Argument
 from poolkit._api.pooling import max_pool, median_pool, min_pool, quantile_pool
 from poolkit._api.scalars import constant
 from poolkit._arrays import Array
+from poolkit._backends.numpy import NUMPY
+from poolkit._backends.stored import STORED
 from poolkit._dtypes import INTEGER_RANGES
 from poolkit.ndimage._bands import Filter, chain
 from poolkit.ndimage._elements import converted, converted_number, is_exact, itemsize
@@ -48,6 +50,8 @@ def extreme(
         working = "float64"
     if edge == INTEGER_RANGES.get(working, (-math.inf, math.inf))[not largest]:
         edge = "skip"  # It never wins, and skipped padding needs no kernels of its own.
+    elif source.backend in (NUMPY, STORED) and window.reads_cval:
+        function = functools.partial(_with_edge_applied, function, np.maximum if largest else np.minimum)
     if window.footprint is not None or not any(is_long(source, side) for side in window.sides):
         return pooled(source, function, window, edge, working, dtype)
     *others, last = [Window([_shortened(source, side)]) for side in window.sides]
@@ -84,6 +88,30 @@ def is_long(source: Argument, side: Side) -> bool:
     """Whether the window is longer than its axis. Padding all axes for it at once could take any memory."""
     extent = source.shape[side.axis]
     return is_static(extent) and is_static(side.size) and side.size > extent
+
+
+def _with_edge_applied(
+    function: Callable[..., Array], choose: np.ufunc, x: Array, window: Any, *geometry: Any, **options: Any
+) -> Array:
+    """An extreme of a NumPy array that skips its padding, and then meets the number at the array's edges.
+
+    A number as a boundary would take several more kernels, which compile for longer than most calls run.
+    """
+    boundaries, (_, padding) = options["boundary"], geometry
+    options["boundary"] = tuple([each if isinstance(each, str) else "skip" for each in boundaries])
+    result = function(x, window, *geometry, **options)
+    for place, (axis, (before, after), edge) in enumerate(
+        zip(options["axes"], padding, boundaries, strict=True)
+    ):
+        if isinstance(edge, str):
+            continue
+        if isinstance(window, np.ndarray):
+            used = np.nonzero(window)[place]
+            before, after = before - used.min(), used.max() - before
+        for side in (slice(max(before, 0)), slice(max(x.shape[axis] - after, 0), None)):
+            slab = result[(*[slice(None)] * axis, side)]
+            choose(slab, x.dtype.type(edge), out=slab)
+    return result
 
 
 def _element_of_rank(rank: int, taps: int, *arguments: Any, **options: Any) -> Array:

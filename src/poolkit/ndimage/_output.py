@@ -36,6 +36,8 @@ def source_of(input: Any, *, may_be_complex: bool = False) -> Argument:
             "result, or use a function such as poolkit.median_pool, which skips what is masked"
         )
     source = any_array("input", magnitude(input)).in_native_order()
+    if isinstance(source.array, np.ndarray):
+        source = source._replace(array=np.asarray(source.array))  # A matrix, say, has only two axes.
     source = source._replace(unit=unit_of(input)) if carries_unit(input) else source
     if not (may_be_complex and source.dtype in PARTS):
         check_real(source.meta)
@@ -83,7 +85,9 @@ def _parse(source: Argument, output: Any) -> Output:
     else:
         array = source.same_backend("output", output).array
     check_shape(source.meta._replace(name="output", shape=tuple(array.shape)), source.shape)
-    if unit_of(output) not in (None, source.unit):
+    # A file's or a DataArray's unit is only a label, which says nothing against an input that has none.
+    is_bound_to_unit = source.unit or isinstance(output, np.ndarray) or carries_unit(output)
+    if is_bound_to_unit and unit_of(output) not in (None, source.unit):
         raise ValueError(f"output has the unit {unit_of(output)}, and the result has not; pass a plain array")
     if backend_of(array) and not backend.is_writable(array):
         raise ValueError("output is read-only; pass a writable array")

@@ -75,11 +75,13 @@ def weighted_sum(
     weights = weights if isinstance(weights, tuple) else window.fitted(weights)
     summed = "float64" if is_precise or dtype in INTEGER_RANGES else dtype
     function = functools.partial(sum_pool, weights=weights, dtype=summed)
+    least = min([min(each) for each in weights]) if isinstance(weights, tuple) else weights.min()
+    is_never_negative = working.startswith("uint") and least >= 0
 
     def apply(x: Array, **out: Array) -> Array:
         sums = window.pool(function, backend.astype(x, working), edge, **out)
         if dtype in INTEGER_RANGES:
-            sums = sums + backend.namespace.sign(sums) * _SHORTFALL
+            sums += _SHORTFALL if is_never_negative else backend.namespace.sign(sums) * _SHORTFALL
         return converted(backend, sums, dtype)
 
     is_one_call = bool(window.sides) and working == source.dtype and summed == dtype
@@ -135,9 +137,10 @@ def separable_sum(
     by_axis = {window.sides[0].axis: (window.sides[0], weights) for window, weights in passes if window.sides}
     sides = [by_axis[axis][0] for axis in sorted(by_axis)]
     if only_smooths and dtype in FLOAT_BITS and sides and not any(is_long(source, side) for side in sides):
-        return weighted_sum(
-            Window(sides), tuple([by_axis[side.axis][1] for side in sides]), source, cval, dtype
-        )
+        vectors = [by_axis[side.axis][1] for side in sides]
+        if "float64" not in (source.dtype, dtype):
+            vectors = [_in_float32(vector) for vector in vectors]
+        return weighted_sum(Window(sides), tuple(vectors), source, cval, dtype)
     steps = []
     for window, weights in passes:
         # A derivative along a later axis magnifies the rounding of a pass that smooths.
@@ -145,6 +148,20 @@ def separable_sum(
         steps.append(weighted_sum(window, (weights,), source, cval, dtype, is_precise=is_precise))
         source = source._replace(dtype=dtype)
     return chain(*steps)
+
+
+def _in_float32(weights: list[float]) -> list[float]:
+    """Rounds symmetric weights so that they keep their sum, and with it an image's mean.
+
+    From the centre outward, each makes up for the errors so far, by at most three of its last places.
+    """
+    rounded, excess = [], 0.0
+    for number, weight in enumerate(weights[len(weights) // 2 :]):
+        copies, last_place = 2 if number else 1, 2.0 ** (max(math.frexp(weight)[1], -125) - 24)
+        correction = max(-3.0, min(excess / copies / last_place, 3.0))
+        rounded.append(max(round(weight / last_place - correction), 0) * last_place)
+        excess += copies * (rounded[-1] - weight)
+    return [*rounded[:0:-1], *rounded]
 
 
 def _edge(source: Argument, window: Window, cval: Any, dtype: str) -> tuple[float, str]:
