@@ -12,7 +12,7 @@ import skimage.morphology
 from scipy.ndimage import _nd_image, median_filter
 
 import poolkit as pk
-from ndimage_calls import CORRELATIONS, DTYPES, GAUSSIANS, MEANS, NAMES, draw_input, draw_options, pick
+from ndimage_calls import CORRELATIONS, DTYPES, GAUSSIANS, MEANS, NAMES, RANKS, draw_input, draw_options, pick
 from poolkit import ndimage
 from poolkit._switch import SERVED, payoff
 from poolkit.ndimage import _enabling
@@ -48,6 +48,7 @@ def check_random_call(generator, name):
         options["brute_force"] = False
     x = x.astype(x.dtype.newbyteorder(pick(generator, "===>") if x.ndim > 1 else "="))
     output = pick(generator, [None, None, "input", np.result_type(x, pick(generator, DTYPES))])
+    output = None if name in RANKS and x.ndim == 1 else output  # SciPy's kernel for these converts nothing.
     context = f"{name}({x.dtype}{x.shape}, output={output}, **{options})"
 
     def call():

@@ -75,6 +75,7 @@ def rank_filter(
 
 
 def rank_filter1d(x: Argument, dtype: str, rank: int, size: int, mode: int, cval: Any, origin: int) -> Filter:
+    _require(x.dtype == dtype, "dtype")  # SciPy writes the input's bytes into any output.
     return rank_filter(x, dtype, rank, np.ones(size, bool), mode, np.asarray(cval).item(), [origin])
 
 
