@@ -12,10 +12,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import c_int64, c_void_p
+from typing import Any
 
 from poolkit._runtime.cpu import host_processor
 from poolkit._runtime.llvm import keep_loaded
-from poolkit._runtime.xla import pointer
 from poolkit.tf._c_api import Status, functions
 from poolkit.tf._registry import Callbacks, labelled_factory
 
@@ -181,12 +181,12 @@ def compile_relay(
         "get_specific": _libc.pthread_getspecific,
         "set_specific": _libc.pthread_setspecific,
     }
-    constants = {name: pointer(address) for name, address in addresses.items()}
+    constants = {name: _pointer(address) for name, address in addresses.items()}
     names = [*Callbacks._fields, *(f"constructor{number}" for number in range(len(constructors)))]
     parts = [
         _RELAY.format(PASSED=PASSED, HANDLED=HANDLED, size=ctypes.sizeof(Kernel), key=key.value, **constants),
         *(
-            _CONSTRUCTOR.format(number=number, stock=pointer(each))
+            _CONSTRUCTOR.format(number=number, stock=_pointer(each))
             for number, each in enumerate(constructors)
         ),
         f"@table = constant [{len(names)} x ptr] [{', '.join(f'ptr @{name}' for name in names)}]",
@@ -234,3 +234,8 @@ def _leave_python() -> None:
 def _wait_for_callbacks() -> None:
     while _in_python.value:
         time.sleep(0.001)
+
+
+def _pointer(function: Any) -> str:
+    """Gives an address or a ctypes function as a constant of the IR."""
+    return f"inttoptr (i64 {ctypes.cast(function, ctypes.c_void_p).value} to ptr)"
