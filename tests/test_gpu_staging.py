@@ -25,6 +25,7 @@ TILES = {
     "an odd number of channels": ((6, 9, 71), "HWC", 4, 1, 2, 1),
     "three channels": ((35, 41, 3), "HWC", 7, 1, 3, 1),
     "a volume, whose second pass is in place": ((9, 14, 35, 1), "DHWC", (3, 4, 5), 1, "same", 1),
+    "planes that count in an index": ((1, 9, 10, 13), "CDHW", (1, 3, 4), 1, (0, 1, 2), 1),
     "a volume of channels": ((6, 7, 9, 16), "DHWC", 3, 1, 1, 1),
     "strides that leave a short last group": ((5, 20, 19), "CHW", 5, 3, 2, 1),
     "windows that do not overlap": ((3, 13, 13), "CHW", 4, 4, 0, 1),

@@ -88,7 +88,10 @@ def _ranked(work: Work) -> list[tuple[float, Candidate]]:
 
 
 def _lanes(work: Work, planes: int | None) -> Iterator[Lanes]:
-    """Adjacent channels take one access. Lanes that lie apart still share indices and registers."""
+    """Adjacent channels take one access. Lanes that lie apart still share indices and registers.
+
+    They have one position along each pooled axis, so they never lie along one, though its windows be one tap.
+    """
     last = len(work.axes) - 1
     widest = max(field.size for field in itertools.chain(work.sources, *work.states, work.results))
     yield Lanes(1, last, adjacent=False)
@@ -97,7 +100,7 @@ def _lanes(work: Work, planes: int | None) -> Iterator[Lanes]:
             yield Lanes(count, last, adjacent=True)
         elif work.groups[last] >= _LONG_AXIS:
             yield Lanes(count, last, adjacent=False)
-        elif planes is not None and work.groups[planes] >= count:
+        elif planes is not None and work.groups[planes] >= count and not work.axes[planes].original:
             yield Lanes(count, planes, adjacent=False)
 
 
