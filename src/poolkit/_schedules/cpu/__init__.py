@@ -14,6 +14,7 @@ from poolkit._schedules.cpu import (
     long_scan,
     phases,
     ranking,
+    rows_then_columns,
     running_sums,
     scan_along_row,
     send_to_winners,
@@ -29,6 +30,7 @@ SCHEDULES = (
     ranking.sliding_ranks,
     ranking.histogram_modes,
     tallying.tally,
+    rows_then_columns.rows_then_columns,
     spread_flat.spread_flat,
     send_to_winners.send_to_winners,
     # Those that share work between overlapping windows, or split it up.

@@ -2,13 +2,13 @@
 
 import math
 
-from poolkit._geometry import ceil_divide
+from poolkit._geometry import ceil_divide, dense_strides
 from poolkit._kernels.prefetch import LONE_PREFETCH_BYTES, PREFETCH_BYTES
 from poolkit._kernels.row_view import power_of_two_within
 from poolkit._kernels.stencil import Operand, Stencil
 from poolkit._lang import Isa, Parameter
 from poolkit._plan import stencils
-from poolkit._plan.builder import PlanBuilder
+from poolkit._plan.builder import PlanBuilder, View
 from poolkit._plan.loop_nest import LoopNest
 from poolkit._plan.nontemporal import nontemporal_bytes, wants_nontemporal
 from poolkit._plan.schedule import require
@@ -71,6 +71,15 @@ def loads_per_vector(nest: LoopNest, *, along_row: bool) -> int:
     spacings = [_spacing(nest, number, along_row=along_row) or (1, 1) for number in range(nest.sources)]
     channels = nest.dimensions[-1].sources
     return max(max(ceil_divide(abs(along), channels), abs(across), 1) for along, across in spacings)
+
+
+def is_packed(array: View) -> bool:
+    """Whether an array's elements follow one another without gaps, in the order of its axes."""
+    steps = dense_strides(array.shape, range(len(array.shape)), array.type.size)
+    return all(
+        extent == 1 or stride == step
+        for extent, stride, step in zip(array.shape, array.strides, steps, strict=True)
+    )
 
 
 def is_strided(nest: LoopNest, *, along_row: bool) -> bool:

@@ -10,8 +10,8 @@ taken as flat, with every lane in use however short their rows.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import NamedTuple
 
 from poolkit._frozen import frozen
@@ -23,11 +23,14 @@ from poolkit._kernels.reductions import merge_in_loop
 from poolkit._kernels.winners import WinnersGradient, WinningRowsGradient
 from poolkit._lang import (
     CACHE_LINE,
+    INT64,
     Condition,
+    Integer,
     Parameter,
     Pointer,
     Type,
     Value,
+    Variable,
     array,
     constant,
     local,
@@ -37,18 +40,21 @@ from poolkit._lang import (
     splat,
     unless,
     unsigned,
+    when,
 )
-from poolkit._plan.builder import PlanBuilder, View
+from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest
 from poolkit._plan.nontemporal import wants_nontemporal
 from poolkit._plan.schedule import prefer, require, schedule
+from poolkit._schedules.cpu.operands import is_packed
 
 GRADIENT, TAPS, RESULT = range(3)
 
-# With more taps along all the axes together, sending each gradient to its winner is cheaper.
-_MOST_TAPS = 28
+# With more taps along all the axes together, sending each gradient to its winner is cheaper. That is quickest
+# across channels.
+_MOST_TAPS, _MOST_TAPS_ACROSS_CHANNELS = 28, 18
 
-# A stencil is as quick for windows this small, if the last axis fills its vectors.
+# With AVX-512's masks, a stencil is as quick for windows this small, if the last axis fills its vectors.
 _FEW_TAPS = 9
 
 # Enough that an addition seldom waits for the last.
@@ -63,7 +69,7 @@ class _Pass(NamedTuple):
 
     reducer: WinningRowsGradient
     tap_stride: int
-    size: Parameter
+    size: int
     before: Parameter
     step: Parameter
     lead: Parameter
@@ -78,9 +84,8 @@ def spread_flat(plan: PlanBuilder, nest: LoopNest) -> None:
     require(len(windows) > 1 and is_dense and whole.accumulator, "it takes several axes, all at stride 1")
     result, sizes = arrays[RESULT], [window.size for window in windows]
     steps, elements = dense_strides(result.shape, range(len(result.shape))), math.prod(result.shape)
-    require(
-        all(_is_laid_out(each, result.shape, steps) for each in arrays), "the arrays are laid out differently"
-    )
+    is_alike = all(each.shape == result.shape and is_packed(each) for each in arrays)
+    require(is_alike, "the arrays are laid out differently")
     reducer = partial(
         WinningRowsGradient,
         whole.stored,
@@ -90,15 +95,18 @@ def spread_flat(plan: PlanBuilder, nest: LoopNest) -> None:
     )
     state = reducer(1).state
     vector, last = plan.isa.vector_bytes // state[0].size, next(n for n in reversed(result.shape) if n > 1)
-    prefer(nest, sum(sizes) <= _MOST_TAPS, "sending each gradient to its winner is quicker")
-    prefer(nest, math.prod(sizes) > _FEW_TAPS or last < vector, "a stencil is as quick for so few taps")
+    has_masks, has_channels = plan.isa.masks_arithmetic, nest.dimensions[-1].results >= vector
+    most = _MOST_TAPS_ACROSS_CHANNELS if has_channels and not has_masks else _MOST_TAPS
+    prefer(nest, sum(sizes) <= most, "sending each gradient to its winner is quicker")
+    is_few = has_masks and math.prod(sizes) <= _FEW_TAPS
+    prefer(nest, not is_few or last < vector, "a stencil is as quick for so few taps")
 
     passes: list[_Pass] = []
     lead = margins = 0
     for axis, pooled in nest.passes:
         window, step = pooled.window, steps[axis]
-        numbers = map(Parameter, (window.size, window.before * step, window.dilation * step, lead, margins))
-        passes.insert(0, _Pass(reducer(pooled.tap_stride), pooled.tap_stride, *numbers))
+        numbers = map(Parameter, (window.before * step, window.dilation * step, lead, margins))
+        passes.insert(0, _Pass(reducer(pooled.tap_stride), pooled.tap_stride, window.size, *numbers))
         lead, margins = lead + window.lead * step, margins + (window.span - 1) * step
     lanes, margins = _VECTORS * vector, passes[0].margins.argument
     # Each pass may overrun its end by its lanes.
@@ -112,13 +120,6 @@ def spread_flat(plan: PlanBuilder, nest: LoopNest) -> None:
     types = (result.type, state[1], result.type)
     kernel = SpreadFlat(tuple(passes), types, lanes, nontemporal, *map(Parameter, (elements, run, ahead)))
     plan.launch(kernel, Grid.of([ceil_divide(elements, run)]), arrays, lanes=lanes, relative_cost=3)
-
-
-def _is_laid_out(array: View, shape: Sequence[int], steps: Sequence[int]) -> bool:
-    return array.shape == shape and all(
-        extent == 1 or stride == step * array.type.size
-        for extent, stride, step in zip(shape, array.strides, steps, strict=True)
-    )
 
 
 @frozen
@@ -139,19 +140,19 @@ class SpreadFlat:
         for unit in loop(begin, end):
             first = minimum(unit * run, elements - lanes)
             length = minimum(run, elements - first)
-            read: Callable[[Value], State] = self._read_sources
+            fold: Callable[[_Pass, Value], State] = self._fold_sources
             origin = first
             for each, buffer in zip(buffered, buffers, strict=True):
                 lead = each.lead.get()
                 for place in loop(0, length + each.margins.get(), lanes):
-                    buffer.put(place, lanes, self._fold(each, read, origin - lead + place))
+                    buffer.put(place, lanes, fold(each, origin - lead + place))
                     # Each pass fetches for the other, so that memory is busy throughout.
                     if each is buffered[0] and not self.nontemporal:
                         self._prefetch(RESULT, first + place)
-                read, origin = partial(buffer.get, lanes=lanes), lead
+                fold, origin = partial(_fold, partial(buffer.get, lanes=lanes)), lead
             for unshifted in loop(0, length, lanes):
                 place = minimum(unshifted, length - lanes)
-                result = last.reducer.rounded(self._fold(last, read, origin + place))
+                result = last.reducer.rounded(fold(last, origin + place))
                 store(self._at(RESULT, first + place), result)
                 for source in (GRADIENT, TAPS):
                     self._prefetch(source, first + place + self.ahead.get())
@@ -162,15 +163,32 @@ class SpreadFlat:
     def _prefetch(self, operand: int, place: Value) -> None:
         self._at(operand, place).prefetch(self.lanes * self.types[operand].size)
 
-    def _fold(self, along: _Pass, read: Callable[[Value], State], place: Value) -> State:
+    def _fold_sources(self, along: _Pass, place: Value) -> State:
+        """The first pass. Only near the arrays' ends does it test each tap's place, in a loop."""
         fold, first, step = along.reducer.fold(), place + along.before.get(), along.step.get()
-        taps = loop(0, along.size.get())
-        states = (fold.lift(_FlatElement(read(first - tap * step), tap * along.tap_stride)) for tap in taps)
-        return merge_in_loop(fold, states, self.lanes)
+        is_inside = (first >= step * (along.size - 1)) & (first + self.lanes <= self.elements.get())
+        state = [Variable(splat(field, self.lanes)) for field in fold.identity]
 
-    def _read_sources(self, start: Value) -> State:
+        def keep(folded: State) -> None:
+            for variable, field in zip(state, folded, strict=True):
+                variable.set(field)
+
+        for _ in when(is_inside):
+            keep(_fold(self._load_sources, along, place))
+        for _ in unless(is_inside):
+            elements = (
+                _FlatElement(self._load_near_end(first - tap * step), tap * along.tap_stride)
+                for tap in loop(constant(INT64, 0), along.size)
+            )
+            keep(merge_in_loop(fold, map(fold.lift, elements), self.lanes))
+        return tuple(variable.get() for variable in state)
+
+    def _load_sources(self, start: Value) -> State:
+        return tuple(self._at(each, start).load(self.types[each], self.lanes) for each in (GRADIENT, TAPS))
+
+    def _load_near_end(self, start: Value) -> State:
         """Across an end of the arrays this reads a copy, which has no tap where they have no element."""
-        lanes, left, state = self.lanes, self.elements.get() - start, []
+        lanes, left = self.lanes, self.elements.get() - start
         is_inside = (start >= 0) & (left >= lanes)
         copies = {source: local(lanes * self.types[source].size) for source in (GRADIENT, TAPS)}
         for _ in unless(is_inside):
@@ -179,16 +197,23 @@ class SpreadFlat:
                 copy.store(splat(constant(element, -1), lanes))
                 for lane in loop(maximum(-start, 0), minimum(left, lanes)):
                     copy.advance(lane, element.size).store(self._at(source, start + lane).load(element))
-        for source, copy in copies.items():
-            state.append(self._at(source, start).where(is_inside, copy).reload(self.types[source], lanes))
-        return tuple(state)
+        return tuple(
+            self._at(source, start).where(is_inside, copy).reload(self.types[source], lanes)
+            for source, copy in copies.items()
+        )
+
+
+def _fold(read: Callable[[Value], State], along: _Pass, place: Value) -> State:
+    fold, first, step = along.reducer.fold(), place + along.before.get(), along.step.get()
+    elements = (_FlatElement(read(first - step * tap), tap * along.tap_stride) for tap in range(along.size))
+    return reduce(fold.merge, map(fold.lift, elements))
 
 
 class _FlatElement(NamedTuple):
     """The operands of the windows that hold a vector of results at tap `number`."""
 
     operands: State
-    number: Value
+    number: Integer
 
     @property
     def output(self) -> OutputVector:
@@ -197,7 +222,7 @@ class _FlatElement(NamedTuple):
     def load(self, operand: int) -> Value:
         return self.operands[operand]
 
-    def tap(self) -> Value:
+    def tap(self) -> Integer:
         return self.number
 
     def is_valid(self) -> Condition:
