@@ -25,6 +25,9 @@ from poolkit._schedules.cpu.code_size import MOST_CODE, shorter_stencils, tile_c
 # A loop over taps waits on its own last step, unless it has several vectors in hand. More would spill.
 _VECTORS_IN_HAND = 8
 
+# Longer windows share too much with their neighbours to give up a large tile.
+_SMALL_WINDOW = 3
+
 
 @schedule("AcrossChannels", reads_boundaries=True)
 def across_channels(plan: PlanBuilder, nest: LoopNest) -> None:
@@ -44,10 +47,23 @@ def across_channels(plan: PlanBuilder, nest: LoopNest) -> None:
     for stencil in shorter_stencils(plan.isa, nest, rolled, -1, along_row=False):
         if tile_code_size(plan.isa, stencil, 1, lanes) <= MOST_CODE:
             break
+    if not rolled and _wants_lines(nest, lanes):
+        shallow = operands.make_stencil(plan.isa, nest, rolled, along_row=False, depth=2)
+        if tile_code_size(plan.isa, shallow, 1, 2 * lanes) <= MOST_CODE:
+            stencil, lanes = shallow, 2 * lanes
     nontemporal = operands.with_nontemporal_stores(plan, nest, stencil, line, along_row=False)
     if nontemporal and tile_code_size(plan.isa, stencil, 1, line) <= MOST_CODE:
         stencil, lanes = nontemporal, line
     launch(plan, nest, AcrossChannels(stencil, 1, lanes), lanes)
+
+
+def _wants_lines(nest: LoopNest, lanes: int) -> bool:
+    """Whether a small tile of whole cache lines beats a large one of half lines, which evict one another."""
+    widest = max(array.type.size for array in nest.arrays)
+    is_small = all(each.window.stride == 1 and each.window.size <= _SMALL_WINDOW for each in nest.reduced)
+    has_registers = len(nest.reducer.state) <= 2 and nest.traits.splittable
+    is_half_line = 2 * lanes * widest == CACHE_LINE and nest.dimensions[-1].results % (2 * lanes) == 0
+    return is_half_line and is_small and has_registers and len(nest.reduced) == 2
 
 
 def one_by_one(plan: PlanBuilder, nest: LoopNest) -> None:

@@ -20,6 +20,12 @@ from poolkit._schedules.cpu import operands
 # With fewer results than this, a phase's tiles would mostly meet padding.
 _LEAST_RESULTS = 8
 
+# With lanes along the row, phases gain only where a window's rows lie this far apart.
+_FAR_ROWS = 8
+
+# Windows this small gain only if one launch takes all the phases.
+_FEW_TAPS = 9
+
 # Planning goes through every phase.
 _MOST_PHASES = 64
 
@@ -34,7 +40,13 @@ def phases(plan: PlanBuilder, nest: LoopNest) -> None:
     pooled = nest.windows[axes[0]]
     prefer(nest, len(nest.reduced) > 1 and nest.traits.shares_taps, "neighbours have too little to share")
     prefer(nest, pooled.windows >= _LEAST_RESULTS * pooled.window.dilation, "each phase has too few results")
-    for part in _parts(nest, axes[0]):
+    parts = list(_parts(nest, axes[0]))
+    if has_row_lanes:
+        prefer(nest, pooled.window.dilation >= _FAR_ROWS, "reading the rows in their order is quicker")
+    elif nest.taps <= _FEW_TAPS:
+        shares_merges = nest.traits.separable or not nest.transposed
+        prefer(nest, len(parts) == 1 and shares_merges, "so few taps do not repay several passes")
+    for part in parts:
         dispatch.run(plan, part.merged(merge_batch))
 
 
