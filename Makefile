@@ -35,7 +35,7 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 OTHER_BENCHMARKS = bench-sweep bench-scaling bench-models bench-pyramids bench-out_of_core bench-workloads \
-	bench-filters bench-jobs bench-knock_out
+	bench-filters bench-jobs bench-knock_out bench-compare
 .PHONY: $(OTHER_BENCHMARKS)
 
 $(OTHER_BENCHMARKS): bench-%: .venv-bench/installed

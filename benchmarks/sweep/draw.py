@@ -71,3 +71,12 @@ def between(random: Random, low: int, high: int) -> int:
 
 def _weighted(random: Random, weights: dict):
     return random.choices(list(weights), list(weights.values()))[0]
+
+
+def describe(case: Case) -> str:
+    row = case.row
+    geometry = f"window {row.window} stride {row.stride}" + f" padding {row.padding}" * (row.padding > 0)
+    geometry += f" dilation {row.dilation}" * (row.dilation > 1)
+    shape = "x".join(map(str, (row.batch, *row.shape)))
+    call = f"{row.op} {f'block {row.block}' if row.moves_blocks else geometry}"
+    return f"{call}, {case.dtype} {shape} {case.layout}" + ", with backward" * case.training

@@ -13,6 +13,7 @@ from ..cases import MODES, Case
 from ..libraries import COPY, POOLKIT, PYTORCH
 from ..tensors import inputs
 from ..timing import first_call_seconds, time_on_host, wait_until_idle
+from .draw import describe
 from .report import LAYERS, Timing
 
 SECONDS_PER_LIBRARY = 0.02
@@ -29,7 +30,7 @@ class Bench:
 
     def measure_layer(self, case: Case) -> Timing:
         groups = (MODES[case.mode], case.row.op, f"{case.row.rank}-D", f"channels-{case.layout}", case.dtype)
-        timing = Timing(LAYERS, int(case.row.name), _describe(case), groups)
+        timing = Timing(LAYERS, int(case.row.name), describe(case), groups)
         x, dy = inputs(case, self._device)
         with _recording_failure(timing):
             # Preparing to train makes the forward call, and so compiles.
@@ -105,12 +106,3 @@ def _compare(peer: str, job: Any, ours: Any, theirs: Any) -> None:
     error = float(np.abs((actual.double() - expected.double()).numpy()).max())
     if not error <= allowed:
         raise AssertionError(f"{error:.3g} away from {peer}; {allowed:.3g} is allowed")
-
-
-def _describe(case: Case) -> str:
-    row = case.row
-    geometry = f"window {row.window} stride {row.stride}" + f" padding {row.padding}" * (row.padding > 0)
-    geometry += f" dilation {row.dilation}" * (row.dilation > 1)
-    shape = "x".join(map(str, (row.batch, *row.shape)))
-    call = f"{row.op} {f'block {row.block}' if row.moves_blocks else geometry}"
-    return f"{call}, {case.dtype} {shape} {case.layout}" + ", with backward" * case.training
