@@ -138,6 +138,13 @@ def test_a_filter_is_one_launch(backend, mode):
 
 
 @pytest.mark.backends("simulated_gpu")
+def test_a_mean_that_counts_its_taps_is_one_launch(backend):
+    image, weights = ((2048, 2048), "float32"), (np.hanning(11) + 1,) * 2
+    assert kernels_of(pk.avg_pool, *image, disk(15), 1, "same") == ["StagedChords"]
+    assert kernels_of(pk.avg_pool, *image, 11, 1, "same", weights=weights) == ["StagedWeights"]
+
+
+@pytest.mark.backends("simulated_gpu")
 def test_images_of_many_sizes_share_a_few_kernels(backend):
     sizes = np.random.default_rng(0).integers(300, 1500, (24, 2)).tolist()
     with simulated_gpu.installed() as cupy, simulated_gpu.recording() as launches:

@@ -83,8 +83,7 @@ class QuantilePool(Reduction):
         is_element = self.method != "linear" and self.dtype == source
         return not is_element and self.may_hit_nodata(source, stays_between=True)
 
-    @property
-    def skips_cheaply(self) -> bool:
+    def skips_cheaply(self, isa: Isa) -> bool:
         """A network for a known number of elements is several times as fast as one for any number. And the
         slabs of a boundary need the kernel for a known number anyway.
         """

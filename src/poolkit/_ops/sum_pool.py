@@ -89,10 +89,13 @@ class SumPool(Mended, Reduction):
         is_mean = self.divisor != 1 and self.fewest > 0
         return is_mean and self.may_hit_nodata(source, stays_between=self.divisor == "real")
 
-    @property
-    def skips_cheaply(self) -> bool:
-        """Where a footprint meets padding, the mean must count its taps as well as add them."""
-        return not (self.pooling.footprint and isinstance(self.divisor, str)) or self._counts_data
+    def skips_cheaply(self, isa: Isa) -> bool:
+        """Where a footprint meets padding, the mean must count its taps as well as add them.
+
+        A GPU counts them everywhere, which spares it a dozen launches for the edges.
+        """
+        counts_taps = bool(self.pooling.footprint) and isinstance(self.divisor, str)
+        return not counts_taps or self._counts_data or isa.is_gpu
 
     def may_overflow(self, source: str) -> bool:
         return _can_overflow(source)

@@ -164,8 +164,7 @@ class Reduction(WindowOperation):
         """Which result, if any, holds indices."""
         return None
 
-    @property
-    def skips_cheaply(self) -> bool:
+    def skips_cheaply(self, isa: Isa) -> bool:
         """Whether a kernel that skips padding is as fast in the interior as one that meets none."""
         return True
 
@@ -175,7 +174,9 @@ class Reduction(WindowOperation):
         run, mask = functools.partial(self.reduce, plan), self.selection.mask is True
         border.schedule(
             plan,
-            border.Reduce(self.pooling, sources, results, run, mask, self.indices_result, self.skips_cheaply),
+            border.Reduce(
+                self.pooling, sources, results, run, mask, self.indices_result, self.skips_cheaply(plan.isa)
+            ),
         )
 
     def reduce(
