@@ -13,7 +13,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 Function = Callable[[Any, Any], Any]
 Label = TypeVar("Label")
@@ -29,20 +29,9 @@ class Unrecordable(Exception):
     """The function did something with a `Recorded` number that cannot be noted."""
 
 
-class Branch(NamedTuple):
-    """Some instructions, and then the place of the value that says where to go on."""
-
-    instructions: tuple[Instruction, ...]
-    place: int
-    outcomes: dict[Any, "Branch | Leaf[Any]"]
-
-
-class Leaf(NamedTuple, Generic[Label]):
-    """The last instructions of a path, and its results: each at a place among the values, or a constant."""
-
-    instructions: tuple[Instruction, ...]
-    results: tuple[tuple[int | None, Any], ...]
-    label: Label
+# Some instructions, the place of the value that says where to go on, and the next node by that value. The
+# last node of a path has no place, and then its results and its label. Plain tuples unpack fastest.
+Node = tuple[tuple[Instruction, ...], int | None, Any]
 
 
 class Recording:
@@ -50,7 +39,7 @@ class Recording:
 
     def __init__(self, numbers: Sequence[int]) -> None:
         self.inputs: list[Any] = [Recorded(self, number, None, place) for place, number in enumerate(numbers)]
-        self.decisions: list[tuple[Branch, Any]] = []  # each with its outcome
+        self.decisions: list[tuple[Node, Any]] = []  # each with its outcome
         self._instructions: list[Instruction] = []  # since the last decision
         self._places = len(numbers)
         self._computed: dict[tuple[Any, ...], Recorded] = {}
@@ -69,13 +58,13 @@ class Recording:
         """Gives a number's plain value, on which the rest of the path may then depend."""
         if not number.is_decided:
             place = self._place_of(number)
-            self.decisions.append((Branch(tuple(self._instructions), place, {}), number.value))
+            self.decisions.append(((tuple(self._instructions), place, {}), number.value))
             self._instructions, number.is_decided = [], True
         return number.value
 
-    def finish(self, results: Sequence[Any], label: Label) -> Leaf[Label]:
+    def finish(self, results: Sequence[Any], label: object) -> Node:
         sources = tuple(map(self._source_of, results))
-        return Leaf(tuple(self._instructions), sources, label)
+        return tuple(self._instructions), None, (sources, label)
 
     def _source_of(self, number: Any) -> tuple[int | None, Any]:
         return (self._place_of(number), None) if type(number) is Recorded else (None, number)
@@ -96,30 +85,34 @@ class DecisionTree(Generic[Label]):
     """The recorded paths through one function."""
 
     def __init__(self) -> None:
-        self._root: dict[Any, Branch | Leaf[Label]] = {}
+        self._root: dict[Any, Node] = {}
 
     def add(self, recording: Recording, results: Sequence[Any], label: Label) -> None:
         """Keeps a recording's path, with the numbers that it gave and a label for all that take it."""
         leaf, outcomes, outcome = recording.finish(results, label), self._root, None
         for branch, next_outcome in recording.decisions:
             known = outcomes.setdefault(outcome, branch)
-            if known[:2] != branch[:2] or not isinstance(known, Branch):
+            if known[:2] != branch[:2]:
                 raise Unrecordable("it went another way after the same decisions")
-            outcomes, outcome = known.outcomes, next_outcome
+            outcomes, outcome = known[2], next_outcome
         outcomes.setdefault(outcome, leaf)
 
     def replay(self, numbers: Sequence[int]) -> tuple[list[Any], Label] | None:
         """Gives the results and the label for these inputs, or None if their path was not recorded."""
         values, node = list(numbers), self._root.get(None)
         while node is not None:
-            for function, left, right, constant in node.instructions:
+            instructions, place, onward = node
+            for function, left, right, constant in instructions:
                 values.append(function(values[left], constant if right is None else values[right]))
-            if not isinstance(node, Branch):
-                return [
-                    fixed if place is None else values[place] for place, fixed in node.results
-                ], node.label
-            node = node.outcomes.get(values[node.place])
+            if place is None:
+                results, label = onward
+                return _looked_up(results, values), label
+            node = onward.get(values[place])
         return None
+
+
+def _looked_up(results: Sequence[tuple[int | None, Any]], values: list[Any]) -> list[Any]:
+    return [constant if place is None else values[place] for place, constant in results]
 
 
 def apply(function: Function, left: Any, right: Any = None) -> Any:
@@ -135,12 +128,12 @@ def apply(function: Function, left: Any, right: Any = None) -> Any:
 
 def gcd(*numbers: int) -> int:
     """`math.gcd`, which decides on none of the numbers."""
-    return functools.reduce(functools.partial(apply, math.gcd), numbers)
+    return _folded(math.gcd, numbers)
 
 
 def greatest(*numbers: int) -> int:
     """`max`, which does not decide which of the numbers it is."""
-    return functools.reduce(functools.partial(apply, _greater), numbers)
+    return _folded(max, numbers)
 
 
 def value_of(number: Any) -> Any:
@@ -148,13 +141,14 @@ def value_of(number: Any) -> Any:
     return number.value if type(number) is Recorded else number
 
 
-def _greater(left: int, right: int) -> int:
-    return right if right > left else left
+def _folded(function: Function, numbers: Sequence[int]) -> int:
+    is_recorded = Recorded in map(type, numbers)
+    return functools.reduce(functools.partial(apply, function) if is_recorded else function, numbers)
 
 
 @functools.cache
 def _swapped(function: Function) -> Function:
-    commutes = function in (operator.add, operator.mul, math.gcd)
+    commutes = function in (operator.add, operator.mul, math.gcd, max)
     return function if commutes else lambda right, left: function(left, right)
 
 

@@ -54,8 +54,6 @@ def parse_footprint(window: Any, pooled: PooledAxes) -> tuple[Shape, Footprint |
 
 def with_weights(pooling: Pooling, pooled: PooledAxes, weights: Any, *, is_mean: bool) -> Pooling:
     """Gives the windows these weights. A mean's may not be negative, and only their ratios matter."""
-    if weights is None:
-        return pooling
     sizes = tuple([window.size for window in pooling.windows])
     if isinstance(weights, tuple) and len(weights) > 0 and is_sequence(weights[0]):
         vectors = _vectors(weights, pooled, sizes)
@@ -78,8 +76,6 @@ def with_weights(pooling: Pooling, pooled: PooledAxes, weights: Any, *, is_mean:
 
 
 def with_heights(pooling: Pooling, pooled: PooledAxes, heights: Any) -> Pooling:
-    if heights is None:
-        return pooling
     values = _of_window("heights", heights, pooled, tuple([window.size for window in pooling.windows]))
     runs = pooling.footprint.runs if pooling.footprint else ()
     if not any(values):

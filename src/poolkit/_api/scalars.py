@@ -31,6 +31,8 @@ def check_length(name: str, values: Any, most: int = MOST_AXES) -> None:
 
 
 def integer(name: str, value: Any, *, least: int, most: int = LARGEST_INTEGER) -> int:
+    if type(value) is int and least <= value <= most:
+        return value
     number = value if type(value) is int else _index(name, value)
     check_range(name, number, least=least, most=most)
     return number
