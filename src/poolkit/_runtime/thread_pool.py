@@ -27,7 +27,10 @@ _COST_PER_PRIVATE_THREAD = 1 << 20
 CHUNKS_PER_THREAD = 16
 _COST_PER_CHUNK = 128 << 10
 
-_Body = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+# A launch below this cost is over in about the time that handing on the interpreter lock would take.
+_BRIEF_COST = 32 << 10
+
+_BODY = (None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 _ParallelFor = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_void_p)
 
 # Native code reads it too. It is 0 until `limit` or `set_limit` has been called.
@@ -39,6 +42,7 @@ _is_forked = False
 class Worker(NamedTuple):
     address: int
     call: Callable[[int, int, int], None]  # ctypes releases the interpreter lock
+    call_briefly: Callable[[int, int, int], None]  # and here keeps it
 
 
 def limit() -> int:
@@ -65,7 +69,7 @@ def _default_limit() -> int:
 @functools.cache
 def worker_for(machine: Machine, isa: Isa) -> Worker:
     address = machine.load(worker_module(isa), "worker")
-    return Worker(address, _Body(address))
+    return Worker(address, ctypes.CFUNCTYPE(*_BODY)(address), ctypes.PYFUNCTYPE(*_BODY)(address))
 
 
 class BoundLaunch:
@@ -73,6 +77,7 @@ class BoundLaunch:
 
     def __init__(self, worker: Worker, launch: Launch) -> None:
         self._worker, self._launch = worker, launch
+        self._run_alone = worker.call_briefly if launch.cost < _BRIEF_COST else worker.call
         self._blocks: dict[tuple[int, int], _ArgumentBlock] = {}
 
     def run(self, addresses: Sequence[int], parallel_for: int, owners: object, is_moved: bool = False) -> int:
@@ -87,7 +92,7 @@ class BoundLaunch:
             words[place] = addresses[number]
         job = words.buffer_info()[0] + 8 * SHARE_WORDS * threads
         if threads == 1:
-            self._worker.call(0, 0, job)
+            self._run_alone(0, 0, job)
         elif call:
             if call(0, threads, 1, self._worker.address, job) != 0:
                 raise RuntimeError("the array library's thread pool failed to run a poolkit kernel")

@@ -8,7 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import DisableTorchFunction, DispatchKeySet, _functorch, _get_deterministic_algorithms
+from torch._C import (
+    DisableTorchFunction,
+    DispatchKeySet,
+    _functorch,
+    _get_deterministic_algorithms,
+    _is_torch_function_mode_enabled,
+)
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 
@@ -159,14 +165,14 @@ def _kind_of(keys: DispatchKeySet, x: Tensor) -> Hashable | None:
     global _may_meet_tangents
     # A compiled program enters forward mode unseen, but not while it is being traced.
     _may_meet_tangents = _may_meet_tangents or forward_ad._current_level >= 0
-    if _may_meet_tangents or type(x) is not Tensor:
+    # A mode would see the questions that are put to the tensor.
+    if _may_meet_tangents or type(x) is not Tensor or _is_torch_function_mode_enabled():
         return None
-    with DisableTorchFunction():
-        try:
-            layout = x.shape, x.stride(), x.dtype
-        except RuntimeError:  # It is sparse or nested.
-            return None
-        return keys.raw_repr(), layout, x.requires_grad and is_grad_enabled(), _get_deterministic_algorithms()
+    try:
+        layout = x.shape, x.stride(), x.dtype
+    except RuntimeError:  # It is sparse or nested.
+        return None
+    return keys.raw_repr(), layout, x.requires_grad and is_grad_enabled(), _get_deterministic_algorithms()
 
 
 def _as_declined(kernel: Kernel, keys: DispatchKeySet, arguments: Sequence[Any]) -> Any:
