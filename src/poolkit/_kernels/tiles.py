@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from poolkit._kernels.lanes import LaneLayout
+from poolkit._kernels.lanes import ChannelLanes, LaneLayout
 from poolkit._kernels.reducer import Fold, State
 from poolkit._kernels.reductions import AxisReduction, CoveringWindowLoop, Tap, TapLoop, UnrolledTaps
 from poolkit._kernels.stencil import Stencil
@@ -97,7 +97,7 @@ def trace_tile(stencil: Stencil, tiles: Sequence[Value], layout: LaneLayout) -> 
 
 
 def _by_aliasing(layout: LaneLayout) -> Iterator[LaneLayout]:
-    """Branches to a layout with plain stores, if the result starts at the source's place in a page.
+    """Branches to a layout with plain stores, if the result starts just past the source's place in a page.
 
     With rows that alias too, nontemporal stores then take eight times as long on a Zen 3, and plain ones two.
     """
@@ -108,9 +108,12 @@ def _by_aliasing(layout: LaneLayout) -> Iterator[LaneLayout]:
     plain, operands = copy.copy(layout), list(stencil.operands)
     operands[number] = operands[number]._replace(nontemporal=False)
     plain.stencil = stencil._replace(operands=tuple(operands))
-    is_aliased = (array(number).number() - array(0).number() + CACHE_LINE // 2) & (
-        ALIASING_PITCH - 1
-    ) < 4 * CACHE_LINE
+    # Across channels only the next vector's loads are held up; along a row, its neighbours' taps are too.
+    least, most = (
+        (1, 2 * CACHE_LINE) if isinstance(layout, ChannelLanes) else (-CACHE_LINE // 2, 7 * CACHE_LINE // 2)
+    )
+    distance = array(number).number() - array(0).number()
+    is_aliased = (distance - least) & (ALIASING_PITCH - 1) < most - least
     for own, branch in ((plain, when), (layout, unless)):
         for _ in branch(is_aliased):
             yield own

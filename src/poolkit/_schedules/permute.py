@@ -76,8 +76,12 @@ def schedule(
         lanes //= 2
     if by_element:
         tile = [min(extents[0], _SCALARS), *[1] * (len(extents) - 1)]
+    nontemporal = wants_nontemporal(plan, arrays[:1], arrays[1])
+    if nontemporal:
+        lines = list(map(max, tile, _tile(extents, chains[1:], CACHE_LINE // size, exact=True)))
+        tile = lines if math.prod(lines) <= _TILE_VECTORS * lanes else tile
+    nontemporal = nontemporal and not any(map(operator.mod, extents, tile))
     stepped = [axis for axis, extent in enumerate(extents) if tile[axis] < extent] or [0]
-    nontemporal = wants_nontemporal(plan, arrays[:1], arrays[1]) and not any(map(operator.mod, extents, tile))
 
     def side(number: int) -> _Side:
         own, chain = strides[number], chains[number]
@@ -91,7 +95,10 @@ def schedule(
         ]
         if is_gpu:
             chunk = min(chunk, alignment_of(arrays[number].alignment, *steps) // size)
-        past_caches = number == 1 and nontemporal and nontemporal_bytes(size * chunk, *steps) == size * chunk
+        # Part of a cache line is slow to write past the caches if other lines come before the rest of it.
+        fills_lines = length * size % CACHE_LINE == 0 or length == math.prod(tile)
+        is_aligned = nontemporal_bytes(size * chunk, *steps) == size * chunk
+        past_caches = number == 1 and nontemporal and fills_lines and is_aligned
         return _Side(tuple(map(Parameter, own)), tuple(reversed(run)), chunk, past_caches)
 
     if is_gpu and not by_element and math.prod(tile) > 1 and side(0).chunk == side(1).chunk == 1:

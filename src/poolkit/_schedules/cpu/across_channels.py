@@ -53,7 +53,9 @@ def across_channels(plan: PlanBuilder, nest: LoopNest) -> None:
             stencil, lanes = shallow, 2 * lanes
     nontemporal = operands.with_nontemporal_stores(plan, nest, stencil, line, along_row=False)
     if nontemporal and tile_code_size(plan.isa, stencil, 1, line) <= MOST_CODE:
-        stencil, lanes = nontemporal, line
+        # At stride 1 the result keeps its distance from the source, so a bad one would stall every tile.
+        in_step = plan.isa.vector_bytes == 32 and all(each.window.stride == 1 for each in nest.reduced)
+        stencil, lanes = nontemporal._replace(stores_last=in_step and bool(nest.reduced)), line
     launch(plan, nest, AcrossChannels(stencil, 1, lanes), lanes)
 
 
