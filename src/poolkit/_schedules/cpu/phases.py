@@ -23,7 +23,7 @@ _LEAST_RESULTS = 8
 # With lanes along the row, phases gain only where a window's rows lie this far apart.
 _FAR_ROWS = 8
 
-# Windows this small gain only if one launch takes all the phases.
+# Windows this small gain only if each launch reads whole rows.
 _FEW_TAPS = 9
 
 # Planning goes through every phase.
@@ -45,7 +45,8 @@ def phases(plan: PlanBuilder, nest: LoopNest) -> None:
         prefer(nest, pooled.window.dilation >= _FAR_ROWS, "reading the rows in their order is quicker")
     elif nest.taps <= _FEW_TAPS:
         shares_merges = nest.traits.separable or not nest.transposed
-        prefer(nest, len(parts) == 1 and shares_merges, "so few taps do not repay several passes")
+        splits_rows = len(parts) > 1 and axes[0] == len(nest.dimensions) - 2
+        prefer(nest, shares_merges and not splits_rows, "so few taps do not repay several passes")
     for part in parts:
         dispatch.run(plan, part.merged(merge_batch))
 

@@ -116,11 +116,12 @@ def rows_then_columns(plan: PlanBuilder, nest: LoopNest) -> None:
 
 
 def _pays(isa: Isa, nest: LoopNest, key: Type) -> bool:
-    """AVX-512 has twice the registers, and masks padding for free."""
+    """A stencil is slowed by padding and by too few registers. AVX-512 has twice as many, and free masks."""
     (*_, row, channels), lanes = nest.dimensions, isa.vector_bytes // key.size
     if are_few(channels.results, lanes):
         has_registers = nest.taps <= _FEW_TAPS or isa.masks_arithmetic
-        return row.results * channels.results < _LONG_ROW * lanes or not has_registers
+        is_short = row.results * channels.results < _LONG_ROW * lanes
+        return row.results == row.sources and (is_short or not has_registers)
     is_small = all(each.window.size <= _MOST_TAPS_ACROSS_CHANNELS for each in nest.reduced)
     return is_small and key.size >= 4 and not isa.masks_arithmetic
 

@@ -1,7 +1,8 @@
-"""The gradient of a stride-1 max, where the gradient, the taps and the result are laid out alike.
+"""The gradient of a stride-1 max.
 
 A tap never names padding, so a window is harmless beyond the end of its row or plane. The arrays can thus be
-taken as flat, with every lane in use however short their rows.
+taken as flat, with every lane in use however short their rows. Where the gradient's planes are smaller than
+the result's, the first pass goes row by row, and fills each row up with windows that chose nothing.
 
     for run in flat elements:
         for axis in pooled axes:    # from buffer to buffer, with the margins that the next axes need
@@ -32,11 +33,13 @@ from poolkit._lang import (
     Value,
     Variable,
     array,
+    clamp,
     constant,
     local,
     loop,
     maximum,
     minimum,
+    select,
     splat,
     unless,
     unsigned,
@@ -57,6 +60,9 @@ _MOST_TAPS, _MOST_TAPS_ACROSS_CHANNELS = 28, 18
 # With AVX-512's masks, a stencil is as quick for windows this small, if the last axis fills its vectors.
 _FEW_TAPS = 9
 
+# Going row by row is slower, and so pays for fewer windows.
+_FEW_TAPS_BY_ROWS, _MOST_TAPS_BY_ROWS = 4, 14
+
 # Enough that an addition seldom waits for the last.
 _VECTORS = 4
 
@@ -76,6 +82,18 @@ class _Pass(NamedTuple):
     margins: Parameter
 
 
+class _Rows(NamedTuple):
+    """The planes of a gradient that has another shape than the result. A width counts channels too."""
+
+    source_width: Parameter
+    result_width: Parameter
+    source_height: Parameter
+    result_height: Parameter
+    before: Parameter  # in rows
+    dilation: Parameter
+    last: Parameter  # the number of the result's last row
+
+
 @schedule("SpreadFlat", "box_extremes", serves=WinnersGradient)
 def spread_flat(plan: PlanBuilder, nest: LoopNest) -> None:
     whole, arrays, windows = nest.reducer, nest.views(), [pooled.window for pooled in nest.reduced]
@@ -84,8 +102,7 @@ def spread_flat(plan: PlanBuilder, nest: LoopNest) -> None:
     require(len(windows) > 1 and is_dense and whole.accumulator, "it takes several axes, all at stride 1")
     result, sizes = arrays[RESULT], [window.size for window in windows]
     steps, elements = dense_strides(result.shape, range(len(result.shape))), math.prod(result.shape)
-    is_alike = all(each.shape == result.shape and is_packed(each) for each in arrays)
-    require(is_alike, "the arrays are laid out differently")
+    require(all(map(is_packed, arrays)), "the arrays have gaps, or are laid out differently")
     reducer = partial(
         WinningRowsGradient,
         whole.stored,
@@ -109,8 +126,12 @@ def spread_flat(plan: PlanBuilder, nest: LoopNest) -> None:
         passes.insert(0, _Pass(reducer(pooled.tap_stride), pooled.tap_stride, window.size, *numbers))
         lead, margins = lead + window.lead * step, margins + (window.span - 1) * step
     lanes, margins = _VECTORS * vector, passes[0].margins.argument
-    # Each pass may overrun its end by its lanes.
-    room = capacity(state, len(passes) - 1) - len(passes) * lanes - margins
+    rows = None if arrays[GRADIENT].shape == result.shape else _rows(nest, lanes, margins)
+    if rows:
+        pays = math.prod(sizes) > _FEW_TAPS_BY_ROWS and (has_channels or sum(sizes) <= _MOST_TAPS_BY_ROWS)
+        prefer(nest, pays and rows.source_width.argument >= 2 * lanes, "going row by row does not pay")
+    # Each pass may overrun its end by its lanes, and the first its start too.
+    room = capacity(state, len(passes) - 1) - (len(passes) + 1) * lanes - margins
     run = min(room, max(_RUN_ELEMENTS, _RUN_MARGINS * margins)) // lanes * lanes
     require(
         run >= max(margins, lanes) and elements >= lanes, "no run both fits the buffers and fills a vector"
@@ -118,13 +139,32 @@ def spread_flat(plan: PlanBuilder, nest: LoopNest) -> None:
     nontemporal = wants_nontemporal(plan, arrays[:RESULT], result) and result.size % CACHE_LINE == 0
     ahead = run + margins - passes[0].lead.argument + passes[0].before.argument
     types = (result.type, state[1], result.type)
-    kernel = SpreadFlat(tuple(passes), types, lanes, nontemporal, *map(Parameter, (elements, run, ahead)))
+    kernel = SpreadFlat(
+        tuple(passes), rows, types, lanes, nontemporal, *map(Parameter, (elements, run, ahead))
+    )
     plan.launch(kernel, Grid.of([ceil_divide(elements, run)]), arrays, lanes=lanes, relative_cost=3)
+
+
+def _rows(nest: LoopNest, lanes: int, margins: int) -> _Rows:
+    *_, above, row, channels = nest.dimensions
+    is_plane = (
+        len(nest.reduced) == 2 and above.reduced and row.reduced and above.reduced.rank < row.reduced.rank
+    )
+    require(is_plane, "it takes a gradient of another shape only along the last two axes")
+    assert above.reduced
+    widths, window = (row.sources * channels.results, row.results * channels.results), above.reduced.window
+    require(widths[0] >= lanes, "the gradient's rows do not fill the vectors")
+    require(max(widths[0], margins) <= widths[1], "the padding is too wide")
+    last = nest.result_count // widths[1] - 1
+    return _Rows(
+        *map(Parameter, (*widths, above.sources, above.results, window.before, window.dilation, last))
+    )
 
 
 @frozen
 class SpreadFlat:
     passes: tuple[_Pass, ...]  # from the first pooled axis
+    rows: _Rows | None
     types: tuple[Type, ...]  # of the arrays
     lanes: int
     nontemporal: bool
@@ -143,18 +183,21 @@ class SpreadFlat:
             fold: Callable[[_Pass, Value], State] = self._fold_sources
             origin = first
             for each, buffer in zip(buffered, buffers, strict=True):
-                lead = each.lead.get()
-                for place in loop(0, length + each.margins.get(), lanes):
-                    buffer.put(place, lanes, fold(each, origin - lead + place))
-                    # Each pass fetches for the other, so that memory is busy throughout.
-                    if each is buffered[0] and not self.nontemporal:
-                        self._prefetch(RESULT, first + place)
-                fold, origin = partial(_fold, partial(buffer.get, lanes=lanes)), lead
+                start, count = origin - each.lead.get(), length + each.margins.get()
+                if self.rows:
+                    self._fill_by_rows(self.rows, buffer, start, start + count)
+                else:
+                    for place in loop(0, count, lanes):
+                        buffer.put(place + lanes, lanes, fold(each, start + place))
+                        # Each pass fetches for the other, so that memory is busy throughout.
+                        if each is buffered[0] and not self.nontemporal:
+                            self._prefetch(RESULT, first + place)
+                fold, origin = partial(_fold, partial(buffer.get, lanes=lanes)), each.lead.get() + lanes
             for unshifted in loop(0, length, lanes):
                 place = minimum(unshifted, length - lanes)
                 result = last.reducer.rounded(fold(last, origin + place))
                 store(self._at(RESULT, first + place), result)
-                for source in (GRADIENT, TAPS):
+                for source in () if self.rows else (GRADIENT, TAPS):
                     self._prefetch(source, first + place + self.ahead.get())
 
     def _at(self, operand: int, place: Value) -> Pointer:
@@ -162,6 +205,37 @@ class SpreadFlat:
 
     def _prefetch(self, operand: int, place: Value) -> None:
         self._at(operand, place).prefetch(self.lanes * self.types[operand].size)
+
+    def _fill_by_rows(self, rows: _Rows, buffer: Buffer, start: Value, stop: Value) -> None:
+        """The first pass, from `start` to `stop` of the flat result. Past its ends, any row is harmless."""
+        along, lanes = self.passes[0], self.lanes
+        fold, width, real = along.reducer.fold(), rows.result_width.get(), rows.source_width.get()
+        height = rows.source_height.get()
+        for row in loop((start + width) // width - 1, (stop + width - 1) // width):
+            left, number = row * width, clamp(row, 0, rows.last.get())
+            plane, top = (
+                number // rows.result_height.get(),
+                number % rows.result_height.get() + rows.before.get(),
+            )
+            sources = [top - rows.dilation.get() * tap for tap in range(along.size)]
+            firsts = [(plane * height + clamp(each, 0, height - 1)) * real for each in sources]
+            no_tap = constant(self.types[TAPS], -1)
+            absent = [select((each >= 0) & (each < height), 0, no_tap) for each in sources]
+            low, high = maximum(start - left, 0), minimum(stop - left, width)
+            for unshifted in loop(low, minimum(high, real), lanes):
+                column, states = minimum(unshifted, real - lanes), []
+                for tap in range(along.size):
+                    gradient, taps = self._load_sources(firsts[tap] + column)
+                    states.append(
+                        fold.lift(_FlatElement((gradient, taps | absent[tap]), tap * along.tap_stride))
+                    )
+                buffer.put(left - start + lanes + column, lanes, reduce(fold.merge, states))
+                for source in (GRADIENT, TAPS):
+                    self._prefetch(source, firsts[0] + column + self.run.get())
+                if not self.nontemporal:
+                    self._prefetch(RESULT, left + column)
+            for column in loop(maximum(low, real), high, lanes):
+                buffer.put(left - start + lanes + column, lanes, fold.identity)
 
     def _fold_sources(self, along: _Pass, place: Value) -> State:
         """The first pass. Only near the arrays' ends does it test each tap's place, in a loop."""
