@@ -26,6 +26,9 @@ def host_processor() -> tuple[Machine, Isa]:
         features = binding.get_host_cpu_features()
     except RuntimeError:  # Some systems cannot tell; the processor's name then implies them.
         features = binding.FeatureMap()
+    if triple.startswith("x86_64"):
+        # LLVM shuffles bytes with SSE4a, which has no AVX encoding. Each switch costs hundreds of cycles.
+        features["sse4a"] = False
     machine = Machine(triple, binding.get_host_cpu_name(), features.flatten())
     if triple.startswith("x86_64"):
         width = 64 if features.get("avx512bw") else 32 if features.get("avx2") else 16
