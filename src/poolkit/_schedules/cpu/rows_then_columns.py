@@ -146,7 +146,7 @@ class _Axis(NamedTuple):
     @staticmethod
     def of(pooled: AxisWindows, channels: int, part: int) -> "_Axis":
         counts = (pooled.extent, pooled.windows, pooled.window.dilation, pooled.window.before)
-        return _Axis(pooled.window.size, *(Parameter(each * channels) for each in counts), Parameter(part))
+        return _Axis(pooled.window.size, *map(Parameter, (*(each * channels for each in counts), part)))
 
     def start(self, number: Value) -> Value:
         """Gives a part's first result. The last part is shifted inward."""
