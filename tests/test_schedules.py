@@ -292,7 +292,7 @@ def test_each_window_is_divided_by_its_own_count(backend, dtype, terms):
     totals = (counts.reshape(2, -1) * [[lowest], [highest]] + steps * [[1], [-1]]).ravel()
     totals, taps = totals.clip(lowest * counts, highest * counts), np.arange(terms)[:, None]
     x = ((totals + taps) // counts).astype(dtype)
-    means = backend.call("avg_pool", x, terms, axes=0, where=taps < counts)[0]
+    means = backend.call("avg_pool", x, terms, axes=0, where=taps < counts, fill=0)[0]
     np.testing.assert_array_equal(means, np.round(totals / counts))
 
 

@@ -26,6 +26,9 @@ from poolkit._schedules.cpu.base import CpuSchedule, launch
 # With more small planes at once, memory is read too far out of order.
 _PLANES = 4
 
+# Planes of more bytes than this gain nothing from joining their lanes together.
+_FEW_BYTES = 16
+
 
 @schedule("AcrossPlanes", "splittable")
 def across_planes(plan: PlanBuilder, nest: LoopNest) -> None:
@@ -40,6 +43,9 @@ def across_planes(plan: PlanBuilder, nest: LoopNest) -> None:
     prefer(
         nest, row.sources * nest.arrays[0].type.size <= operands.REGISTER_BYTES, "the planes are too large"
     )
+    is_masked = nest.sources > 1
+    has_many_bytes = nest.arrays[0].type.size == 1 and row.sources > _FEW_BYTES and not is_masked
+    prefer(nest, not has_many_bytes, "a plane of bytes is quicker by itself")
     turned, ahead = nest._replace(dimensions=(last, *leading, row, planes)), LONE_PREFETCH_BYTES
     rolled = stencils.rolled_axes(turned, row=True)
     stencil = operands.make_stencil(plan.isa, turned, rolled, along_row=False, ahead=ahead)
