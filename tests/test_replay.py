@@ -33,7 +33,7 @@ LAYERS = {
 OTHERS = {
     "same": lambda x: pk.avg_pool(x, (3, 2), 2, "same", **NCHW),
     "indices": lambda x: pk.max_pool(x, 3, 1, 1, dilation=2, return_indices=True, **NCHW)[0],
-    "growing windows": lambda x: pk.max_pool(x, x.shape[2] // 2, 1, **NCHW),
+    "growing windows": lambda x: pk.max_pool(x, min(x.shape[2:]) // 2, 1, **NCHW),
     "adaptive max": lambda x: pk.adaptive_max_pool(x, (5, 2), **NCHW),
     "masked mean": lambda x: pk.avg_pool(x, x.shape[2], axes=2, where=torch.empty(x.shape, dtype=torch.bool)),
     "reflected": lambda x: pk.sum_pool(x, 5, 1, 2, boundary="reflect", **NCHW),

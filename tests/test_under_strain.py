@@ -1,6 +1,5 @@
 """No crash and no hang: with little memory, small stacks, freed storage, or a platform that cannot link."""
 
-import _thread
 import os
 import resource
 import sys
@@ -42,7 +41,7 @@ def test_compiling_without_memory_is_a_memory_error(limit, field):
 
 
 def test_a_thread_that_dies_as_it_starts_wakes_its_caller(monkeypatch):
-    monkeypatch.setattr(_thread, "start_new_thread", lambda *_: None)
+    monkeypatch.setattr(stacks.thread, "start_new_thread", lambda *_: None)
     with pytest.raises(MemoryError, match="died"):
         stacks.on_another_thread(os.getpid)
 
