@@ -129,6 +129,38 @@ def test_units_with_an_offset_or_a_logarithm():
             pk.sum_pool(x, 2)
 
 
+def test_a_filter_s_differences_have_no_offset():
+    nd, celsius = poolkit.ndimage, PINT.Quantity(X, "degC")
+    assert nd.gaussian_filter(celsius, 1).units == nd.grey_opening(celsius, 3).units == PINT.degC
+    assert nd.gaussian_filter(celsius, 1, 1).units == PINT.delta_degC
+    assert nd.gaussian_filter1d(celsius, 1, order=1).units == PINT.delta_degC
+    for filter in (nd.white_tophat, nd.black_tophat, nd.morphological_gradient):
+        assert filter(X * units.ABmag, 3).unit == units.mag
+        result = filter(celsius, 3)
+        assert (result.units, result.magnitude.tolist()) == (PINT.delta_degC, filter(X, 3).tolist())
+        assert filter(celsius, 3, output=result) is result
+        with pytest.raises(ValueError, match="output has the unit"):
+            filter(celsius, 3, output=celsius.copy())
+    for filter in (nd.correlate, nd.convolve, nd.correlate1d, nd.convolve1d):
+        assert filter(X * units.m, [1, 1]).unit == units.m
+        with pytest.raises(TypeError, match="unit"):
+            filter(celsius, [1, 1])
+
+
+@pytest.mark.parametrize("unit", [units.cm, PINT.cm, units.percent], ids=str)
+def test_weights_or_heights_with_a_unit_are_refused(unit):
+    x, table = X * units.m, np.ones(2) * unit
+    for name, pool in [
+        ("heights", lambda: pk.max_pool(x, 2, heights=table)),
+        ("weights", lambda: pk.sum_pool(x, 2, weights=(table,))),
+        ("weights", lambda: pk.sum_pool(x, 2, weights=list(table))),
+        ("structure", lambda: poolkit.ndimage.grey_dilation(x, structure=table)),
+        ("weights", lambda: poolkit.ndimage.correlate(x, table)),
+    ]:
+        with pytest.raises(TypeError, match=f"{name} has the unit"):
+            pool()
+
+
 @pytest.mark.parametrize(
     "pool",
     [

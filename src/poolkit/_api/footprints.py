@@ -13,7 +13,7 @@ import numpy as np
 
 from poolkit._api.axes import PooledAxes
 from poolkit._api.scalars import check_constant, is_sequence
-from poolkit._backends.extras import refuse_mask
+from poolkit._backends.extras import refuse_mask, refuse_unit
 from poolkit._dtypes import FLOAT_BITS
 from poolkit._footprint import MOST_FOOTPRINT_TAPS, Footprint, runs_of
 from poolkit._geometry import Pooling, Shape, dense_strides, product
@@ -179,6 +179,7 @@ def _numbers(name: str, given: Any) -> Numbers:
 
 def _read_array(name: str, given: Any) -> Numbers:
     check_constant(name, given)
+    refuse_unit(name, given)
     if isinstance(given, np.ndarray):
         refuse_mask(name, given)
     _check_size(name, np.shape(given))

@@ -99,6 +99,11 @@ def with_unit(pool: Callable[[Array, Any], Any], x: Any, out: Any, rule: UnitRul
     return _with_first(pool(magnitude(x), _with_first(out, magnitude(given))), given)
 
 
+def in_unit_of_result(x: Any, rule: UnitRule) -> Any:
+    """Gives a quantity's numbers the unit that the rule makes of theirs. A store is returned as it is."""
+    return with_unit(lambda numbers, _: numbers, x, None, rule) if _is_quantity(x) else x
+
+
 def _first(arrays: Any) -> Any:
     return arrays[0] if isinstance(arrays, (tuple, list)) and arrays else arrays
 

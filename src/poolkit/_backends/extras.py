@@ -35,6 +35,14 @@ def refuse_mask(name: str, array: Any) -> None:
         )
 
 
+def refuse_unit(name: str, constant: Any) -> None:
+    """For weights or heights. A quantity can be converted, unlike an array whose unit is only a label."""
+    if hasattr(type(constant), "to") and (unit := unit_of(constant)):
+        raise TypeError(
+            f"{name} has the unit {unit}, which would be disregarded; convert it, and pass its bare values"
+        )
+
+
 def unit_of(array: Any) -> str | None:
     for name in ("unit", "units"):
         unit = getattr(array, name, None)

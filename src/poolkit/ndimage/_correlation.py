@@ -10,6 +10,7 @@ import numpy as np
 from poolkit._api.arrays import Argument
 from poolkit._api.axes import Integers
 from poolkit._api.scalars import integer
+from poolkit._api.units import gives_unit, total
 from poolkit._arrays import Array
 from poolkit.ndimage._bands import Filter
 from poolkit.ndimage._drop_in import Task, drop_in
@@ -30,6 +31,7 @@ _HIGHEST_ORDER = 100
 
 
 @drop_in
+@gives_unit(total)
 def correlate(
     input: Array,
     weights: Array,
@@ -47,6 +49,7 @@ def correlate(
 
 
 @drop_in
+@gives_unit(total)
 def convolve(
     input: Array,
     weights: Array,
@@ -64,6 +67,7 @@ def convolve(
 
 
 @drop_in
+@gives_unit(total)
 def correlate1d(
     input: Array,
     weights: Array,
@@ -80,6 +84,7 @@ def correlate1d(
 
 
 @drop_in
+@gives_unit(total)
 def convolve1d(
     input: Array,
     weights: Array,

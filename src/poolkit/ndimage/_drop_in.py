@@ -6,8 +6,10 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, ParamSpec
 
+import numpy as np
+
 from poolkit._api.arrays import Argument
-from poolkit._api.units import carries_unit, with_unit
+from poolkit._api.units import carries_unit, difference, in_unit_of_result, rule_of, with_unit
 from poolkit._arrays import Array
 from poolkit._backends import call_cache
 from poolkit.ndimage._bands import Filter, run
@@ -33,7 +35,7 @@ class Task(NamedTuple):
 def drop_in(parse: Callable[Parameters, Task], *, is_binary: bool = False) -> Callable[Parameters, Array]:
     """Makes a public function of one that parses its arguments.
 
-    It raises `ArgumentError`s for poolkit's own checks, and gives a new result its input's unit. A call with
+    It raises `ArgumentError`s for poolkit's own checks, and gives a quantity's result its unit. A call with
     a table runs outside the graph of `torch.compile`, which cannot see an array's numbers. A binary function
     always has a table, and its result has no unit.
     """
@@ -60,14 +62,19 @@ def drop_in(parse: Callable[Parameters, Task], *, is_binary: bool = False) -> Ca
             has_table = is_binary or any(given.get(name) is not None for name in _TABLES)
             runner = torch.compiler.disable(perform) if has_table else perform
         try:
-            result = runner(given, *arguments, **keywords)
+            if not is_binary and carries_unit(given.get("input")):
+                # A Gaussian with an `order` is a derivative. `output` is checked against the result's unit.
+                rule = difference if np.any(given.get("order", 0)) else rule_of(parse)
+                given = signature.bind(*arguments, **keywords).arguments
+                given["input"] = in_unit_of_result(given["input"], rule)
+                result = runner(given, **given)
+                is_new = result is not given.get("output")
+                return with_unit(lambda *_: result, given["input"], None, rule) if is_new else result
+            return runner(given, *arguments, **keywords)
         except (ValueError, TypeError) as error:
             if type(error) not in (ValueError, TypeError):
                 raise
             raise ArgumentError(*error.args).with_traceback(error.__traceback__) from error.__cause__
-        if is_binary or not carries_unit(given["input"]) or result is given.get("output"):
-            return result
-        return with_unit(lambda *_: result, given["input"], None)
 
     call.__signature__ = signature.replace(return_annotation=Array)  # type: ignore[attr-defined]
     return call

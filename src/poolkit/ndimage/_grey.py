@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from poolkit._api import units
 from poolkit._api.arrays import Argument
 from poolkit._api.axes import Integers
 from poolkit._arrays import Array
@@ -94,6 +95,7 @@ def grey_closing(
 
 
 @drop_in
+@units.gives_unit(units.difference)
 def white_tophat(
     input: Array,
     size: Integers | None = None,
@@ -113,6 +115,7 @@ def white_tophat(
 
 
 @drop_in
+@units.gives_unit(units.difference)
 def black_tophat(
     input: Array,
     size: Integers | None = None,
@@ -132,6 +135,7 @@ def black_tophat(
 
 
 @drop_in
+@units.gives_unit(units.difference)
 def morphological_gradient(
     input: Array,
     size: Integers | None = None,

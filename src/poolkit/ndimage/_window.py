@@ -13,7 +13,7 @@ import numpy as np
 from poolkit._api.arrays import any_array
 from poolkit._api.scalars import check_constant, check_length, constant, integer, is_sequence
 from poolkit._arrays import Array
-from poolkit._backends.extras import warn
+from poolkit._backends.extras import refuse_unit, warn
 from poolkit._backends.stored import loaded
 from poolkit._geometry import LARGEST_INTEGER, product
 from poolkit.ndimage._errors import AxisError
@@ -139,6 +139,7 @@ class Placement(NamedTuple):
 
     def table(self, name: str, value: Any) -> Table:
         """A footprint, weights or a structure, which must have one axis for each filtered axis."""
+        refuse_unit(name, value)
         table = constant_table(name, value)
         if table.ndim != len(self.axes):
             raise ValueError(
