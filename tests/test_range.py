@@ -87,6 +87,12 @@ def test_footprints_and_weights(backend, function, window, weights, dtype):
         )
 
 
+def test_a_mean_of_tiny_elements_with_tiny_weights():
+    x = np.float32([1, 5, 2, 8]) * np.float32(1e-37)
+    means = pk.avg_pool(x, 3, 1, weights=[1, 1e-9, 1e-9], where=x > x[0])
+    assert_allclose(means, [3.5e-37, 5e-37], rtol=1e-6)
+
+
 @on_each_device
 @pytest.mark.parametrize("window", [5, 11])
 @pytest.mark.sampled(4)

@@ -100,6 +100,12 @@ class SumPool(Mended, Reduction):
     def may_overflow(self, source: str) -> bool:
         return _can_overflow(source)
 
+    def least_trusted(self, source: str) -> float:
+        """A mean's weighted elements may underflow in float32, although dividing would bring them back."""
+        is_weighted = self.pooling.footprint is not None and bool(self.pooling.footprint.weights)
+        is_exposed = is_weighted and isinstance(self.divisor, str) and source != "float64"
+        return 2.0**-126 / precision.LEAST_FLOAT32_WEIGHT if is_exposed else 0
+
     def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> Reducer:
         source, result, divisor, taps = types[0], types[-1], self.divisor, self.pooling.present_taps
         if windows.footprint and windows.footprint.weights:

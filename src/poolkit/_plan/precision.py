@@ -13,6 +13,9 @@ _SUM_BITS = (14, FLOAT32_BITS - SNAPPED_BITS, FLOAT32_BITS, 24, 30, FLOAT64_BITS
 # What float32 loses in adding this many terms stays below a 16-bit result's own rounding.
 _SHORT_CHAIN_FOR_HALVES = 2**14
 
+# Windows with a smaller weight are added up in float64.
+LEAST_FLOAT32_WEIGHT = 2.0**-60
+
 
 def compared_type(stored: Type, isa: Isa) -> Type:
     if isa.packs_half:
@@ -51,7 +54,10 @@ def weighted_accumulator(source: Type, result: Type, windows: Windows) -> Type:
     assert windows.footprint
     vectors = windows.footprint.weights
     smallest = math.prod(min(filter(None, vector), default=1) for vector in vectors)
-    is_tame = min(map(min, vectors)) >= 0 and 2**-60 < smallest <= math.prod(map(max, vectors)) < 2**60
+    is_tame = (
+        min(map(min, vectors)) >= 0
+        and LEAST_FLOAT32_WEIGHT < smallest <= math.prod(map(max, vectors)) < 2**60
+    )
     is_narrow = result.is_float and (source.is_float or source.bits <= 16)
     return float_accumulator(source, result, longest_chain(windows)) if is_tame and is_narrow else FLOAT64
 
