@@ -292,6 +292,20 @@ def test_a_mean_in_stages_does_not_overflow(monkeypatch, number):
 
 
 @pytest.mark.filterwarnings("error")
+def test_a_sum_in_stages_neither_overflows_nor_underflows(monkeypatch):
+    monkeypatch.setattr(stored, "PIECE_BYTES", 1 << 17)
+    values, huge = np.zeros((5, 300, 100)), 2.0**1020
+    values[0, :100], values[0, 200:], values[0, 150, 0] = huge, -huge, huge
+    values[1, 0, 0], values[2], values[3, 0, 0] = 5e-324, huge, np.nan
+    expected = [huge, 5e-324, np.inf, np.nan, 0]
+    for x in (Store(values), da.from_array(values, (5, 64, 64))):
+        np.testing.assert_array_equal(np.asarray(pk.sum_pool(x, (300, 100), layout="CHW")).ravel(), expected)
+    masked = np.ma.array(values, mask=np.indices(values.shape)[0] == 4)
+    result = pk.sum_pool(da.from_array(masked, (5, 64, 64)), (300, 100), layout="CHW").compute().ravel()
+    assert (result[0], result.mask.tolist()) == (huge, [False] * 4 + [True])
+
+
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "function",
     ["max_unpool", "max_pool_grad", "max_pool_grad_grad", "avg_pool_grad", "adaptive_max_pool"]

@@ -125,9 +125,10 @@ class Stored(NumPy):
         if stages is None:
             inputs = [x, *(_as_stored("where", each) for each in others)]
             return self._read([operation], inputs, out, may_be_masked=operation.takes_mask)
-        tiles = self._read([stages.of_tiles], [x], (), may_be_masked=operation.takes_mask)
-        (result,) = self.apply(stages.of_plane, tiles, out)
-        np.asarray(result)[...] = stages.finished(np.asarray(result))
+        tiles = self._read(stages.of_tiles, [x], (), may_be_masked=operation.takes_mask)
+        (result,) = self.apply(stages.of_plane, tiles[:1], out)
+        others = [self.apply(stages.of_plane, [each])[0] for each in tiles[1:]]
+        np.asarray(result)[...] = stages.finished(np.asarray(result), *others)
         return [result]
 
     def _read(

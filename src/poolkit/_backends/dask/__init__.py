@@ -49,9 +49,11 @@ class Dask(Backend):
         stages = stages_of(operation, meta, x.chunksize, is_masked=operation.takes_mask)
         if stages is None:
             return lazy_results(operation, inputs)
-        tiles = lazy_results(stages.of_tiles, [x if operation.takes_mask else without_masks(x)])
-        (result,) = lazy_results(stages.of_plane, tiles)
-        return [result.map_blocks(stages.finished, meta=result._meta)]
+        x = x if operation.takes_mask else without_masks(x)
+        result, *others = (
+            lazy_results(stages.of_plane, lazy_results(each, [x]))[0] for each in stages.of_tiles
+        )
+        return [result.map_blocks(stages.finished, *others, meta=result._meta)]
 
 
 DASK = Dask()

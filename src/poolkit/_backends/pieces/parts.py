@@ -54,8 +54,9 @@ def in_dtype(name: str, part: Array, dtype: np.dtype[Any]) -> Array:
     rounds = part.dtype.kind in "iu" and dtype.kind == "f" and part.dtype.itemsize >= dtype.itemsize
     if rounds or not np.can_cast(part.dtype, dtype):
         raise TypeError(
-            f"{name} seems to have dtype {dtype}, but a part of it is read as {part.dtype}; make all parts "
-            f"of one dtype, as {name}.astype('{part.dtype.name}') does for a Dask array"
+            f"{name} seems to have dtype {dtype}, but a part of it is read as {part.dtype}, as when a file "
+            "scales what it stores; make all parts of one dtype, as "
+            f"{name}.astype('{part.dtype.name}') does for a Dask array"
         )
     return with_mask(np.asarray(part).astype(dtype), part)
 

@@ -19,16 +19,27 @@ _TILE_ELEMENTS = 1 << 14
 
 
 class Stages(NamedTuple):
-    of_tiles: Operation
-    of_plane: Operation
-    divisor: float = 1  # that the result still needs
+    """`of_plane` runs on the result of each of `of_tiles`.
 
-    def finished(self, result: Array) -> Array:
-        """From the second stage's result. A mean of finite numbers is finite."""
+    A float64 sum has two: its tiles' sums, which may overflow, and their fractions, which may underflow.
+    """
+
+    of_tiles: Sequence[Operation]
+    of_plane: Operation
+    divisor: float = 1  # that the last result still needs
+
+    def finished(self, result: Array, fraction: Array = None) -> Array:
+        """Joins the second stage's results. A mean of finite numbers is finite."""
         if self.divisor == 1:
             return result
         largest = np.finfo(result.dtype).max
         with np.errstate(over="ignore"):
+            if fraction is not None:
+                joined, sums = result.copy("K"), np.asarray(result)
+                np.asarray(joined)[...] = np.where(
+                    np.isfinite(sums), sums, np.asarray(fraction) / self.divisor
+                )
+                return joined
             return np.where(np.isfinite(result), (result / self.divisor).clip(-largest, largest), result)
 
 
@@ -45,23 +56,25 @@ def stages_of(
     if plane.taps == 1:
         return None
     if isinstance(operation, MinMaxPool):
-        stages = Stages(operation.replace(pooling=tiles), operation.replace(pooling=plane))
+        stages = Stages([operation.replace(pooling=tiles)], operation.replace(pooling=plane))
         return stages if operation.results == ("values",) else None
     if operation.nodata is not None or x.dtype in ("int64", "uint64"):
         return None
 
     sums = SumPool(tiles, 1, None, "float64" if x.dtype in FLOAT_BITS else "int64", operation.order)
+    # Sums of float64 could overflow, so a stage may divide by a power of two, which changes no digit.
+    first, second = (1 << (each.taps - 1).bit_length() for each in (tiles, plane))
     if not isinstance(operation.divisor, str):
-        return Stages(sums, operation.replace(pooling=plane))
+        if x.dtype == operation.dtype == "float64":
+            return Stages([sums, sums.replace(divisor=first)], operation.replace(pooling=plane), 1 / first)
+        return Stages([sums], operation.replace(pooling=plane))
     if is_masked:
         return None
     count = math.prod(extents)
     if not x.dtype == operation.dtype == "float64":
-        return Stages(sums, operation.replace(pooling=plane, divisor=count))
-    # These sums could overflow, so each stage divides by a power of two, which changes no digit.
-    first, second = (1 << (each.taps - 1).bit_length() for each in (tiles, plane))
+        return Stages([sums], operation.replace(pooling=plane, divisor=count))
     total = operation.replace(pooling=plane, divisor=second)
-    return Stages(sums.replace(divisor=first), total, divisor=count / (first * second))
+    return Stages([sums.replace(divisor=first)], total, divisor=count / (first * second))
 
 
 def _is_global(operation: MinMaxPool | SumPool, x: TensorMeta) -> bool:
