@@ -26,7 +26,8 @@ _MOST_RINGS, _LEAST_ROOM = 64, 1 << 20
 _MOST_LINES = 12
 
 # Nested stages keep only the source in the ring, and so are the quicker with up to this many times the terms.
-_NESTED_TERMS = 1.2
+# A ring of few lines is small enough as it is.
+_NESTED_TERMS, _FEW_LINES = 1.2, 2
 
 # With fewer merges for each element, there is too little to share.
 _LEAST_OVERLAP = 3
@@ -127,7 +128,7 @@ def _ring_within(
     is_flat = not (nest.traits.weight or nest.footprint.is_by_axis)
     for most_lines in range(_MOST_LINES, 0, -1) if is_flat else [1]:
         program: list[Stage] = stages(nest, most_lines)
-        if is_flat and dimensions[0].reduced and nest.traits.commutes:
+        if is_flat and dimensions[0].reduced and nest.traits.commutes and len(program) > _FEW_LINES:
             terms = sum(len(stage.lines) for stage in program)
             program = nested_stages(nest, int(_NESTED_TERMS * terms)) or program
         ring = RingLayout(dimensions, program, vectors, state_bytes, room)
