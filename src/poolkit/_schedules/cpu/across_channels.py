@@ -47,7 +47,7 @@ def across_channels(plan: PlanBuilder, nest: LoopNest) -> None:
     for stencil in shorter_stencils(plan.isa, nest, rolled, -1, along_row=False):
         if tile_code_size(plan.isa, stencil, 1, lanes) <= MOST_CODE:
             break
-    if not rolled and _wants_lines(nest, lanes):
+    if plan.isa.vector_bytes == 32 and not rolled and _wants_lines(nest, lanes):
         shallow = operands.make_stencil(plan.isa, nest, rolled, along_row=False, depth=2)
         if tile_code_size(plan.isa, shallow, 1, 2 * lanes) <= MOST_CODE:
             stencil, lanes = shallow, 2 * lanes
@@ -65,7 +65,7 @@ def _wants_lines(nest: LoopNest, lanes: int) -> bool:
     is_small = all(each.window.stride == 1 and each.window.size <= _SMALL_WINDOW for each in nest.reduced)
     has_registers = len(nest.reducer.state) <= 2 and nest.traits.splittable
     is_half_line = 2 * lanes * widest == CACHE_LINE and nest.dimensions[-1].results % (2 * lanes) == 0
-    return is_half_line and is_small and has_registers and len(nest.reduced) == 2
+    return widest >= 4 and is_half_line and is_small and has_registers and len(nest.reduced) == 2
 
 
 def one_by_one(plan: PlanBuilder, nest: LoopNest) -> None:

@@ -56,8 +56,8 @@ from poolkit._schedules.cpu.operands import are_few, is_packed
 # A window's row and column are written out. Longer ones are quicker to scan, and sooner so across channels.
 _MOST_TAPS, _MOST_TAPS_ACROSS_CHANNELS = 13, 9
 
-# A stencil is as quick on rows of this many vectors, if it has the registers for a tile of its windows.
-_LONG_ROW, _FEW_TAPS = 8, 9
+# A stencil is as quick on rows of this many elements, if it has the registers for a tile of its windows.
+_LONG_ROW, _FEW_TAPS = 64, 9
 
 # A line has at most this many elements: enough to repay its loop, and few enough that its masks stay cached.
 _LINE = 128
@@ -120,7 +120,7 @@ def _pays(isa: Isa, nest: LoopNest, key: Type) -> bool:
     (*_, row, channels), lanes = nest.dimensions, isa.vector_bytes // key.size
     if are_few(channels.results, lanes):
         has_registers = nest.taps <= _FEW_TAPS or isa.masks_arithmetic
-        is_short = row.results * channels.results < _LONG_ROW * lanes
+        is_short = row.results * channels.results < _LONG_ROW
         return row.results == row.sources and (is_short or not has_registers)
     is_small = all(each.window.size <= _MOST_TAPS_ACROSS_CHANNELS for each in nest.reduced)
     return is_small and key.size >= 4 and not isa.masks_arithmetic
