@@ -92,14 +92,16 @@ def share_replayed(isa, pool, draw, shapes):
 
 
 @pytest.mark.sampled(3)
-@pytest.mark.parametrize("isa", ["avx2", "avx512"])
+@pytest.mark.parametrize("isa", ISAS)
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_layer_is_seldom_planned_for_images_of_new_sizes(isa, memory_format, layer):
     sides = np.random.default_rng(0).integers
 
+    least = 140 if isa == "ptx" else 40  # A GPU has a tile of its own for each short extent.
+
     def draw():
-        return torch.empty(2, 32, *sides(40, 60, 2), memory_format=memory_format)
+        return torch.empty(2, 32, *sides(least, least + 20, 2), memory_format=memory_format)
 
     assert share_replayed(isa, LAYERS[layer], draw, 80) > 0.5
 

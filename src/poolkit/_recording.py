@@ -5,6 +5,7 @@ it learns about one, such as the outcome of a comparison, is noted as a decision
 the same decisions would take the same path through the function, so the noted arithmetic gives its results.
 
 That holds for a function that depends on nothing that changes, and never asks for a number's exact `type`.
+Nor may it `sum` recorded floats, since Python adds plain ones more accurately from version 3.12 on.
 `range`, `int`, `hash`, `math.gcd` and the like decide on a number's whole value. That is always right, but
 other inputs then seldom take the same path.
 """

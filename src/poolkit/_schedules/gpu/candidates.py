@@ -9,6 +9,7 @@ from poolkit._kernels.row_view import power_of_two_within
 from poolkit._kernels.stencil import Axis
 from poolkit._lang import Type
 from poolkit._lang.nvptx import WARP
+from poolkit._recording import gcd
 from poolkit._runtime.base import BLOCK_THREADS
 from poolkit._schedules.gpu.operands import SECTOR_BYTES
 from poolkit._schedules.gpu.shared_memory import Threads
@@ -109,7 +110,7 @@ class Candidate(NamedTuple):
         cycles = threads.rounds * (_SETUP + merges * _MERGE * words) / _INSTRUCTIONS
         # With few other threads between them, runs of an even length meet in the banks.
         inner, outer = math.prod(threads.counts[number + 1 :]), math.prod(threads.counts[:number])
-        turns = ceil_divide(math.gcd(run, power_of_two_within(max(int(WARP / words) // inner, 1))), outer)
+        turns = ceil_divide(gcd(run, power_of_two_within(max(int(WARP / words) // inner, 1))), outer)
         if step or self.copies_in:
             cycles += self._in_shared(work.states[step - 1] if step else work.sources, reads * turns, threads)
         else:

@@ -8,6 +8,7 @@ from poolkit._lang import INT32, Parameter
 from poolkit._plan import stencils
 from poolkit._plan.builder import alignment_of
 from poolkit._plan.loop_nest import LoopNest
+from poolkit._recording import gcd
 
 # A thread's widest access, and the least that the caches move.
 ACCESS_BYTES, SECTOR_BYTES = 16, 32
@@ -41,7 +42,7 @@ def allows_wide_access(nest: LoopNest) -> bool:
 def channel_lanes(nest: LoopNest, most: int) -> int:
     """How many channels a thread takes: up to one access, and a power of two that divides them."""
     widest = min(ACCESS_BYTES // element_size(nest), max(most, 1))
-    return math.gcd(nest.dimensions[-1].results, 1 << (widest.bit_length() - 1))
+    return gcd(nest.dimensions[-1].results, 1 << (widest.bit_length() - 1))
 
 
 def operand(nest: LoopNest, number: int, elements: int, *, along_row: bool) -> Operand:

@@ -24,6 +24,7 @@ from poolkit._lang import INT32, Value, constant, loop
 from poolkit._plan import stencils
 from poolkit._plan.loop_nest import LoopNest
 from poolkit._plan.schedule import Declined, prefer, require
+from poolkit._recording import gcd
 from poolkit._runtime.base import Phase
 from poolkit._schedules.gpu import operands, tile_choice
 from poolkit._schedules.gpu.candidates import Candidate, Fields, Pass, Work, size_of
@@ -98,7 +99,7 @@ def stage(nest: LoopNest, order: Sequence[int], states: Sequence[Fields], **limi
         types[: nest.sources],
         tuple(states),
         types[nest.sources :],
-        math.gcd(operands.SECTOR_BYTES, nest.dimensions[-1].results * types[unpooled].size, *strides),
+        gcd(operands.SECTOR_BYTES, nest.dimensions[-1].results * types[unpooled].size, *strides),
         **limits,
     )
     best = tile_choice.choose(work)

@@ -37,6 +37,7 @@ from poolkit._plan import stencils
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import MERGED_LANES, SHORT_CHAIN, LoopNest
 from poolkit._plan.schedule import require, schedule
+from poolkit._recording import gcd
 from poolkit._runtime.base import BLOCK_THREADS, Phase
 from poolkit._schedules.gpu import operands
 from poolkit._schedules.gpu.operands import ACCESS_BYTES, SECTOR_BYTES, element_size, state_size
@@ -102,8 +103,8 @@ def _pixels(nest: LoopNest, most: int) -> int:
     window = row.reduced.window
     if window.bins or window.dilation > 1:
         return 1
-    widest = ACCESS_BYTES // math.gcd(last.results * element_size(nest), ACCESS_BYTES)
-    return math.gcd(widest, power_of_two_within(most), window.size, window.stride, window.before, row.sources)
+    widest = ACCESS_BYTES // gcd(last.results * element_size(nest), ACCESS_BYTES)
+    return gcd(widest, power_of_two_within(most), window.size, window.stride, window.before, row.sources)
 
 
 def _shares(steps: Mapping[int, int], team: int, axes: int) -> tuple[int, ...]:

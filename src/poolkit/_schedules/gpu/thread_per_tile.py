@@ -6,7 +6,6 @@ thread per tile:
 """
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 
 from poolkit._frozen import frozen
@@ -21,6 +20,7 @@ from poolkit._plan import stencils
 from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest, merge_rows, with_channels
 from poolkit._plan.schedule import require, schedule
+from poolkit._recording import gcd
 from poolkit._runtime.base import Phase
 from poolkit._schedules.gpu import operands
 from poolkit._schedules.gpu.pixel_run import AbuttingWindows, PixelRun, TileTaps, UnfoldedRow
@@ -52,7 +52,7 @@ def along_row(plan: PlanBuilder, nest: LoopNest) -> None:
 
     def pixels_apart(number: int) -> int:
         """What the first pixel of every run is a multiple of. The last run is shifted inward."""
-        groups = math.gcd(pixels, tiling.groups(tiling.row))
+        groups = gcd(pixels, tiling.groups(tiling.row))
         if (number >= nest.sources) == nest.transposed:
             return groups * tiling.stride(tiling.row)
         return 1 if loops else groups
@@ -67,7 +67,7 @@ def along_row(plan: PlanBuilder, nest: LoopNest) -> None:
     stencil = operands.make_stencil(nest, tiling.rolled, tiles, accessed)
     grid = Grid.of(stencils.leading_grid(nest, stencil, -1))
     abuts = row.reduced is not None and row.reduced.tiles and row.reduced.window.size >= pixels
-    granule = math.gcd(pixels_apart(0), row.sources)
+    granule = gcd(pixels_apart(0), row.sources)
     kernel = ThreadPerRun(stencil, grid, channels, granule, abuts and nest.traits.separable)
     plan.launch(kernel, grid, nest.arrays, lanes=pixels * channels)
 

@@ -8,6 +8,7 @@ from poolkit._geometry import ceil_divide
 from poolkit._kernels.row_view import power_of_two_within
 from poolkit._plan import stencils
 from poolkit._plan.loop_nest import LoopNest
+from poolkit._recording import gcd
 from poolkit._schedules.gpu.operands import ACCESS_BYTES, element_size, state_size
 
 # Neighbouring results share a window's partial folds. This many bytes of them may wait in registers.
@@ -62,7 +63,7 @@ class Tiling(NamedTuple):
             return 1
         # One access of results if the stride allows, but no more than two of the unpooled array. A warp's
         # store should fill whole sectors, so there it is one.
-        pixel_bytes = math.gcd(last.results * element_size(nest), ACCESS_BYTES)
+        pixel_bytes = gcd(last.results * element_size(nest), ACCESS_BYTES)
         accesses = 1 if nest.transposed else min(stride, 2)
         most = max(ACCESS_BYTES * accesses // (pixel_bytes * power_of_two_within(stride)), 1)
         if self._sharers(self.row - 1) > 1 or not row.reduced:
@@ -70,7 +71,7 @@ class Tiling(NamedTuple):
         # A longer run than the row's alignment allows would spread a warp's accesses over more lines. Only
         # what long windows share makes up for that.
         unpooled = row.results if nest.transposed else row.sources
-        aligned = math.gcd(groups, most, unpooled // math.gcd(unpooled, stride))
+        aligned = gcd(groups, most, unpooled // gcd(unpooled, stride))
         return min(max(aligned, min(power_of_two_within(self._sharers(self.row)) // 2, _DEEPEST)), groups)
 
     def tiles(self, elements: int, innermost: int) -> dict[int, int]:
