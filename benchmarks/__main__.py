@@ -168,7 +168,6 @@ def _write(run: Run, directory: Path) -> None:
     (directory / f"{name}.md").write_text(report.page(run, f"{name}.png", with_summary=not is_headline))
     if is_headline:
         manual.write_block(manual.PERFORMANCE, "layers", report.summary(run))
-        manual.write_block(manual.README, "speed", report.headline(run))
     chart.draw(run, directory / f"{name}.png")
     print(f"\nWrote {directory / name}.md and .png", file=sys.stderr)
 

@@ -22,9 +22,17 @@ def publish(page: Path | None, name: str, section: str, command: str, warning: s
         write_block(page, name, f"#{text}")
 
 
+def _block(name: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- /{name} -->)", re.DOTALL)
+
+
+def read_block(page: Path, name: str) -> str:
+    (text,) = _block(name).findall(page.read_text())
+    return text
+
+
 def write_block(page: Path, name: str, text: str) -> None:
-    pattern = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- /{name} -->)", re.DOTALL)
-    written, count = pattern.subn(lambda _: f"\n{text.strip()}\n\n", page.read_text())
+    written, count = _block(name).subn(lambda _: f"\n{text.strip()}\n\n", page.read_text())
     if count != 1:
         raise SystemExit(f"{page} needs one pair of comments <!-- {name} --> and <!-- /{name} -->")
     page.write_text(written)

@@ -1,7 +1,6 @@
 """A run as Markdown."""
 
 import platform
-import textwrap
 
 from .cases import MODES
 from .libraries import COPY, LIBRARIES, POOLKIT, Library
@@ -16,7 +15,6 @@ from .targets import (
     averaged,
     by_speed_up,
     mean_of,
-    means,
 )
 
 # A case is listed as a tie or a loss below this speed-up.
@@ -62,18 +60,6 @@ def times_of(result: Result) -> str:
 
 def _details(run: Run) -> list[str]:
     return [*(_times(run, mode) for mode in MODES), _means(run), _saved_bytes(run), _failures(run)]
-
-
-def headline(run: Run) -> str:
-    """The README's paragraph."""
-    forward, training, last = means(run, "forward"), means(run, "training"), means(run, "training", "last")
-    return textwrap.fill(
-        f"On one machine, an {run.hardware}, with the default allocator, poolkit is "
-        f"**{forward.speed_up:.1f} times** as fast forward and **{training.speed_up:.1f} times** forward + "
-        f"backward ({last.speed_up:.1f} times channels-last) as the fastest peer on each layer. These are "
-        f"geometric means; the worst case is {by_speed_up(run)[0].speed_up:.2f}.",
-        115,
-    )
 
 
 def summary(run: Run) -> str:

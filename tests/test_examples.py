@@ -94,3 +94,10 @@ def test_the_filters_results_and_picture(tmp_path):
     example["save_picture"](images, cubes, tmp_path / "filters.png")
     with Image.open(tmp_path / "filters.png") as picture:
         assert picture.width > 500
+
+
+def test_the_headline_is_that_of_the_measured_tables():
+    from benchmarks import headline, manual
+
+    written = manual.read_block(manual.README, "headline").strip()
+    assert written == headline.headline(), "run `python -m benchmarks.headline`"
