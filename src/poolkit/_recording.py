@@ -25,6 +25,9 @@ Instruction = tuple[Function, int, int | None, Any]
 # Past this many operations, redoing them would save little.
 _LONGEST_RECORDING = 4096
 
+# The right operands that leave an integer as it is. Every `sum` and `math.prod` starts with one.
+_NEUTRAL: dict[Function, int] = {operator.add: 0, operator.sub: 0, operator.mul: 1, operator.floordiv: 1}
+
 
 class Unrecordable(Exception):
     """The function did something with a `Recorded` number that cannot be noted."""
@@ -47,6 +50,8 @@ class Recording:
 
     def compute(self, function: Function, left: "Recorded", right: Any) -> Any:
         """Gives `function(left, right)`. The same expression gives the same number, and is noted once."""
+        if type(right) is type(left.value) is int and _NEUTRAL.get(function) == right:
+            return left
         key = (function, id(left), type(right), id(right) if type(right) is Recorded else right)
         if (number := self._computed.get(key)) is None:
             if len(self._computed) == _LONGEST_RECORDING:
