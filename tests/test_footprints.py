@@ -263,3 +263,9 @@ def test_other_numbers_compile_nothing_and_change_the_result(monkeypatch):
 def test_bad_input_is_named(function, window, options, error, message):
     with pytest.raises(error, match=message):
         getattr(pk, function)(np.ones((6, 6)), window, **options)
+
+
+def test_a_height_that_a_float_would_round_is_refused():
+    assert pk.max_pool(np.zeros(2, np.int64), 2, heights=[2**53 - 1, 0]).tolist() == [2**53 - 1]
+    with pytest.raises(ValueError, match="integers below"):
+        pk.max_pool(np.zeros(2, np.int64), 2, heights=[2**53 + 1, 0])

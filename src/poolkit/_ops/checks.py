@@ -141,9 +141,9 @@ def check_heights(heights: Sequence[float], dtype: str) -> None:
             raise ValueError(
                 f"heights holds {height}, which is out of the range of x's dtype {dtype}; use less"
             )
-        if dtype not in FLOAT_BITS and (height % 1 or abs(height) > 2**53):
+        if dtype not in FLOAT_BITS and (height % 1 or abs(height) >= 2**53):
             raise ValueError(
-                f"heights holds {height}, but x has dtype {dtype}; use integers up to 2**53, or a float x"
+                f"heights holds {height}, but x has dtype {dtype}; use integers below 2**53, or a float x"
             )
 
 
