@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.ndimage
 
+import poolkit as pk
 from comparison import assert_equal
 from ndimage_calls import NAMES, draw_input, draw_options
 from poolkit import ndimage
@@ -48,6 +49,20 @@ def test_conversions(library):
     check_beside_numpy(library, "uniform_filter", BYTES, {"mode": "constant", "cval": 0.25})
     check_beside_numpy(library, "minimum_filter", BYTES, {"size": 1})
     check_beside_numpy(library, "uniform_filter", IMAGE + 1j * IMAGE[::-1], {"size": (1, 3)})
+
+
+@pytest.mark.parametrize("is_declared", [True, False])
+def test_masked_dask_chunks_are_refused(is_declared):
+    da = pytest.importorskip("dask.array")
+    x = da.from_array(np.ma.masked_equal([1.0, 5, 999, 8], 999), 2)
+    x = x if is_declared else x.map_blocks(lambda chunk: chunk, meta=np.zeros(0))
+    with pytest.raises(TypeError, match="input is a masked array"):
+        ndimage.correlate(x, [1, 1, 1]).compute()
+    with pytest.raises(TypeError, match="mask is a masked array"):
+        ndimage.binary_erosion(da.ones(4), mask=x).compute()
+    for weighed in (lambda: ndimage.correlate(np.ones(4), x), lambda: pk.sum_pool(np.ones(4), 4, weights=x)):
+        with pytest.raises(TypeError, match="weights is a masked array"):
+            weighed()
 
 
 def test_dask_keeps_its_chunks():

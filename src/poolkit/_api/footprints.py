@@ -13,7 +13,7 @@ import numpy as np
 
 from poolkit._api.axes import PooledAxes
 from poolkit._api.scalars import check_constant, is_sequence
-from poolkit._backends.extras import refuse_mask, refuse_unit
+from poolkit._backends.extras import computed, refuse_unit
 from poolkit._dtypes import FLOAT_BITS
 from poolkit._footprint import MOST_FOOTPRINT_TAPS, Footprint, runs_of
 from poolkit._geometry import Pooling, Shape, dense_strides, product
@@ -180,9 +180,8 @@ def _numbers(name: str, given: Any) -> Numbers:
 def _read_array(name: str, given: Any) -> Numbers:
     check_constant(name, given)
     refuse_unit(name, given)
-    if isinstance(given, np.ndarray):
-        refuse_mask(name, given)
     _check_size(name, np.shape(given))
+    given = computed(name, given)
     try:
         array = np.asarray(
             given.tolist() if hasattr(given, "tolist") and not isinstance(given, np.ndarray) else given

@@ -35,6 +35,13 @@ def refuse_mask(name: str, array: Any) -> None:
         )
 
 
+def computed(name: str, constant: Any) -> Any:
+    """Computes lazy weights or heights, and refuses a mask, which `numpy.asarray` would drop in silence."""
+    constant = constant.compute() if hasattr(type(constant), "__dask_graph__") else constant
+    refuse_mask(name, constant)
+    return constant
+
+
 def refuse_unit(name: str, constant: Any) -> None:
     """For weights or heights. A quantity can be converted, unlike an array whose unit is only a label."""
     if hasattr(type(constant), "to") and (unit := unit_of(constant)):

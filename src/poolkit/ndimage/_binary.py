@@ -15,7 +15,7 @@ from poolkit.ndimage._bands import Filter, chain, conversion, is_eager, run
 from poolkit.ndimage._drop_in import Task, binary_drop_in
 from poolkit.ndimage._elements import is_jax, is_lazy
 from poolkit.ndimage._order import extreme
-from poolkit.ndimage._output import Output, parse_output, source_of
+from poolkit.ndimage._output import Output, parse_output, refusing_masks, source_of
 from poolkit.ndimage._window import Table, Window, placement, static_real
 
 # Up to this many iterations run band by band. More would need thick halos, and may well settle early.
@@ -187,7 +187,7 @@ def _cross(rank: int) -> Table:
 
 
 def _mask(source: Argument, mask: Any) -> Argument:
-    argument = source.same_backend("mask", mask).in_native_order()
+    argument = refusing_masks(source.same_backend("mask", mask)).in_native_order()
     check_real(argument.meta)
     check_shape(argument.meta, source.shape)
     return argument

@@ -13,7 +13,7 @@ from poolkit._backends.memory import MemoryBackend
 from poolkit._backends.numpy import NUMPY
 from poolkit._backends.stored import STORED
 from poolkit._ops.checks import check_real, check_shape
-from poolkit.ndimage._elements import PARTS
+from poolkit.ndimage._elements import PARTS, is_lazy
 
 
 class Output(NamedTuple):
@@ -35,13 +35,22 @@ def source_of(input: Any, *, may_be_complex: bool = False) -> Argument:
             "input is a masked array, whose mask SciPy's filters disregard; pass input.data for their "
             "result, or use a function such as poolkit.median_pool, which skips what is masked"
         )
-    source = any_array("input", magnitude(input)).in_native_order()
+    source = refusing_masks(any_array("input", magnitude(input))).in_native_order()
     if isinstance(source.array, np.ndarray):
         source = source._replace(array=np.asarray(source.array))  # A matrix, say, has only two axes.
     source = source._replace(unit=unit_of(input)) if carries_unit(input) else source
     if not (may_be_complex and source.dtype in PARTS):
         check_real(source.meta)
     return source
+
+
+def refusing_masks(argument: Argument) -> Argument:
+    """Refuses masked Dask chunks. Pools skip what they mask, so a correlation would take it for 0."""
+    if not is_lazy(argument.backend):
+        return argument
+    from poolkit._backends.dask.graph import without_masks
+
+    return argument._replace(array=without_masks(argument.array, argument.name))
 
 
 def parse_output(source: Argument, output: Any) -> Output:

@@ -13,7 +13,7 @@ import numpy as np
 from poolkit._api.arrays import any_array
 from poolkit._api.scalars import check_constant, check_length, constant, integer, is_sequence
 from poolkit._arrays import Array
-from poolkit._backends.extras import refuse_unit, warn
+from poolkit._backends.extras import computed, refuse_unit, warn
 from poolkit._backends.stored import loaded
 from poolkit._geometry import LARGEST_INTEGER, product
 from poolkit.ndimage._errors import AxisError
@@ -179,7 +179,7 @@ def constant_table(name: str, value: Any) -> Table:
     table = (
         value.copy()
         if type(value) is np.ndarray
-        else _on_the_host(name, loaded(any_array(name, value).array))
+        else _on_the_host(name, computed(name, loaded(any_array(name, value).array)))
     )
     if table.dtype.kind not in "biufc" and table.dtype.name != "bfloat16":
         raise TypeError(f"{name} has dtype {table.dtype}; use numbers")

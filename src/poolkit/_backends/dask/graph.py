@@ -36,9 +36,9 @@ class _Part(NamedTuple):
     place: int
 
 
-def without_masks(x: Array) -> Array:
+def without_masks(x: Array, name: str = "x") -> Array:
     """The same array, but a masked chunk is a TypeError."""
-    return x.map_blocks(unmasked, meta=unmasked(x._meta))
+    return x.map_blocks(unmasked, name, meta=unmasked(x._meta, name))
 
 
 def lazy_results(operation: Operation, inputs: Sequence[Array]) -> tuple[Array, ...]:

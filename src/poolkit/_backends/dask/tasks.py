@@ -49,8 +49,8 @@ def as_declared(chunk: Array, dtype: np.dtype[Any], region: Region = ()) -> Arra
     return in_dtype("x", bare("x", chunk[region]), dtype)
 
 
-def unmasked(chunk: Array) -> Array:
-    refuse_mask("x", chunk)
+def unmasked(chunk: Array, name: str) -> Array:
+    refuse_mask(name, chunk)
     return chunk
 
 
