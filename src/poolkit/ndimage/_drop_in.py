@@ -56,8 +56,9 @@ def drop_in(parse: Callable[Parameters, Task], *, is_binary: bool = False) -> Ca
 
     @functools.wraps(parse)
     def call(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Array:
-        given, torch = dict(zip(names, arguments, strict=False)) | keywords, sys.modules.get("torch")
-        runner = perform
+        given: dict[str, Any] = dict(zip(names, arguments, strict=False)) | keywords
+        torch = sys.modules.get("torch")
+        runner: Callable[..., Array] = perform
         if torch is not None and torch.compiler.is_dynamo_compiling():
             has_table = is_binary or any(given.get(name) is not None for name in _TABLES)
             runner = torch.compiler.disable(perform) if has_table else perform
