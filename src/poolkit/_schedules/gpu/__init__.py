@@ -21,6 +21,7 @@ from poolkit._schedules.gpu import (
 SCHEDULES = (
     shared_network.shared_network,
     sorted_tile.sorted_tile,
+    tallying.mode_with_boundary,
     tallying.tally,
     staged_gradient.staged_gradient,
     staged_fold.staged_fold,
