@@ -137,6 +137,36 @@ def test_a_filter_is_one_launch(backend, mode):
     assert_array_equal(backend.call("min_pool", x, (5, 7), 1, "same", boundary=MODES[mode]), expected)
 
 
+@pytest.mark.parametrize("boundary", MODES.values())
+@pytest.mark.parametrize(("window", "dilation"), [(3, 1), ((2, 4), (3, 2)), (5, 1), ((3, 17), (2, 1))])
+@pytest.mark.parametrize(("dtype", "ties"), [("uint8", "first"), ("float32", "smallest")])
+@pytest.mark.sampled(6)
+def test_a_mode_with_a_boundary_is_one_launch(backend, boundary, window, dilation, dtype, ties):
+    options = {"window": window, "stride": 1, "padding": "same", "dilation": dilation, "ties": ties}
+    assert len(kernels_of(pk.mode_pool, (4096, 4096), dtype, **options, boundary=boundary)) == 1
+    inputs = [Input((7, 6, 3), dtype, "ties"), Input((7, 6, 1), "bool")]
+    options["layout"] = "HWC"
+    check(backend, Case("mode_pool", inputs[:1], {**options, "boundary": boundary}))
+    check(backend, Case("mode_pool", inputs, {**options, "boundary": (boundary, "skip"), "nodata": 1}))
+
+
+@pytest.mark.parametrize("function", ["max_pool", "min_pool"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "int16", "uint16"])
+@pytest.mark.sampled(3)
+def test_a_packed_winner_keeps_its_bits_and_its_tap(backend, function, dtype):
+    """Zeros of either sign tie, the last NaN wins, and the worst value ties with the padding."""
+    shape, options = (45, 50), {"window": 11, "stride": 1, "padding": 5, "return_indices": True}
+    generator, sign = np.random.default_rng(0), 0x8000 * (function == "max_pool")
+    infinity = 0x7F80 if dtype == "bfloat16" else 0x7C00
+    bits = generator.choice([0, 0x8000, sign | 1, sign | infinity], shape).astype(np.uint16)
+    bits[:14, :14] = {"int16": sign or 0x7FFF, "uint16": 0 if sign else 0xFFFF}.get(dtype, sign | infinity)
+    bits[30, [20, 23, 40]] = 0x7FC1, 0xFFC2, 0x7FC3
+    x = bits.view(dtype)
+    values, indices = backend.call(function, x, **options)
+    assert_array_equal(indices, getattr(pk, function)(x, **options)[1])
+    assert_array_equal(values.view(np.uint16), bits.ravel()[indices])
+
+
 @pytest.mark.backends("simulated_gpu")
 def test_a_mean_that_counts_its_taps_is_one_launch(backend):
     image, weights = ((2048, 2048), "float32"), (np.hanning(11) + 1,) * 2

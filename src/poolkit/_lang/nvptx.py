@@ -1,7 +1,7 @@
 """What only a GPU has: barriers, shuffles, and inline PTX where LLVM's own instructions are much worse."""
 
 from poolkit._lang.builder import current, isa
-from poolkit._lang.types import BFLOAT16, INT32, Type, signed
+from poolkit._lang.types import BFLOAT16, INT32, MASK, Type, signed
 from poolkit._lang.values import Value, bitcast, cast, instruction
 from poolkit._lang.vectors import gather_lanes, shuffle
 
@@ -38,10 +38,13 @@ def opaque(value: Value) -> Value:
     return gather_lanes([(Value(value.type, 1, copy), 0) for copy in copies])
 
 
+def compares_halves(element: Type) -> bool:
+    """Whether it is a 16-bit float that the chip compares without converting it."""
+    return element.is_half and isa().capability >= (90 if element == BFLOAT16 else 53)
+
+
 def compares_pairs(value: Value) -> bool:
-    return (
-        value.lanes > 1 and value.type.is_half and isa().capability >= (90 if value.type == BFLOAT16 else 53)
-    )
+    return value.lanes > 1 and compares_halves(value.type)
 
 
 def compare_pairs(test: str, left: Value, right: Value) -> Value:
@@ -51,6 +54,17 @@ def compare_pairs(test: str, left: Value, right: Value) -> Value:
         inline("i32", template, "=r,r,r", *pair) for pair in zip(_words(left), _words(right), strict=True)
     ]
     return _from_words([Value(INT32, 1, mask) for mask in masks], signed(16), left.lanes)
+
+
+def passes_or_is_nan(test: str, left: Value, right: Value) -> Value:
+    """Whether one 16-bit float passes PTX's `test` against another, or is a NaN.
+
+    The second comparison takes in the first. From LLVM's own code, ptxas would make a select for each.
+    """
+    kind = "bf16" if left.type == BFLOAT16 else "f16"
+    one, other = (bitcast(each, signed(16)) for each in (left, right))
+    nan = Value(MASK, 1, inline("i1", f"setp.nan.{kind} $0, $1, $1", "=b,h", one))
+    return Value(MASK, 1, inline("i1", f"setp.{test}.or.{kind} $0, $1, $2, $3", "=b,h,h,b", one, other, nan))
 
 
 def store_if(wanted: Value, address: object, value: Value, *, is_shared: bool) -> None:

@@ -28,6 +28,7 @@ from poolkit._recording import gcd
 from poolkit._runtime.base import Phase
 from poolkit._schedules.gpu import operands, tile_choice
 from poolkit._schedules.gpu.candidates import Candidate, Fields, Pass, Work, size_of
+from poolkit._schedules.gpu.packed_winners import packed
 from poolkit._schedules.gpu.shared_memory import (
     SHARED_BYTES,
     Buffer,
@@ -107,6 +108,8 @@ def stage(nest: LoopNest, order: Sequence[int], states: Sequence[Fields], **limi
         raise Declined("no tile fits shared memory")
     cycles, chosen = best
     prefer(nest, _beats_passes(nest, work, cycles), "the tiles would be mostly halo")
+    if chosen.lanes.width == 1 and (word := packed(nest.reducer)):
+        nest, work = nest._replace(reducer=word), work._replace(states=(word.state,) * len(order))
     return Staging(Tile.of(nest, chosen.sides, chosen.lanes), chosen.passes, _buffers(work, chosen))
 
 
