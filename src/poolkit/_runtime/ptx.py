@@ -49,6 +49,9 @@ def generate(kernel: GpuKernel, architecture: int) -> Ptx:
         preamble = f"@shared = internal addrspace(3) global [{builder.shared_bytes} x i8] undef, align 16"
         prologue.append("%shared = getelementptr i8, ptr addrspace(3) @shared, i32 0")
     attributes = f'nounwind "no-builtins" "nvvm.maxntid"="{BLOCK_THREADS}"'
+    if architecture < 80 and builder.shared_bytes > 32 << 10:
+        # Only one such block fits a multiprocessor of sm_75, so ptxas would set its registers no limit.
+        attributes += ' "nvvm.maxnreg"="128"'
     signature = f"ptx_kernel void @kernel({', '.join(arguments)}) {attributes}"
     # LLVM writes the oldest PTX that has the chip. That of sm_75 cannot compare pairs of halves.
     machine = Machine("nvptx64-nvidia-cuda", f"sm_{architecture}", "+ptx70" if architecture < 80 else "")
