@@ -205,6 +205,14 @@ def test_ragged_disks_and_balls(backend, shape, radius, dtype):
     assert_array_equal(minima, scipy.ndimage.minimum_filter(x, footprint=footprint, mode="constant", cval=7))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_winners_of_a_footprint_in_vectors_of_halves(backend, dtype):
+    x, given = Input((8, 11, 12), dtype, "ties"), {"stride": 2, "padding": 1, "layout": "HWC"}
+    (x,) = Case("max_pool", [x], {}).arrays()
+    actual = backend.call("max_pool", x, ~np.eye(3, dtype=bool), **given, return_indices=True)
+    assert_array_equal(actual[1], pk.max_pool(x, ~np.eye(3, dtype=bool), **given, return_indices=True)[1])
+
+
 @pytest.mark.parametrize("lengths", [(5, 9), (1, 31), (41, 3)])
 def test_weights_by_axis(backend, lengths):
     generator = np.random.default_rng(0)

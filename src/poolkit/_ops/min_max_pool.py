@@ -72,6 +72,7 @@ class MinMaxPool(Reduction):
                 precision.float_accumulator(stored, stored) if stored.is_float else signed(2 * stored.bits)
             )
         selector = self.selector(windows, stored, compared)
+        marks_empty = self.results != ("values",) and bool(selector or windows.footprint)
         comparator = Comparator(stored, compared, self.largest)
         # A footprint's elements are lifted once and merged many times, which repays making keys of floats.
         wants_keys = (
@@ -83,7 +84,7 @@ class MinMaxPool(Reduction):
             comparator = RaisingComparator(stored, compared, self.largest)
         elif wants_keys and self.nodata is None:
             comparator = KeyComparator(stored, signed(stored.bits), self.largest)
-        elif stored.is_half and isa.packs_half and not selector:
+        elif stored.is_half and isa.packs_half and not (selector or marks_empty):
             comparator = PairComparator(stored, compared, self.largest)
         elif selector and selector.nodata_is_nan and isa.family == "x86":
             if self.results == ("values",) and not (selector.least or selector.fill):
@@ -103,7 +104,7 @@ class MinMaxPool(Reduction):
             counter if selector and selector.least else None,
             tap,
             tuple(zip(self.results, results, strict=True)),
-            marks_empty=bool(selector or windows.footprint),
+            marks_empty=marks_empty,
         )
 
     def for_training(self, *, any_extent: bool = False) -> Self:
