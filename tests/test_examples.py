@@ -1,7 +1,8 @@
-"""The examples in the docstrings and the README, and the demo, do what they show."""
+"""The examples in the docstrings and the manual, and the demos, do what they show."""
 
 import doctest
 import importlib
+import inspect
 import re
 import runpy
 from pathlib import Path
@@ -14,6 +15,9 @@ import poolkit as pk
 ROOT = Path(__file__).resolve().parent.parent
 OPTIONS = doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
 
+# Their examples compile dozens of kernels, or start a framework.
+SLOW_MODULES = ("poolkit.ndimage._", "poolkit.torch._functions", "poolkit.tf._switching", "poolkit.jax")
+
 
 def scope():
     return {"np": np, "pk": pk, **{name: getattr(pk, name) for name in pk.__all__}}
@@ -23,7 +27,8 @@ def modules_with_examples():
     package = Path(pk.__file__).parent
     for path in sorted(package.rglob("*.py")):
         if ">>>" in path.read_text():
-            yield ".".join(path.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__")
+            name = ".".join(path.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__")
+            yield pytest.param(name, marks=pytest.mark.slow if name.startswith(SLOW_MODULES) else ())
 
 
 @pytest.fixture(autouse=True)
@@ -39,10 +44,12 @@ def assert_passes(example):
     assert not failed, "".join(report)
 
 
-@pytest.mark.parametrize("name", pk.__all__)
-def test_a_public_function_has_an_example_of_itself(name):
-    examples = doctest.DocTestParser().get_examples(getattr(pk, name).__doc__)
-    assert any(f"{name}(" in example.source for example in examples)
+@pytest.mark.parametrize("suffix", ["", ".jax", ".ndimage", ".tf", ".torch", ".xarray"])
+def test_every_public_function_has_an_example_of_itself(suffix):
+    module = importlib.import_module(f"poolkit{suffix}")
+    functions = {name: each for name in module.__all__ if not inspect.isclass(each := getattr(module, name))}
+    examples = {name: doctest.DocTestParser().get_examples(each.__doc__) for name, each in functions.items()}
+    assert not [name for name in examples if not any(f"{name}(" in each.source for each in examples[name])]
 
 
 @pytest.mark.parametrize("name", list(modules_with_examples()))
@@ -52,12 +59,27 @@ def test_docstring_examples(name):
         assert_passes(example)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/interface.md", "docs/science.md", "docs/xarray.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/interface.md",
+        "docs/science.md",
+        "docs/xarray.md",
+        "docs/tutorial-filters.md",
+        "docs/tutorial-networks.md",
+    ],
+)
 def test_a_page_s_examples(page, monkeypatch, tmp_path, request):
-    """Its Python blocks share one scope, in order. Those with prompts have their output checked."""
+    """Its Python blocks share one scope, in order. Those with prompts have their output checked.
+
+    A tutorial must also draw the pictures that it shows.
+    """
+    monkeypatch.setenv("MPLBACKEND", "agg")
     monkeypatch.chdir(tmp_path)
+    text = (ROOT / page).read_text(encoding="utf-8")
     request.addfinalizer(pk.disable)
-    blocks = re.findall(r"^```(?:python|pycon)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+    blocks = re.findall(r"^```(?:python|pycon)\n(.*?)^```", text, re.M | re.S)
     assert blocks
     names = scope()
     for block in blocks:
@@ -67,6 +89,7 @@ def test_a_page_s_examples(page, monkeypatch, tmp_path, request):
             assert_passes(example)
         else:
             exec(block, names)
+    assert {path.name for path in tmp_path.glob("*.png")} == set(re.findall(r"\(pictures/(.+?)\)", text))
 
 
 def test_the_demo_s_results_and_picture(tmp_path):

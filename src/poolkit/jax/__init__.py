@@ -12,6 +12,10 @@ __all__ = ["disable", "enable"]
 def enable(*, cuda: bool = True) -> AbstractContextManager[object]:
     """Make JAX's max, min and sum `reduce_window` and their gradients run poolkit's kernels.
 
+    >>> import jax, poolkit.jax
+    >>> with poolkit.jax.enable():
+    ...     y = jax.lax.reduce_window(np.ones((512, 512)), -np.inf, jax.lax.max, (5, 5), (1, 1), "SAME")
+
     On an NVIDIA GPU, poolkit takes large arrays whose windows overlap much. `cuda=False` leaves GPUs alone.
     It holds for the whole process. In a `with` statement, it is undone at the end of the block.
     Switching clears JAX's caches, so jitted functions compile again.
@@ -32,7 +36,11 @@ def enable(*, cuda: bool = True) -> AbstractContextManager[object]:
 
 
 def disable() -> None:
-    """Give JAX its own kernels back."""
+    """Give JAX its own kernels back.
+
+    >>> import poolkit.jax
+    >>> poolkit.jax.disable()
+    """
     rules = sys.modules.get("poolkit.jax._rules")
     if rules is not None:
         rules.switch(frozenset())

@@ -37,6 +37,9 @@ def binary_erosion(
 ) -> Task:
     """Keeps the true elements around which all of `structure` fits. By default that is a cross.
 
+    >>> binary_erosion(np.array([1, 1, 1, 1, 0, 1, 0], bool)).astype(int)
+    array([0, 1, 1, 0, 0, 0, 0])
+
     It is repeated `iterations` times or, for less than 1, until nothing changes. Only elements where `mask`
     is true can change. The result is bool unless `output` is an array, and `brute_force` has no effect.
     """
@@ -56,7 +59,11 @@ def binary_dilation(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """Puts a copy of `structure` on every true element. Arguments are as in `binary_erosion`."""
+    """Puts a copy of `structure` on every true element. Arguments are as in `binary_erosion`.
+
+    >>> binary_dilation(np.array([0, 0, 1, 0, 0], bool)).astype(int)
+    array([0, 1, 1, 1, 0])
+    """
     return _morph([True], input, structure, iterations, mask, output, border_value, origin, axes)
 
 
@@ -73,7 +80,11 @@ def binary_opening(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The dilation of the erosion. Arguments are as in `binary_erosion`."""
+    """The dilation of the erosion. Arguments are as in `binary_erosion`.
+
+    >>> binary_opening(np.array([1, 1, 1, 1, 0, 1, 0], bool)).astype(int)
+    array([1, 1, 1, 1, 0, 0, 0])
+    """
     return _morph([False, True], input, structure, iterations, mask, output, border_value, origin, axes)
 
 
@@ -90,7 +101,11 @@ def binary_closing(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The erosion of the dilation. Arguments are as in `binary_erosion`."""
+    """The erosion of the dilation. Arguments are as in `binary_erosion`.
+
+    >>> binary_closing(np.array([0, 1, 0, 1, 0], bool)).astype(int)
+    array([0, 1, 1, 1, 0])
+    """
     return _morph([True, False], input, structure, iterations, mask, output, border_value, origin, axes)
 
 

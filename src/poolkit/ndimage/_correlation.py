@@ -42,7 +42,11 @@ def correlate(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The sum of the window around each element, times the weights. Complex weights are conjugated."""
+    """The sum of the window around each element, times the weights. Complex weights are conjugated.
+
+    >>> correlate(np.array([0.0, 0, 1, 0, 0]), [1, 2, 3])
+    array([0., 3., 2., 1., 0.])
+    """
     source = source_of(input, may_be_complex=True)
     place = placement(len(source.shape), axes, origin, mode)
     return _correlate(source, place, place.table("weights", weights).conj(), cval, output)
@@ -60,7 +64,11 @@ def convolve(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """`correlate` with the weights flipped along every axis, and not conjugated."""
+    """`correlate` with the weights flipped along every axis, and not conjugated.
+
+    >>> convolve(np.array([0.0, 0, 1, 0, 0]), [1, 2, 3])
+    array([0., 1., 2., 3., 0.])
+    """
     source = source_of(input, may_be_complex=True)
     place = placement(len(source.shape), axes, origin, mode)
     return _correlate(source, place, place.table("weights", weights), cval, output, flips=True)
@@ -77,7 +85,11 @@ def correlate1d(
     cval: complex = 0.0,
     origin: int = 0,
 ) -> Task:
-    """`correlate` along one axis."""
+    """`correlate` along one axis.
+
+    >>> correlate1d(np.array([0.0, 0, 1, 0, 0]), [1, 2, 3])
+    array([0., 3., 2., 1., 0.])
+    """
     source = source_of(input, may_be_complex=True)
     place = placement_along(len(source.shape), axis, origin, mode)
     return _correlate(source, place, place.table("weights", weights).conj(), cval, output)
@@ -94,7 +106,11 @@ def convolve1d(
     cval: complex = 0.0,
     origin: int = 0,
 ) -> Task:
-    """`convolve` along one axis."""
+    """`convolve` along one axis.
+
+    >>> convolve1d(np.array([0.0, 0, 1, 0, 0]), [1, 2, 3])
+    array([0., 1., 2., 3., 0.])
+    """
     source = source_of(input, may_be_complex=True)
     place = placement_along(len(source.shape), axis, origin, mode)
     return _correlate(source, place, place.table("weights", weights), cval, output, flips=True)
@@ -114,6 +130,9 @@ def gaussian_filter(
     axes: Integers | None = None,
 ) -> Task:
     """Smooths with a Gaussian or, for an `order` above 0, takes that derivative of the smoothed input.
+
+    >>> gaussian_filter(np.array([0.0, 0, 1, 0, 0]), sigma=0.5).round(2)
+    array([0.  , 0.11, 0.79, 0.11, 0.  ])
 
     The Gaussian reaches `radius` elements to either side, or else `truncate` standard deviations.
     """
@@ -137,7 +156,11 @@ def gaussian_filter1d(
     *,
     radius: int | None = None,
 ) -> Task:
-    """`gaussian_filter` along one axis."""
+    """`gaussian_filter` along one axis.
+
+    >>> gaussian_filter1d(np.array([0.0, 0, 1, 0, 0]), sigma=0.5).round(2)
+    array([0.  , 0.11, 0.79, 0.11, 0.  ])
+    """
     source = source_of(input, may_be_complex=True)
     if static_real("sigma", sigma) < 0:
         raise ValueError(f"sigma is {sigma!r}; use a positive number")

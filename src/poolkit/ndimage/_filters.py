@@ -27,7 +27,11 @@ def maximum_filter(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The largest element of the window around each element."""
+    """The largest element of the window around each element.
+
+    >>> maximum_filter(np.array([2, 3, 90, 4, 5]), 3)
+    array([ 3, 90, 90, 90,  5])
+    """
     source = source_of(input)
     place = placement(len(source.shape), axes, origin, mode)
     window = place.flat(size, place.footprint(size, footprint))
@@ -46,7 +50,11 @@ def minimum_filter(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The smallest element of the window around each element."""
+    """The smallest element of the window around each element.
+
+    >>> minimum_filter(np.array([2, 3, 90, 4, 5]), 3)
+    array([2, 2, 3, 4, 4])
+    """
     source = source_of(input)
     place = placement(len(source.shape), axes, origin, mode)
     window = place.flat(size, place.footprint(size, footprint))
@@ -64,7 +72,11 @@ def uniform_filter(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The mean of the box around each element. An integer result is rounded once, half to even."""
+    """The mean of the box around each element. An integer result is rounded once, half to even.
+
+    >>> uniform_filter(np.array([0.0, 0, 9, 0, 0]), 3)
+    array([0., 3., 3., 3., 0.])
+    """
     source = source_of(input, may_be_complex=True)
     place = placement(len(source.shape), axes, origin, mode)
     return _mean(source, place.box(place.sizes(size)), cval, output)
@@ -80,7 +92,12 @@ def maximum_filter1d(
     cval: float = 0.0,
     origin: int = 0,
 ) -> Task:
-    """`maximum_filter` along one axis."""
+    """`maximum_filter` along one axis.
+
+    >>> maximum_filter1d(np.array([[1, 5, 3], [6, 2, 4]]), 3, axis=1)
+    array([[5, 5, 5],
+           [6, 6, 4]])
+    """
     source = source_of(input)
     window = placement_along(len(source.shape), axis, origin, mode).along([size])
     return _extreme(source, window, cval, output, largest=True)
@@ -96,7 +113,12 @@ def minimum_filter1d(
     cval: float = 0.0,
     origin: int = 0,
 ) -> Task:
-    """`minimum_filter` along one axis."""
+    """`minimum_filter` along one axis.
+
+    >>> minimum_filter1d(np.array([[1, 5, 3], [6, 2, 4]]), 3, axis=1)
+    array([[1, 1, 3],
+           [2, 2, 2]])
+    """
     source = source_of(input)
     window = placement_along(len(source.shape), axis, origin, mode).along([size])
     return _extreme(source, window, cval, output, largest=False)
@@ -112,7 +134,12 @@ def uniform_filter1d(
     cval: complex = 0.0,
     origin: int = 0,
 ) -> Task:
-    """`uniform_filter` along one axis."""
+    """`uniform_filter` along one axis.
+
+    >>> uniform_filter1d(np.array([[0.0, 9, 0], [3, 0, 0]]), 3, axis=1)
+    array([[3., 3., 3.],
+           [2., 1., 0.]])
+    """
     source = source_of(input, may_be_complex=True)
     return _mean(source, placement_along(len(source.shape), axis, origin, mode).along([size]), cval, output)
 
@@ -129,7 +156,11 @@ def median_filter(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The middle element of the window around each element. Of two, it is the larger and not their mean."""
+    """The middle element of the window around each element. Of two, it is the larger and not their mean.
+
+    >>> median_filter(np.array([2, 3, 90, 4, 5]), 3)
+    array([2, 3, 4, 5, 5])
+    """
     source = source_of(input)
     window = _window_of_ranks(placement(len(source.shape), axes, origin, mode), size, footprint)
     return _ranked(source, window, None, cval, output)
@@ -148,7 +179,11 @@ def percentile_filter(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The element that has this share of its window below it. A negative percentile counts down from 100."""
+    """The element that has this share of its window below it. A negative percentile counts down from 100.
+
+    >>> percentile_filter(np.array([2, 3, 90, 4, 5]), 75, size=3)
+    array([ 3, 90, 90, 90,  5])
+    """
     source, share = source_of(input), static_real("percentile", percentile)
     if not -100 <= share <= 100:
         raise ValueError(f"percentile is {percentile!r}; use a number from -100 to 100")
@@ -170,7 +205,11 @@ def rank_filter(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The element at this index of its sorted window: 0 is the smallest, and -1 the largest."""
+    """The element at this index of its sorted window: 0 is the smallest, and -1 the largest.
+
+    >>> rank_filter(np.array([2, 3, 90, 4, 5]), 1, size=3)
+    array([2, 3, 4, 5, 5])
+    """
     source = source_of(input)
     window = _window_of_ranks(placement(len(source.shape), axes, origin, mode), size, footprint)
     index = integer("rank", rank, least=-window.taps, most=window.taps - 1)

@@ -31,7 +31,11 @@ def grey_erosion(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The smallest element of the window around each element, after `structure` is subtracted."""
+    """The smallest element of the window around each element, after `structure` is subtracted.
+
+    >>> grey_erosion(np.array([2, 3, 90, 4, 5]), 3)
+    array([2, 2, 3, 4, 4])
+    """
     grey = _parse(input, size, footprint, structure, mode, cval, origin, axes)
     target = parse_output(grey.source, output)
     return Task(grey.erosion(target.dtype), target, grey.source)
@@ -50,7 +54,11 @@ def grey_dilation(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The largest element of the flipped window around each element, after `structure` is added."""
+    """The largest element of the flipped window around each element, after `structure` is added.
+
+    >>> grey_dilation(np.array([2, 3, 90, 4, 5]), 3)
+    array([ 3, 90, 90, 90,  5])
+    """
     grey = _parse(input, size, footprint, structure, mode, cval, origin, axes)
     target = parse_output(grey.source, output)
     return Task(grey.dilation(target.dtype), target, grey.source)
@@ -69,7 +77,11 @@ def grey_opening(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The dilation of the erosion, which removes bright details smaller than the window."""
+    """The dilation of the erosion, which removes bright details smaller than the window.
+
+    >>> grey_opening(np.array([2, 3, 90, 4, 5]), 3)
+    array([2, 3, 4, 4, 4])
+    """
     grey = _parse(input, size, footprint, structure, mode, cval, origin, axes)
     target = parse_output(grey.source, output)
     return Task(grey.opening(target.dtype), target, grey.source)
@@ -88,7 +100,11 @@ def grey_closing(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The erosion of the dilation, which fills dark details smaller than the window."""
+    """The erosion of the dilation, which fills dark details smaller than the window.
+
+    >>> grey_closing(np.array([7, 8, 0, 8, 9]), 3)
+    array([8, 8, 8, 8, 9])
+    """
     grey = _parse(input, size, footprint, structure, mode, cval, origin, axes)
     target = parse_output(grey.source, output)
     return Task(grey.closing(target.dtype), target, grey.source)
@@ -108,7 +124,11 @@ def white_tophat(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The input less its opening: the bright details smaller than the window."""
+    """The input less its opening: the bright details smaller than the window.
+
+    >>> white_tophat(np.array([2, 3, 90, 4, 5]), 3)
+    array([ 0,  0, 86,  0,  1])
+    """
     grey = _parse(input, size, footprint, structure, mode, cval, origin, axes)
     target = parse_output(grey.source, output)
     return Task(grey.difference(_INPUT, grey.opening(target.dtype), target.dtype), target, grey.source)
@@ -128,7 +148,11 @@ def black_tophat(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The closing less the input: the dark details smaller than the window."""
+    """The closing less the input: the dark details smaller than the window.
+
+    >>> black_tophat(np.array([7, 8, 0, 8, 9]), 3)
+    array([1, 0, 8, 0, 0])
+    """
     grey = _parse(input, size, footprint, structure, mode, cval, origin, axes)
     target = parse_output(grey.source, output)
     return Task(grey.difference(grey.closing(target.dtype), _INPUT, target.dtype), target, grey.source)
@@ -148,7 +172,11 @@ def morphological_gradient(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The dilation less the erosion. As in SciPy, an `output` that is a dtype has no effect."""
+    """The dilation less the erosion. As in SciPy, an `output` that is a dtype has no effect.
+
+    >>> morphological_gradient(np.array([2, 3, 90, 4, 5]), 3)
+    array([ 1, 88, 87, 86,  1])
+    """
     grey = _parse(input, size, footprint, structure, mode, cval, origin, axes)
     target = parse_output(grey.source, output)
     target = Output(grey.source.dtype) if target.array is None else target

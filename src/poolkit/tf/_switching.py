@@ -17,6 +17,10 @@ _installing = threading.Lock()
 def enable() -> AbstractContextManager[object]:
     """Make TensorFlow's own pooling ops and their gradients run poolkit's kernels on the CPU.
 
+    >>> import poolkit.tf, tensorflow as tf
+    >>> with poolkit.tf.enable():
+    ...     y = tf.nn.max_pool2d(tf.ones((1, 128, 128, 17)), 11, 1, "SAME")
+
     It holds for the whole process. In a `with` statement, it is undone at the end of the block.
     """
     import tensorflow as tf
@@ -46,7 +50,11 @@ def enable() -> AbstractContextManager[object]:
 
 
 def disable() -> None:
-    """Give TensorFlow its own kernels back, in functions that are already traced too."""
+    """Give TensorFlow its own kernels back, in functions that are already traced too.
+
+    >>> import poolkit.tf
+    >>> poolkit.tf.disable()
+    """
     relay = sys.modules.get("poolkit.tf._relay")
     if relay is not None:
         relay.is_on.value = 0

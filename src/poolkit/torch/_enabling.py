@@ -66,7 +66,11 @@ def enable(cuda: bool = True) -> AbstractContextManager[object]:
 
 
 def disable() -> None:
-    """Give PyTorch its own pooling kernels back."""
+    """Give PyTorch its own pooling kernels back.
+
+    >>> import poolkit.torch
+    >>> poolkit.torch.disable()
+    """
     _switch_to(())
 
 

@@ -29,7 +29,11 @@ def max_pool1d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """`torch.nn.functional.max_pool1d`, saving only each winner's place in its window for training."""
+    """`torch.nn.functional.max_pool1d`, saving only each winner's place in its window for training.
+
+    >>> max_pool1d(torch.tensor([[3.0, 4, 0, 2]]), 2)
+    tensor([[4., 2.]])
+    """
     arguments = (kernel_size, stride, padding, dilation, ceil_mode, return_indices)
     return dispatch(functional.max_pool1d, _operations.max_pool, 1, input, *arguments)
 
@@ -43,7 +47,11 @@ def max_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """`torch.nn.functional.max_pool2d`, saving only each winner's place in its window for training."""
+    """`torch.nn.functional.max_pool2d`, saving only each winner's place in its window for training.
+
+    >>> max_pool2d(torch.tensor([[[3.0, 4], [0, 0]]]), 2)
+    tensor([[[4.]]])
+    """
     arguments = (kernel_size, stride, padding, dilation, ceil_mode, return_indices)
     return dispatch(functional.max_pool2d, _operations.max_pool, 2, input, *arguments)
 
@@ -57,7 +65,11 @@ def max_pool3d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """`torch.nn.functional.max_pool3d`, saving only each winner's place in its window for training."""
+    """`torch.nn.functional.max_pool3d`, saving only each winner's place in its window for training.
+
+    >>> max_pool3d(torch.arange(8.0).view(1, 2, 2, 2), 2)
+    tensor([[[[7.]]]])
+    """
     arguments = (kernel_size, stride, padding, dilation, ceil_mode, return_indices)
     x = input if return_indices else autocast_to_float32(input)
     return dispatch(functional.max_pool3d, _operations.max_pool, 3, x, *arguments)
@@ -71,7 +83,11 @@ def avg_pool1d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Tensor:
-    """`torch.nn.functional.avg_pool1d`."""
+    """`torch.nn.functional.avg_pool1d`.
+
+    >>> avg_pool1d(torch.tensor([[3.0, 4, 0, 2]]), 2)
+    tensor([[3.5000, 1.0000]])
+    """
     arguments = (padding, ceil_mode, count_include_pad)
     return _avg_pool(functional.avg_pool1d, 1, input, kernel_size, stride, *arguments)
 
@@ -85,7 +101,11 @@ def avg_pool2d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor:
-    """`torch.nn.functional.avg_pool2d`."""
+    """`torch.nn.functional.avg_pool2d`.
+
+    >>> avg_pool2d(torch.tensor([[[3.0, 4], [0, 0]]]), 2)
+    tensor([[[1.7500]]])
+    """
     arguments = (padding, ceil_mode, count_include_pad, divisor_override)
     return _avg_pool(functional.avg_pool2d, 2, input, kernel_size, stride, *arguments)
 
@@ -99,25 +119,41 @@ def avg_pool3d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor:
-    """`torch.nn.functional.avg_pool3d`."""
+    """`torch.nn.functional.avg_pool3d`.
+
+    >>> avg_pool3d(torch.arange(8.0).view(1, 2, 2, 2), 2)
+    tensor([[[[3.5000]]]])
+    """
     arguments = (padding, ceil_mode, count_include_pad, divisor_override)
     return _avg_pool(functional.avg_pool3d, 3, autocast_to_float32(input), kernel_size, stride, *arguments)
 
 
 def adaptive_max_pool1d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
-    """`torch.nn.functional.adaptive_max_pool1d`."""
+    """`torch.nn.functional.adaptive_max_pool1d`.
+
+    >>> adaptive_max_pool1d(torch.tensor([[3.0, 4, 0, 2]]), 2)
+    tensor([[4., 2.]])
+    """
     original = functional.adaptive_max_pool1d
     return dispatch(original, _operations.adaptive_max_pool, 1, input, output_size, return_indices)
 
 
 def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
-    """`torch.nn.functional.adaptive_max_pool2d`."""
+    """`torch.nn.functional.adaptive_max_pool2d`.
+
+    >>> adaptive_max_pool2d(torch.tensor([[[3.0, 4], [0, 0]]]), 1)
+    tensor([[[4.]]])
+    """
     original = functional.adaptive_max_pool2d
     return dispatch(original, _operations.adaptive_max_pool, 2, input, output_size, return_indices)
 
 
 def adaptive_max_pool3d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
-    """`torch.nn.functional.adaptive_max_pool3d`."""
+    """`torch.nn.functional.adaptive_max_pool3d`.
+
+    >>> adaptive_max_pool3d(torch.arange(8.0).view(1, 2, 2, 2), 1)
+    tensor([[[[7.]]]])
+    """
     original = functional.adaptive_max_pool3d
     return dispatch(
         original, _operations.adaptive_max_pool, 3, autocast_to_float32(input), output_size, return_indices
@@ -125,17 +161,29 @@ def adaptive_max_pool3d(input: Tensor, output_size: OutputSize, return_indices: 
 
 
 def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """`torch.nn.functional.adaptive_avg_pool1d`."""
+    """`torch.nn.functional.adaptive_avg_pool1d`.
+
+    >>> adaptive_avg_pool1d(torch.tensor([[3.0, 4, 0, 2]]), 2)
+    tensor([[3.5000, 1.0000]])
+    """
     return _single(functional.adaptive_avg_pool1d, _operations.adaptive_avg_pool, 1, input, output_size)
 
 
 def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """`torch.nn.functional.adaptive_avg_pool2d`."""
+    """`torch.nn.functional.adaptive_avg_pool2d`.
+
+    >>> adaptive_avg_pool2d(torch.tensor([[[3.0, 4], [0, 0]]]), 1)
+    tensor([[[1.7500]]])
+    """
     return _single(functional.adaptive_avg_pool2d, _operations.adaptive_avg_pool, 2, input, output_size)
 
 
 def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """`torch.nn.functional.adaptive_avg_pool3d`."""
+    """`torch.nn.functional.adaptive_avg_pool3d`.
+
+    >>> adaptive_avg_pool3d(torch.arange(8.0).view(1, 2, 2, 2), 1)
+    tensor([[[[3.5000]]]])
+    """
     return _single(
         functional.adaptive_avg_pool3d,
         _operations.adaptive_avg_pool,
@@ -152,7 +200,11 @@ def lp_pool1d(
     stride: Integers | None = None,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """`torch.nn.functional.lp_pool1d`, which unlike `poolkit.lp_pool` takes no absolute values."""
+    """`torch.nn.functional.lp_pool1d`, which unlike `poolkit.lp_pool` takes no absolute values.
+
+    >>> lp_pool1d(torch.tensor([[3.0, 4, 0, 2]]), 2, 2)
+    tensor([[5., 2.]])
+    """
     return _lp_pool(functional.lp_pool1d, 1, input, norm_type, kernel_size, stride, ceil_mode)
 
 
@@ -163,7 +215,11 @@ def lp_pool2d(
     stride: Integers | None = None,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """`torch.nn.functional.lp_pool2d`, which unlike `poolkit.lp_pool` takes no absolute values."""
+    """`torch.nn.functional.lp_pool2d`, which unlike `poolkit.lp_pool` takes no absolute values.
+
+    >>> lp_pool2d(torch.tensor([[[3.0, 4], [0, 0]]]), 2, 2)
+    tensor([[[5.]]])
+    """
     return _lp_pool(functional.lp_pool2d, 2, input, norm_type, kernel_size, stride, ceil_mode)
 
 
@@ -174,7 +230,11 @@ def lp_pool3d(
     stride: Integers | None = None,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """`torch.nn.functional.lp_pool3d`, which unlike `poolkit.lp_pool` takes no absolute values."""
+    """`torch.nn.functional.lp_pool3d`, which unlike `poolkit.lp_pool` takes no absolute values.
+
+    >>> lp_pool3d(torch.arange(8.0).view(1, 2, 2, 2), 1, 2)
+    tensor([[[[28.]]]])
+    """
     return _lp_pool(
         functional.lp_pool3d, 3, autocast_to_float32(input), norm_type, kernel_size, stride, ceil_mode
     )
@@ -188,7 +248,12 @@ def max_unpool1d(
     padding: Integers = 0,
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """`torch.nn.functional.max_unpool1d`. The last of repeated indices wins, and only it gets a gradient."""
+    """`torch.nn.functional.max_unpool1d`. The last of repeated indices wins, and only it gets a gradient.
+
+    >>> y, indices = max_pool1d(torch.tensor([[3.0, 4, 0, 2]]), 2, return_indices=True)
+    >>> max_unpool1d(y, indices, 2)
+    tensor([[0., 4., 0., 2.]])
+    """
     return _max_unpool(functional.max_unpool1d, 1, input, indices, kernel_size, stride, padding, output_size)
 
 
@@ -200,7 +265,13 @@ def max_unpool2d(
     padding: Integers = 0,
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """`torch.nn.functional.max_unpool2d`. The last of repeated indices wins, and only it gets a gradient."""
+    """`torch.nn.functional.max_unpool2d`. The last of repeated indices wins, and only it gets a gradient.
+
+    >>> y, indices = max_pool2d(torch.tensor([[[3.0, 4], [0, 0]]]), 2, return_indices=True)
+    >>> max_unpool2d(y, indices, 2)
+    tensor([[[0., 4.],
+             [0., 0.]]])
+    """
     return _max_unpool(functional.max_unpool2d, 2, input, indices, kernel_size, stride, padding, output_size)
 
 
@@ -212,17 +283,31 @@ def max_unpool3d(
     padding: Integers = 0,
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """`torch.nn.functional.max_unpool3d`. The last of repeated indices wins, and only it gets a gradient."""
+    """`torch.nn.functional.max_unpool3d`. The last of repeated indices wins, and only it gets a gradient.
+
+    >>> y, indices = max_pool3d(torch.arange(8.0).view(1, 2, 2, 2), 2, return_indices=True)
+    >>> max_unpool3d(y, indices, 2).flatten()
+    tensor([0., 0., 0., 0., 0., 0., 0., 7.])
+    """
     return _max_unpool(functional.max_unpool3d, 3, input, indices, kernel_size, stride, padding, output_size)
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
-    """`torch.nn.functional.pixel_shuffle`."""
+    """`torch.nn.functional.pixel_shuffle`.
+
+    >>> pixel_shuffle(torch.arange(4.0).view(4, 1, 1), 2)
+    tensor([[[0., 1.],
+             [2., 3.]]])
+    """
     return _single(functional.pixel_shuffle, _operations.pixel_shuffle, 2, input, upscale_factor)
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
-    """`torch.nn.functional.pixel_unshuffle`."""
+    """`torch.nn.functional.pixel_unshuffle`.
+
+    >>> pixel_unshuffle(torch.zeros(3, 8, 8), 2).shape
+    torch.Size([12, 4, 4])
+    """
     return _single(functional.pixel_unshuffle, _operations.pixel_unshuffle, 2, input, downscale_factor)
 
 

@@ -44,7 +44,11 @@ def accelerate(model: Model, defer_relu: bool = False) -> Model:
 
 
 def restore(model: Model) -> Model:
-    """Undo `accelerate`, in place, and return the model."""
+    """Undo `accelerate`, in place, and return the model.
+
+    >>> import torch
+    >>> model = restore(accelerate(torch.nn.Sequential(torch.nn.MaxPool2d(2))))
+    """
     for module in _modules_of(model):
         for name in (*_added_names(module), _ORIGINAL):
             vars(module).pop(name, None)

@@ -30,7 +30,11 @@ def rolling(
     center: bool | Mapping[Any, bool] = False,
     **window_kwargs: int,
 ) -> Rolling[Labelled]:
-    """`obj.rolling(...)`, whose statistics run poolkit's kernels, and which also has `quantile`."""
+    """`obj.rolling(...)`, whose statistics run poolkit's kernels, and which also has `quantile`.
+
+    >>> rolling(xr.DataArray([1.0, 3.0, np.nan, 7.0], dims="time"), time=2, min_periods=1).mean().values
+    array([1., 2., 3., 7.])
+    """
     _check(obj)
     return Rolling(RollingWindows(obj.rolling(dim, min_periods, center, **window_kwargs)))
 
@@ -44,7 +48,11 @@ def coarsen(
     coord_func: _CoordinateFunction | Mapping[Any, _CoordinateFunction] = "mean",
     **window_kwargs: int,
 ) -> Coarsen[Labelled]:
-    """`obj.coarsen(...)`, whose statistics run poolkit's kernels, and which also has `quantile`."""
+    """`obj.coarsen(...)`, whose statistics run poolkit's kernels, and which also has `quantile`.
+
+    >>> coarsen(xr.DataArray([1.0, 3.0, np.nan, 7.0], dims="time"), time=2).sum().values
+    array([4., 7.])
+    """
     _check(obj)
     # xarray adds entries to the mapping that it is given.
     functions = dict(coord_func) if isinstance(coord_func, Mapping) else coord_func

@@ -25,6 +25,10 @@ _is_inside = ContextVar("is_inside", default=False)
 def enable() -> AbstractContextManager[object]:
     """Make xarray's own `rolling` and `coarsen` run poolkit's kernels where that pays, in the whole process.
 
+    >>> import poolkit.xarray, xarray as xr
+    >>> with poolkit.xarray.enable():
+    ...     weekly = xr.DataArray(np.ones(365), dims="time").rolling(time=7).mean()
+
     In a `with` statement, it is undone at the end of the block.
     """
     global _undo
@@ -36,7 +40,11 @@ def enable() -> AbstractContextManager[object]:
 
 
 def disable() -> None:
-    """Give xarray its own methods back."""
+    """Give xarray its own methods back.
+
+    >>> import poolkit.xarray
+    >>> poolkit.xarray.disable()
+    """
     global _undo
     with _lock:
         if _undo is not None:
