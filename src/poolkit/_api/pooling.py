@@ -1,36 +1,23 @@
-"""Reductions over windows."""
+"""The public pooling functions: their signatures and documentation. `describe.py` parses their arguments.
 
-import math
+Pickles name a function by its module, so a released function must stay in this one.
+"""
+
 from collections.abc import Sequence
 from typing import Any
 
-from poolkit._api import units
-from poolkit._api.arrays import Argument, float_array, real_array
-from poolkit._api.axes import Integers, pooled_axes
-from poolkit._api.calls import Described, call
+from poolkit._api import describe
+from poolkit._api.axes import Integers
+from poolkit._api.calls import call
 from poolkit._api.scalars import (
     check_length,
-    choice,
-    constant,
-    flag,
     integer,
     is_sequence,
-    parse_divisor,
 )
-from poolkit._api.selection import Selected, reduce, reduction
+from poolkit._api.selection import reduce
 from poolkit._api.windows import Boundaries, Padding, WindowShape, parse_geometry
 from poolkit._arrays import Array
-from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES, STORAGE, sum_dtype
-from poolkit._geometry import Pooling, Shape, adaptive_window, extents_of, is_below, product
-from poolkit._ops.checks import check_extents
-from poolkit._ops.count_pool import CountPool
-from poolkit._ops.exact_sum import sum_kind
-from poolkit._ops.lp_pool import LpPool
-from poolkit._ops.min_max_pool import MinMaxPool
-from poolkit._ops.mode_pool import ModePool
-from poolkit._ops.quantile import QuantilePool
-from poolkit._ops.sum_pool import SumPool
-from poolkit._ops.variance import VarPool
+from poolkit._geometry import Shape
 
 
 def max_pool(
@@ -70,7 +57,7 @@ def max_pool(
     or a number.
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
-    return reduce(_extremum, x, where, out, *shared, heights, True, return_indices)
+    return reduce(describe.extremum, x, where, out, *shared, heights, True, return_indices)
 
 
 def min_pool(
@@ -98,7 +85,7 @@ def min_pool(
     array([1, 0])
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
-    return reduce(_extremum, x, where, out, *shared, heights, False, return_indices)
+    return reduce(describe.extremum, x, where, out, *shared, heights, False, return_indices)
 
 
 def avg_pool(
@@ -135,7 +122,7 @@ def avg_pool(
     divided by the sum of the weights of the elements that count, so holes and edges are interpolated.
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
-    return reduce(_mean, x, where, out, *shared, weights, count_include_pad, divisor, dtype)
+    return reduce(describe.mean, x, where, out, *shared, weights, count_include_pad, divisor, dtype)
 
 
 def sum_pool(
@@ -167,7 +154,7 @@ def sum_pool(
     a GPU, under a tracer, and in a `dtype` that is named, it saturates.
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
-    return reduce(_sum, x, where, out, *shared, weights, dtype)
+    return reduce(describe.total, x, where, out, *shared, weights, dtype)
 
 
 def var_pool(
@@ -198,7 +185,7 @@ def var_pool(
     Integers give float64 unless `dtype` says otherwise. A window of `ddof` or fewer elements gives NaN.
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
-    return reduce(_variance, x, where, out, *shared, weights, ddof, dtype)
+    return reduce(describe.variance, x, where, out, *shared, weights, ddof, dtype)
 
 
 def std_pool(
@@ -227,7 +214,7 @@ def std_pool(
     array([3., 0.])
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
-    return reduce(_deviation, x, where, out, *shared, weights, ddof, dtype)
+    return reduce(describe.deviation, x, where, out, *shared, weights, ddof, dtype)
 
 
 def median_pool(
@@ -255,7 +242,7 @@ def median_pool(
     array([1, 2, 4, 3, 3])
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
-    return reduce(_quantile, x, where, out, *shared, 0.5, method, dtype)
+    return reduce(describe.quantile, x, where, out, *shared, 0.5, method, dtype)
 
 
 def quantile_pool(
@@ -287,7 +274,7 @@ def quantile_pool(
     between two elements rounds half to even. The gradient goes to the one or two elements chosen.
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
-    return reduce(_quantile, x, where, out, *shared, q, method, dtype)
+    return reduce(describe.quantile, x, where, out, *shared, q, method, dtype)
 
 
 def count_pool(
@@ -307,7 +294,7 @@ def count_pool(
 ) -> Array:
     """How many elements of each window count. For the drop-ins."""
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, None, boundary, None)
-    return reduce(_count, x, where, None, *shared, dtype)
+    return reduce(describe.count, x, where, None, *shared, dtype)
 
 
 def lp_pool(
@@ -329,7 +316,7 @@ def lp_pool(
     array([5., 0.])
     """
     geometry = (layout, axes, window, stride, padding, dilation, ceil_mode)
-    return call(_norm, (x,), out, p, *geometry)
+    return call(describe.norm, (x,), out, p, *geometry)
 
 
 def mode_pool(
@@ -358,7 +345,7 @@ def mode_pool(
     Of tied labels, `ties` takes the "smallest", or the "first" in row-major order, which favours none.
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
-    return reduce(_mode, x, where, out, *shared, ties)
+    return reduce(describe.mode, x, where, out, *shared, ties)
 
 
 def adaptive_max_pool(
@@ -375,7 +362,7 @@ def adaptive_max_pool(
     >>> adaptive_max_pool(np.array([1, 2, 9, 4, 5]), 2)
     array([9, 9])
     """
-    return call(_adaptive_maximum, (x,), out, size, layout, axes, return_indices)
+    return call(describe.adaptive_maximum, (x,), out, size, layout, axes, return_indices)
 
 
 def adaptive_avg_pool(
@@ -392,7 +379,7 @@ def adaptive_avg_pool(
     >>> adaptive_avg_pool(np.array([[1.0, 2.0], [3.0, 6.0]]), 1)
     array([[3.]])
     """
-    return call(_adaptive_mean, (x,), out, size, layout, axes, dtype)
+    return call(describe.adaptive_mean, (x,), out, size, layout, axes, dtype)
 
 
 def output_shape(
@@ -416,117 +403,3 @@ def output_shape(
     extents = tuple([integer("shape", extent, least=0) for extent in given])
     geometry = (layout, axes, window, stride, padding, dilation, ceil_mode)
     return parse_geometry(extents, *geometry).output_shape(extents)
-
-
-@reduction
-def _extremum(given: Selected, heights: Any, largest: bool, return_indices: object) -> Described:
-    results = _results(given.source, return_indices, given.shared.layout, given.shared.axes)
-    return given.raised(heights).described(MinMaxPool, has_identity=True, largest=largest, results=results)
-
-
-@reduction
-def _mean(
-    given: Selected, weights: Any, count_include_pad: object, divisor: object, dtype: object
-) -> Described:
-    result = _result_dtype(given.source, dtype, given.source.dtype)
-    given = given.weighted(weights, is_mean=divisor is None)
-    return given.described(SumPool, divisor=parse_divisor(count_include_pad, divisor), dtype=result)
-
-
-@units.gives_unit(units.total)
-@reduction
-def _sum(given: Selected, weights: Any, dtype: object) -> Described:
-    source = given.source
-    if weights is not None:
-        given, result = given.weighted(weights, is_mean=False), _float_result(source, dtype)
-        return given.described(SumPool, has_identity=True, divisor=1, dtype=result)
-    result = _result_dtype(source, dtype, sum_dtype(source.dtype, source.backend.available_dtype("int64")))
-    kind = sum_kind(source.dtype, result, given.pooling.present_taps) if dtype is None else SumPool
-    return given.described(kind, has_identity=True, divisor=1, dtype=result)
-
-
-@units.gives_unit(units.squared_difference)
-@reduction
-def _variance(given: Selected, weights: Any, ddof: object, dtype: object) -> Described:
-    return _spread(given.weighted(weights, is_mean=True), ddof, dtype, root=False)
-
-
-@units.gives_unit(units.difference)
-@reduction
-def _deviation(given: Selected, weights: Any, ddof: object, dtype: object) -> Described:
-    return _spread(given.weighted(weights, is_mean=True), ddof, dtype, root=True)
-
-
-def _spread(given: Selected, ddof: object, dtype: object, *, root: bool) -> Described:
-    result = _float_result(given.source, dtype)
-    return given.described(VarPool, root=root, ddof=float(constant("ddof", ddof)), dtype=result)
-
-
-@reduction
-def _quantile(given: Selected, q: object, method: object, dtype: object) -> Described:
-    result = _result_dtype(given.source, dtype, given.source.dtype)
-    return given.described(
-        QuantilePool, q=float(constant("q", q)), method=choice("method", method), dtype=result
-    )
-
-
-@reduction
-def _mode(given: Selected, ties: object) -> Described:
-    return given.described(ModePool, ties=choice("ties", ties))
-
-
-@reduction
-def _count(given: Selected, dtype: object) -> Described:
-    return given.described(CountPool, has_identity=True, dtype=_result_dtype(given.source, dtype, "int64"))
-
-
-@units.gives_unit(units.total)
-def _norm(x: Any, p: object, *geometry: Any) -> Described:
-    source, power = float_array("x", x), constant("p", p)
-    pooling = parse_geometry(source.shape, *geometry)
-    return LpPool(pooling, math.inf if power > 1e300 else float(max(power, -1e300)), source.order), [source]
-
-
-def _adaptive_maximum(x: Any, size: Any, layout: Any, axes: Any, return_indices: object) -> Described:
-    source = real_array("x", x)
-    pooling, results = _adaptive(source, size, layout, axes), _results(source, return_indices, layout, axes)
-    return MinMaxPool(pooling, True, None, results, source.order), [source]
-
-
-def _adaptive_mean(x: Any, size: Any, layout: Any, axes: Any, dtype: object) -> Described:
-    source = real_array("x", x)
-    pooling, result = _adaptive(source, size, layout, axes), _result_dtype(source, dtype, source.dtype)
-    return SumPool(pooling, "real", None, result, source.order), [source]
-
-
-def _adaptive(source: Argument, size: Any, layout: Any, axes: Any) -> Pooling:
-    pooled = pooled_axes(source.shape, layout, axes)
-    bins, extents = pooled.size(size, "x", source.shape), extents_of(source.shape, pooled.ascending)
-    check_extents(source.shape, pooled.ascending)
-    return Pooling(
-        pooled.ascending, tuple([adaptive_window(extents[n], each) for n, each in enumerate(bins)])
-    )
-
-
-def _results(source: Argument, return_indices: object, layout: Any, axes: Any) -> tuple[str, ...]:
-    if not flag("return_indices", return_indices):
-        return ("values",)
-    pooled, dtype = pooled_axes(source.shape, layout, axes), source.backend.available_dtype("int64")
-    pooled.check_indexable()
-    positions = product(extents_of(source.shape, pooled.axes))
-    if dtype != "int64" and is_below(INTEGER_RANGES[dtype][1] + 1 - positions, 0):
-        raise ValueError(
-            f"return_indices must number {positions} positions, which {dtype} cannot; set jax_enable_x64"
-        )
-    return ("values", "indices")
-
-
-def _float_result(source: Argument, dtype: object) -> str:
-    return _result_dtype(source, dtype, source.dtype if source.dtype in FLOAT_BITS else "float64")
-
-
-def _result_dtype(source: Argument, dtype: object, default: str) -> str:
-    name = default if dtype is None else source.backend.dtype_name(dtype)
-    if name is None or name not in STORAGE:
-        raise TypeError(f"dtype is {dtype!r}; use a float of 16 to 64 bits or an integer dtype")
-    return source.backend.available_dtype(name)

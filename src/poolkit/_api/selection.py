@@ -47,12 +47,12 @@ class Selected(NamedTuple):
     def source(self) -> Argument:
         return self.inputs[0]
 
-    def weighted(self, weights: Any, *, is_mean: bool) -> "Selected":
+    def with_weights(self, weights: Any, *, is_mean: bool) -> "Selected":
         if weights is None:
             return self
         return self._replace(pooling=with_weights(self.pooling, self._pooled, weights, is_mean=is_mean))
 
-    def raised(self, heights: Any) -> "Selected":
+    def with_heights(self, heights: Any) -> "Selected":
         if heights is None:
             return self
         return self._replace(pooling=with_heights(self.pooling, self._pooled, heights))
