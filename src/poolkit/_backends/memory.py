@@ -73,33 +73,43 @@ class MemoryBackend(Backend):
         return (call_cache.get(key) or call_cache.put(key, self.bind(operations, inputs, out)))(*inputs, *out)
 
     def bind(self, operations: tuple[Operation, ...], inputs: Sequence[Array], out: Sequence[Array]) -> Call:
-        """`launch`, with all but the addresses worked out. Several operations have one result each."""
-        first, target = inputs[0], _runtime.for_device(self.device(inputs[0]))
+        """Plans and compiles the operations, and returns a function that runs them on arrays like these.
+
+        That function only allocates, finds the addresses and launches. Several operations must have one
+        result each.
+        """
+        first = inputs[0]
+        target = _runtime.for_device(self.device(first))
         locators = [*map(self.locator, inputs), *(self.locator(array, writes=True) for array in out)]
-        read = [
-            self.layout(array, target.alignment(self.address(array)) if target.is_gpu else 1)
-            for array in inputs
-        ]
+        read = [self._input_layout(array, target) for array in inputs]
         shapes = [layout.shape for layout in read]
         wanted = [
             (each.result_shape(shapes), dtype, each.order)
             for each in operations
             for dtype in each.result_dtypes()
         ]
-        allocators = [] if out else [self.allocator(first, *result) for result in wanted]
-        written = [_as_result(self.layout(array), self.address(array), target) for array in out]
-        check_out(written, [(shape, dtype or read[0].dtype) for shape, dtype, _ in wanted[: len(out)]])
-        guard = out_guard(read, written, self.is_writable) if out else None
-        written = written or [_as_result(_dense_layout(read[0], *result), 0, target) for result in wanted]
 
-        limit = operations[0].index_limit(shapes) if self.checks_indices else None
-        traps = target.is_gpu and limit is not None
-        run, scratch = _prepared(
-            target, tuple(map(trapping, operations)) if traps else operations, read, written
-        )
+        # The results go into the caller's arrays, or else into new dense ones.
+        if out:
+            allocators = []
+            written = [_as_result(self.layout(array), self.address(array), target) for array in out]
+            check_out(written, [(shape, dtype or read[0].dtype) for shape, dtype, _ in wanted[: len(out)]])
+            guard = out_guard(read, written, self.is_writable)
+        else:
+            allocators = [self.allocator(first, *result) for result in wanted]
+            written = [_as_result(_dense_layout(read[0], *result), 0, target) for result in wanted]
+            guard = None
+
+        # A GPU's kernel traps on an index that is out of range. A CPU checks indices before each run.
+        index_limit = operations[0].index_limit(shapes) if self.checks_indices else None
+        traps = target.is_gpu and index_limit is not None
+        limit = None if target.is_gpu or _runtime.override().dry_run else index_limit
+        planned = tuple(map(trapping, operations)) if traps else operations
+        run, scratch = _prepared(target, planned, read, written)
+
+        # Each call's arrays are its inputs, then its results, then its scratch.
         allocators += [self.allocator(first, (size,), "uint8", (0,)) for size in scratch]
         locators += [self.address] * len(allocators)
-        limit = None if target.is_gpu or _runtime.override().dry_run else limit
         aligned = [(n, each.alignment) for n, each in enumerate((*read, *written)) if each.alignment > 1]
         results = slice(len(read), len(read) + len(written))
         # A GPU's current stream changes from call to call.
@@ -122,6 +132,10 @@ class MemoryBackend(Backend):
             return arrays[results]
 
         return call
+
+    def _input_layout(self, array: Array, target: Target) -> Layout:
+        """Describes an input. Only a GPU's plans depend on how it is aligned."""
+        return self.layout(array, target.alignment(self.address(array)) if target.is_gpu else 1)
 
 
 def _prepared(

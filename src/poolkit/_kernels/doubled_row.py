@@ -54,7 +54,7 @@ class DoubledRow(PeeledRow):
         self.readable = (
             range(low, max(high, low + pixels)) if right is None else range(min(low, high - pixels), high)
         )
-        self.origin = self.row.footprint.stop - self.row.source_step
+        self.origin = self.row.reach.stop - self.row.source_step
 
     def folds_row_last(self, fold: Fold) -> bool:
         return True

@@ -23,7 +23,7 @@ class PeeledRow(RowLanes):
     ) -> None:
         super().__init__(stencil, group, pixels, channels, inside=left is None and right is None)
         row = self.row
-        low, high = row.footprint.start, (pixels - 1) * row.source_step + row.footprint.stop
+        low, high = row.reach.start, (pixels - 1) * row.source_step + row.reach.stop
         if left is not None:
             low = max(low, -left * row.source_step)
         if right is not None:
@@ -51,11 +51,11 @@ class PeeledRow(RowLanes):
         This changes a sum's rounding, so all the vectors of a row that threads share must agree on it.
         """
         row, step = self.row, self.row.source_step
-        overhang = max(-row.footprint.start, 0) + row.footprint.stop - step - row.input_tail
+        overhang = max(-row.reach.start, 0) + row.reach.stop - step - row.input_tail
         if step == 1:
-            pays = fold.idempotent and max(overhang, 3) < len(row.footprint) <= self.pixels // 2 + 1
+            pays = fold.idempotent and max(overhang, 3) < len(row.reach) <= self.pixels // 2 + 1
         else:
-            pays = len(row.footprint) == row.window.size >= step and overhang <= self.pixels * (step - 1)
+            pays = len(row.reach) == row.window.size >= step and overhang <= self.pixels * (step - 1)
         return (
             pays
             and self.stencil.reducer.traits.separable
@@ -103,7 +103,7 @@ class PeeledRow(RowLanes):
         if isinstance(offset, range):
             return view.read(offset, offset, offset.start)
         # Taps within one stride of each other share their loads.
-        first = max(min(offset - (offset - self.row.footprint.start) % step, high - self.pixels * step), low)
+        first = max(min(offset - (offset - self.row.reach.start) % step, high - self.pixels * step), low)
         return view.read(self._nearest(offset), self.readable, first)
 
     def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None:

@@ -20,7 +20,7 @@ def fresh_offsets(axis: Axis, *, source: bool) -> Sequence[int]:
     if not source:
         return range(axis.tile * axis.result_step)
     read = {offset for result in range(axis.tile * axis.result_step) for _, offset in axis.taps(result)}
-    return sorted(offset for offset in read if offset >= axis.footprint.stop - axis.source_step)
+    return sorted(offset for offset in read if offset >= axis.reach.stop - axis.source_step)
 
 
 def prefetch_tile(stencil: Stencil, tiles: Sequence[Value], first: Value, count: int) -> None:

@@ -61,7 +61,7 @@ class Axis(NamedTuple):
         return [(tap, start // window.stride) for tap, start in starts if start % window.stride == 0]
 
     @property
-    def footprint(self) -> range:
+    def reach(self) -> range:
         """The source offsets that one group reads, and those between them."""
         if not self.transposed:
             window = self.window
@@ -71,13 +71,13 @@ class Axis(NamedTuple):
 
     def margins(self, *, complete: bool) -> tuple[int, int]:
         """How many groups at each end meet padding or, if they must be `complete`, read windows that do."""
-        step, footprint, window = self.source_step, self.footprint, self.window
-        left = ceil_divide(-footprint.start, step)
-        right = ceil_divide(footprint.stop - self.input_tail, step) - 1
+        step, reach, window = self.source_step, self.reach, self.window
+        left = ceil_divide(-reach.start, step)
+        right = ceil_divide(reach.stop - self.input_tail, step) - 1
         if complete and self.spec:
             left += ceil_divide(window.before, window.stride)
             right = max(
-                right, footprint.stop - 1 + ceil_divide(window.lead + 1 + self.output_tail, window.stride) - 1
+                right, reach.stop - 1 + ceil_divide(window.lead + 1 + self.output_tail, window.stride) - 1
             )
         return max(left, 0), max(right, self.output_tail > 0)
 

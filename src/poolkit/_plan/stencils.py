@@ -94,65 +94,77 @@ def make_stencil(
     """
     position = _position_type(nest, threads)
     # The size of a global or adaptive window changes with every image, and with it the taps' numbers.
-    varies = bool(rolled) or any(_varies(each.original) for each in nest.dimensions if not each.reduced)
+    taps_vary = bool(rolled) or any(_varies(each.original) for each in nest.dimensions if not each.reduced)
+    axes = tuple(
+        _axis(nest, dimension, position, tiles.get(number, 1), rolled=number in rolled, taps_vary=taps_vary)
+        for number, dimension in enumerate(nest.dimensions)
+    )
+    return Stencil(axes, tuple(operands), nest.sources, nest.reducer, position)
+
+
+def _axis(
+    nest: LoopNest, dimension: Dimension, position: Type, tile: int, *, rolled: bool, taps_vary: bool
+) -> Axis:
+    """Describes one dimension of the nest as an axis of the stencil."""
+    sources, results, strides, reduced, original = dimension
+    count = groups(nest, dimension, rolled=rolled)
+    extents = Parameter(sources, position), Parameter(results, position), Parameter(count, position)
+    axis = Axis(*extents, tuple(map(Parameter, strides)), rolled=rolled, tile=tile)
+    if reduced:
+        covered = nest.transposed and rolled and reduced.windows == 1 and reduced.tiles
+        fixed_stride = nest.transposed and not covered
+        spec = _window_spec(reduced, position, taps_vary, fixed=not rolled, fixed_stride=fixed_stride)
+        axis = axis._replace(spec=spec, transposed=nest.transposed, covered=covered)
+    if original and axis.spec and original == reduced:
+        axis = axis._replace(original=axis.spec)
+    elif original:
+        axis = axis._replace(
+            original=_window_spec(original, position, taps_vary, fixed=not _varies(original))
+        )
+    if reduced and not rolled:
+        step = axis.source_step
+        input_tail = min(sources - count * step, axis.reach.stop - step)
+        axis = axis._replace(input_tail=input_tail, output_tail=count * axis.result_step - results)
+    return axis
+
+
+def _window_spec(
+    pooled: AxisWindows, position: Type, taps_vary: bool, *, fixed: bool, fixed_stride: bool = False
+) -> WindowSpec:
+    """Describes an axis's windows to a kernel: as constants if they are `fixed`, and else as parameters."""
 
     def given(number: int, *, fixed: bool) -> Constant | Parameter:
         return Constant(number) if fixed else Parameter(number, position)
 
-    def spec(pooled: AxisWindows, *, fixed: bool, fixed_stride: bool = False) -> WindowSpec:
-        window, fixed_taps = pooled.window, not varies or pooled.tap_stride == 1
-        is_narrow = position == INT32
-        is_small = is_narrow and (window.bins + 1) * (pooled.extent + 1) < LARGEST_DIVIDEND
-        reciprocals = Reciprocals(
-            Reciprocal.of(window.size) if is_narrow and not fixed else None,
-            Reciprocal.of(pooled.tap_stride) if is_narrow and not fixed_taps else None,
-            *(
-                Reciprocal.of(each) if is_small and window.bins else None
-                for each in (window.bins, pooled.extent)
-            ),
-        )
-        return WindowSpec(
-            size=given(window.size, fixed=fixed),
-            stride=given(window.stride, fixed=fixed or fixed_stride),
-            dilation=given(window.dilation, fixed=fixed or window.dilation == 1),
-            before=given(window.before, fixed=fixed or window.before == 0),
-            tap_stride=given(pooled.tap_stride, fixed=fixed_taps),
-            after=Parameter(window.after, position),
-            bins=Parameter(window.bins, position) if window.bins else None,
-            extent=Parameter(pooled.extent, position),
-            windows=Parameter(pooled.windows, position),
-            index_stride=Parameter(pooled.index_stride, position),
-            byte_stride=Parameter(pooled.byte_stride),
-            rank=pooled.rank,
-            boundary=pooled.boundary,
-            skips_padding=pooled.skips_padding,
-            may_be_empty=pooled.may_be_empty,
-            reciprocals=reciprocals,
-        )
-
-    axes = []
-    for number, dimension in enumerate(nest.dimensions):
-        rolls, (sources, results, strides, reduced, original) = number in rolled, dimension
-        count = groups(nest, dimension, rolled=rolls)
-        extents = Parameter(sources, position), Parameter(results, position), Parameter(count, position)
-        axis = Axis(*extents, tuple(map(Parameter, strides)), rolled=rolls, tile=tiles.get(number, 1))
-        if reduced:
-            covered = nest.transposed and rolls and reduced.windows == 1 and reduced.tiles
-            own = spec(reduced, fixed=not rolls, fixed_stride=nest.transposed and not covered)
-            axis = axis._replace(spec=own, transposed=nest.transposed, covered=covered)
-        if original:
-            own = (
-                axis.spec
-                if axis.spec and original == reduced
-                else spec(original, fixed=not _varies(original))
-            )
-            axis = axis._replace(original=own)
-        if reduced and not rolls:
-            step = axis.source_step
-            input_tail = min(sources - count * step, axis.footprint.stop - step)
-            axis = axis._replace(input_tail=input_tail, output_tail=count * axis.result_step - results)
-        axes.append(axis)
-    return Stencil(tuple(axes), tuple(operands), nest.sources, nest.reducer, position)
+    window = pooled.window
+    fixed_taps = not taps_vary or pooled.tap_stride == 1
+    # With 32-bit positions, a kernel divides by a parameter by multiplying with its reciprocal.
+    is_narrow = position == INT32
+    is_small = is_narrow and (window.bins + 1) * (pooled.extent + 1) < LARGEST_DIVIDEND
+    reciprocals = Reciprocals(
+        Reciprocal.of(window.size) if is_narrow and not fixed else None,
+        Reciprocal.of(pooled.tap_stride) if is_narrow and not fixed_taps else None,
+        Reciprocal.of(window.bins) if is_small and window.bins else None,
+        Reciprocal.of(pooled.extent) if is_small and window.bins else None,
+    )
+    return WindowSpec(
+        size=given(window.size, fixed=fixed),
+        stride=given(window.stride, fixed=fixed or fixed_stride),
+        dilation=given(window.dilation, fixed=fixed or window.dilation == 1),
+        before=given(window.before, fixed=fixed or window.before == 0),
+        tap_stride=given(pooled.tap_stride, fixed=fixed_taps),
+        after=Parameter(window.after, position),
+        bins=Parameter(window.bins, position) if window.bins else None,
+        extent=Parameter(pooled.extent, position),
+        windows=Parameter(pooled.windows, position),
+        index_stride=Parameter(pooled.index_stride, position),
+        byte_stride=Parameter(pooled.byte_stride),
+        rank=pooled.rank,
+        boundary=pooled.boundary,
+        skips_padding=pooled.skips_padding,
+        may_be_empty=pooled.may_be_empty,
+        reciprocals=reciprocals,
+    )
 
 
 def _varies(pooled: AxisWindows | None) -> bool:

@@ -15,11 +15,11 @@ from poolkit._geometry import Order, Window
 from poolkit._ops.base import Operation
 from poolkit.torch import _operations
 from poolkit.torch._dispatch import is_ordinary
-from poolkit.torch._formats import HALVES, row_major, suggested_order
+from poolkit.torch._formats import FLOATS_16, row_major, suggested_order
 
 Numbers = Sequence[int]
 
-_FLOATS = (*HALVES, torch.float32, torch.float64)
+_FLOATS = (*FLOATS_16, torch.float32, torch.float64)
 _INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 # PyTorch holds a window's numbers in 32 bits.

@@ -13,7 +13,7 @@ from poolkit._ops.base import Operation
 from poolkit._ops.lp_pool import LpPool
 from poolkit._ops.min_max_pool import MinMaxPool
 from poolkit._ops.sum_pool import SumPool
-from poolkit.torch._formats import HALVES, autocast_for_power, max_pool_order, planar_order, row_major
+from poolkit.torch._formats import FLOATS_16, autocast_for_power, max_pool_order, planar_order, row_major
 
 
 def truncated_mean(x: Tensor, mean: SumPool) -> Tensor:
@@ -42,7 +42,7 @@ def signed_norm(x: Tensor, pooling: Pooling, power: Any) -> Tensor:
         return norm.mul_((taps / _count(x, pooling)) ** (1 / power))
 
     # Powers soon overflow 16 bits.
-    is_narrow = x.dtype in HALVES
+    is_narrow = x.dtype in FLOATS_16
     powers = (x.float() if is_narrow else x).pow(power)
     averaging = SumPool(pooling, "real", None, TORCH.dtype(powers), planar_order(powers, rank))
     mean = _apply(averaging, powers) if powers.is_floating_point() else truncated_mean(powers, averaging)

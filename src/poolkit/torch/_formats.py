@@ -7,7 +7,7 @@ from poolkit._backends.torch import TORCH
 from poolkit._backends.torch.autograd import needs_gradient
 from poolkit._geometry import Order
 
-HALVES = (torch.float16, torch.bfloat16)
+FLOATS_16 = (torch.float16, torch.bfloat16)
 
 
 def row_major(x: Tensor) -> Order:
@@ -46,11 +46,11 @@ def planar_order(x: Tensor, rank: int) -> Order:
 
 def autocast_to_float32(x: Tensor) -> Tensor:
     """What CPU autocast does for the 3-D pools and the unpools."""
-    if torch.is_autocast_enabled("cpu") and isinstance(x, Tensor) and x.is_cpu and x.dtype in HALVES:
+    if torch.is_autocast_enabled("cpu") and isinstance(x, Tensor) and x.is_cpu and x.dtype in FLOATS_16:
         return x.float()
     return x
 
 
 def autocast_for_power(x: Tensor) -> Tensor:
     """What CUDA autocast does for `pow`, and so for the Lp pools. It leaves all other pooling alone."""
-    return x.float() if x.is_cuda and x.dtype in HALVES and torch.is_autocast_enabled("cuda") else x
+    return x.float() if x.is_cuda and x.dtype in FLOATS_16 and torch.is_autocast_enabled("cuda") else x

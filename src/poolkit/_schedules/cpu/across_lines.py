@@ -30,13 +30,13 @@ def across_lines(plan: PlanBuilder, nest: LoopNest) -> None:
     )
     require(not (nest.transposed or nest.gives_indices), "it takes forward passes without indices")
     assert pooled
-    turned = nest._replace(dimensions=(*leading, channels, row, rows))
+    swapped = nest._replace(dimensions=(*leading, channels, row, rows))
     require(
-        row.original in (None, pooled) and block_scan_lanes(turned, lanes, -1), "the row cannot be scanned"
+        row.original in (None, pooled) and block_scan_lanes(swapped, lanes, -1), "the row cannot be scanned"
     )
     prefer(nest, _pays(nest, pooled, lanes), "merges are too cheap to repay gathering the lanes")
     if rows.is_batch and rows.results >= STRIDED_LANES:
-        across_channels.add_steps(plan, turned)
+        across_channels.add_steps(plan, swapped)
         return
 
     window = pooled.window

@@ -46,15 +46,15 @@ def across_planes(plan: PlanBuilder, nest: LoopNest) -> None:
     is_masked = nest.sources > 1
     has_many_bytes = nest.arrays[0].type.size == 1 and row.sources > _FEW_BYTES and not is_masked
     prefer(nest, not has_many_bytes, "a plane of bytes is quicker by itself")
-    turned, ahead = nest._replace(dimensions=(last, *leading, row, planes)), LONE_PREFETCH_BYTES
-    rolled = stencils.rolled_axes(turned, row=True)
-    stencil = operands.make_stencil(plan.isa, turned, rolled, along_row=False, ahead=ahead)
+    swapped, ahead = nest._replace(dimensions=(last, *leading, row, planes)), LONE_PREFETCH_BYTES
+    rolled = stencils.rolled_axes(swapped, row=True)
+    stencil = operands.make_stencil(plan.isa, swapped, rolled, along_row=False, ahead=ahead)
     sources = [
         operands.operand_of(plan.isa, nest, each, along_row=True, ahead=ahead) for each in range(nest.sources)
     ]
     stencil = stencil._replace(operands=(*sources, *stencil.operands[nest.sources :]))
     kernel = AcrossPlanes(stencil, power_of_two_within(min(lanes, row.sources)), _PLANES)
-    launch(plan, turned, kernel, _PLANES)
+    launch(plan, swapped, kernel, _PLANES)
 
 
 @frozen

@@ -76,7 +76,7 @@ def along_row(plan: PlanBuilder, nest: LoopNest) -> None:
         rolled = stencils.rolled_axes(nest, row=False, vectors=vectors)
         kernel = _short_kernel(plan.isa, nest, rolled, _row_pixels(nest, filling))
         if kernel:
-            kernel = for_memory(plan, nest, kernel)
+            kernel = tuned_for_stores(plan, nest, kernel)
     require(kernel, "too much of the row meets padding, or the code would be too long")
     assert kernel
     launch(plan, nest, kernel, None if kernel.groups else kernel.pixels)
@@ -98,29 +98,35 @@ def _short_kernel(isa: Isa, nest: LoopNest, rolled: set[int], pixels: int) -> "A
     return kernel
 
 
-def for_memory(plan: PlanBuilder, nest: LoopNest, kernel: "AlongRow") -> "AlongRow":
-    """The kernel as suits the result's size and pitch."""
+def tuned_for_stores(plan: PlanBuilder, nest: LoopNest, kernel: "AlongRow") -> "AlongRow":
+    """Adapts a kernel's width and stores to the size and the row pitch of its result."""
+    # A tile may write several rows at once. They share cache sets if they lie a multiple of 1 KiB apart.
     axes = zip(nest.dimensions[:-2], kernel.stencil.axes, strict=False)
     pitches = [each.strides[nest.sources] for each, axis in axes if axis.tile * axis.result_step > 1]
     aliases = any(pitch % ALIASING_PITCH == 0 for pitch in pitches)
-    # A kernel that takes long over each store must fill a whole line with it, if that goes past the caches.
     is_busy = nest.overlap > _IDLE_OVERLAP
-    has_registers = len(nest.reducer.state) <= 2 and nest.traits.splittable
-    can_widen = (pitches or is_busy) and has_registers and 2 * kernel.stored_bytes == CACHE_LINE
-    wide = (
-        peeled_kernel(type(kernel), plan.isa, nest, kernel.stencil, 2 * kernel.pixels)
-        if can_widen and not kernel.groups
-        else None
-    )
-    wide = wide if wide and wide.code_size(plan.isa) <= MOST_CODE else None
-    kernel = wide if wide and aliases else kernel
+
+    wide = _filling_cache_line(plan.isa, nest, kernel) if pitches or is_busy else None
+    if wide and aliases:
+        kernel = wide
+
     # Nontemporal stores depend on the result's address, so they choose only among kernels that round alike.
     widths = [wide, kernel] if wide and kernel.stencil.axes[-2].source_step == 1 else [kernel]
-    nontemporal = (each for width in widths for each in _nontemporal_kernels(plan, nest, width))
-    kernel = next(
-        (each for each in nontemporal if not (aliases or is_busy) or each.stored_bytes >= CACHE_LINE), kernel
-    )
+    candidates = (each for width in widths for each in _nontemporal_kernels(plan, nest, width))
+    # A kernel that takes long over each store must fill a whole line with it, if that goes past the caches.
+    if aliases or is_busy:
+        candidates = (each for each in candidates if each.stored_bytes >= CACHE_LINE)
+    kernel = next(candidates, kernel)
     return replace(kernel, stencil=kernel.stencil._replace(stores_last=aliases))
+
+
+def _filling_cache_line(isa: Isa, nest: LoopNest, kernel: "AlongRow") -> "AlongRow | None":
+    """Doubles the width of a kernel that stores half a cache line at a step, if registers and code allow."""
+    has_registers = len(nest.reducer.state) <= 2 and nest.traits.splittable
+    if not has_registers or 2 * kernel.stored_bytes != CACHE_LINE or kernel.groups:
+        return None
+    wide = peeled_kernel(type(kernel), isa, nest, kernel.stencil, 2 * kernel.pixels)
+    return wide if wide and wide.code_size(isa) <= MOST_CODE else None
 
 
 def _row_pixels(nest: LoopNest, most: int) -> int:
@@ -149,14 +155,10 @@ def peeled_kernel(
 
 def _nontemporal_kernels(plan: PlanBuilder, nest: LoopNest, kernel: "AlongRow") -> Iterator["AlongRow"]:
     """A backward pass with little else to do gains from shorter vectors too, if they divide the row."""
-    shares = (
-        (1,)
-        if not nest.transposed or nest.overlap > _IDLE_OVERLAP
-        else (1, 2)
-        if nest.overlap > 1
-        else (1, 2, 4)
-    )
-    for pixels in filter(None, (kernel.pixels // share for share in shares)):
+    divisors = [1]
+    if nest.transposed and nest.overlap <= _IDLE_OVERLAP:
+        divisors = [1, 2] if nest.overlap > 1 else [1, 2, 4]
+    for pixels in filter(None, (kernel.pixels // divisor for divisor in divisors)):
         elements = pixels * kernel.channels * kernel.stencil.axes[-2].result_step
         stencil = operands.with_nontemporal_stores(plan, nest, kernel.stencil, elements, along_row=True)
         if stencil and (nontemporal := peeled_kernel(type(kernel), plan.isa, nest, stencil, pixels)):

@@ -1,16 +1,16 @@
 """Van Herk's, Gil's and Werman's scan of a leading axis: two merges per element and one per result.
 
-All the windows of a block hold the place where its first one ends, the pivot. Each is thus an end of what
-lies before the pivot and a beginning of what follows. No element is ever taken back out of a state, so one
+All the windows of a block hold the place where its first one ends, the pivot. Each is thus a suffix of
+what lies before the pivot and a prefix of what follows. No element is ever taken back out of a state, so one
 huge value disturbs no other window.
 
     for result in reversed(block):
-        ends[result] = end = merge(the sources from its window's start, end)
+        suffixes[result] = suffix = merge(the sources from its window's start, suffix)
     for result in block:
-        beginning = merge(beginning, the sources up to its window's stop)
-        finish(merge(ends[result], beginning))
+        prefix = merge(prefix, the sources up to its window's stop)
+        finish(merge(suffixes[result], prefix))
 
-A block that is longer than the buffer first notes `end` between its runs, and then goes run by run.
+A block that is longer than the buffer first notes `suffix` between its runs, and then goes run by run.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -43,7 +43,7 @@ from poolkit._schedules.cpu import operands
 # From this overlap on, the scan takes fewer merges than folding every tap.
 _LEAST_OVERLAP = 6
 
-# Vectors in hand hide each other's latency.
+# The scan is unrolled over this many vectors, which hide each other's latency.
 _VECTORS = 4
 
 
@@ -177,27 +177,28 @@ class Block:
         A scan in runs needs to know how many `slots` there are.
         """
         fold, pivot, zero = self._fold, self.steps(0)[1], as_value(0, self._first.type)
-        end, beginning = Accumulator(fold, lanes), Accumulator(fold, lanes)
+        suffix, prefix = Accumulator(fold, lanes), Accumulator(fold, lanes)
         low, high = Variable(pivot), Variable(pivot)
 
-        def extend_end(result: Value) -> None:
+        def extend_suffix(result: Value) -> None:
             start, reached = self.steps(result)[0], low.get()
             for count in loop(0, reached - start):
-                states = [lift(self.coords(zero, reached - 1 - count)), end.get()]
-                end.set(fold.merge(*states[:: -1 if fold.sequential else 1]))
+                lifted, rest = lift(self.coords(zero, reached - 1 - count)), suffix.get()
+                # A sequential fold takes its running state first, and the lone element second.
+                suffix.set(fold.merge(rest, lifted) if fold.sequential else fold.merge(lifted, rest))
             low.set(start)
 
         def run(first: Value, count: Value) -> Iterator[tuple[Value, State]]:
             for done in loop(0, count):
-                extend_end(first + count - 1 - done)
-                buffer.put(slot(count - 1 - done), lanes, end.get())
+                extend_suffix(first + count - 1 - done)
+                buffer.put(slot(count - 1 - done), lanes, suffix.get())
             for done in loop(0, count):
                 result = first + done
                 stop = self.steps(result)[1]
                 for step in loop(high.get(), stop):
-                    beginning.set(fold.merge(beginning.get(), lift(self.coords(zero, step))))
+                    prefix.set(fold.merge(prefix.get(), lift(self.coords(zero, step))))
                 high.set(stop)
-                state = fold.merge(buffer.get(slot(done), lanes), beginning.get())
+                state = fold.merge(buffer.get(slot(done), lanes), prefix.get())
                 yield result, renumbered(fold, self._axis, state, -(result * self._scan.advance.get()))
 
         if not self._scan.in_runs:
@@ -210,10 +211,10 @@ class Block:
             return minimum(number * length + length, self.results) - 1
 
         for done in loop(0, runs):
-            extend_end(last_of(runs - 1 - done))
-            buffer.put(slot(length + runs - 1 - done), lanes, end.get())
+            extend_suffix(last_of(runs - 1 - done))
+            buffer.put(slot(length + runs - 1 - done), lanes, suffix.get())
         for number in loop(0, runs):
-            end.set(buffer.get(slot(length + number), lanes))
+            suffix.set(buffer.get(slot(length + number), lanes))
             low.set(self.steps(last_of(number))[0])
             yield from run(number * length, last_of(number) + 1 - number * length)
 
@@ -228,7 +229,7 @@ def scan_block(stencil: Stencil, tiles: Sequence[Value], layout: LaneLayout) -> 
     def lift(coords: Sequence[OutputCoord]) -> State:
         return output(coords).fold(reducer.fold())
 
-    ends = Buffer(reducer.state, room)
-    for result, state in block.states(lift, lanes, ends, lambda slot: slot * lanes, room // lanes):
+    suffixes = Buffer(reducer.state, room)
+    for result, state in block.states(lift, lanes, suffixes, lambda slot: slot * lanes, room // lanes):
         coords = block.coords(result)
         store(stencil, coords, layout, [reducer.finish(state, output(coords))])

@@ -22,7 +22,7 @@ from poolkit._plan.builder import PlanBuilder
 from poolkit._plan.loop_nest import LoopNest
 from poolkit._plan.schedule import Declined, prefer, require, schedule
 from poolkit._schedules.cpu import operands
-from poolkit._schedules.cpu.along_row import AlongRow, for_memory, peeled_kernel
+from poolkit._schedules.cpu.along_row import AlongRow, peeled_kernel, tuned_for_stores
 from poolkit._schedules.cpu.base import launch
 from poolkit._schedules.cpu.code_size import MOST_CODE, doubling_code_size
 
@@ -32,9 +32,10 @@ _LEAST_VECTORS = 8
 # Each step of the stride has parts of its own, which past this are too many to keep.
 _MOST_STRIDE = 2
 
-# Every result folds all the taps of the other axes. Past these many a scan is quicker: if each is masked, if
-# integer sums could slide instead, and in any case.
-_MASKED_ROWS, _INTEGER_ROWS, _MOST_ROWS = 7, 9, 17
+# Every result folds all the rows of its window, so a scan is quicker for windows with more rows than these.
+_MASKED_ROWS = 7  # if the call has a mask
+_INTEGER_ROWS = 9  # for integer sums, which could be running sums instead
+_MOST_ROWS = 17  # in every other case
 
 # Up to this many lone elements, a sequential fold merges them quicker than it would parts.
 _FEW_TAPS = 9
@@ -48,13 +49,14 @@ def carry_along_row(plan: PlanBuilder, nest: LoopNest) -> None:
     pixels = operands.filling_pixels(lanes, nest.dimensions[-1].results)
     require(_can_carry(nest, pixels), "it takes small overlapping windows along a long, dense row, forward")
     prefer(nest, _pays(nest), "the window has too few taps along the row, or too many rows")
-    kernel = for_memory(plan, nest, _kernel(plan.isa, nest, pixels))
+    kernel = tuned_for_stores(plan, nest, _kernel(plan.isa, nest, pixels))
     launch(plan, nest, kernel, kernel.pixels)
 
 
 def _kernel(isa: Isa, nest: LoopNest, pixels: int) -> AlongRow:
     # Deeper tiles would carry more than the registers hold.
-    for depth in (operands.TILE_DEPTH, 2, 1)[len(nest.reducer.state) > 1 :]:
+    depths = (2, 1) if len(nest.reducer.state) > 1 else (operands.TILE_DEPTH, 2, 1)
+    for depth in depths:
         stencil = operands.make_stencil(isa, nest, set(), along_row=True, depth=depth)
         kernel = peeled_kernel(CarryAlongRow, isa, nest, stencil, pixels)
         if kernel and kernel.code_size(isa) <= MOST_CODE:

@@ -1,12 +1,15 @@
-"""The block scan along the row, for windows of hundreds of taps or more. Each vector is scanned in registers.
+"""Van Herk's scan (see `block_scan.py`) along the row, for windows of hundreds of taps or more.
+
+Each vector is scanned in registers. A window may be longer than the buffers, so a block is taken in runs, and
+a first pass stores a checkpoint for each run: the fold of all that lies between it and the pivot.
 
 for block in row, no longer than a window:
     for run in reversed(the first window), as much as a buffer holds:
-        marks[run], end = end, merge(fold(run), end)
+        checkpoints[run], suffix = suffix, merge(fold(run), suffix)
     for run in block:
-        ends = the suffixes of the run where these windows start, with marks[run]
-        beginnings = the prefixes of the run where they stop, with the last beginning
-        result[run] = finish(merge(ends, beginnings))
+        suffixes = those of the run where these windows start, merged with checkpoints[run]
+        prefixes = those of the run where they stop, merged with the last prefix
+        result[run] = finish(merge(suffixes, prefixes))
 """
 
 from collections.abc import Sequence
@@ -33,7 +36,7 @@ from poolkit._schedules.cpu.lines import (
     with_short_stride,
 )
 
-# A run's ends and beginnings should stay in the first-level cache together.
+# A run's suffixes and prefixes should stay in the first-level cache together.
 _RUN_BYTES = 8 << 10
 
 
@@ -49,13 +52,13 @@ def long_scan(plan: PlanBuilder, nest: LoopNest) -> None:
     lifted = lifted_pixels(spread, min(filling, row.sources))
     slack = 5 * filling * channels
     run = max(_RUN_BYTES // (sum(each.size for each in state) * channels * filling), 1) * filling
-    marks = (capacity(state, 1) - 2 * (run * channels + 2 * slack)) // (filling * channels)
-    require(marks > 1, "the states do not fit the buffers")
-    most = (min(window.size, marks * run) - 1) // skip + 1
+    checkpoints = (capacity(state, 1) - 2 * (run * channels + 2 * slack)) // (filling * channels)
+    require(checkpoints > 1, "the states do not fit the buffers")
+    most = (min(window.size, checkpoints * run) - 1) // skip + 1
     block = ceil_divide(row.results, ceil_divide(row.results, most))
     stencil = operands.make_stencil(plan.isa, nest, {len(nest.dimensions) - 2}, along_row=True)
     stencil, results = with_short_stride(stencil, pooled), Parameter(block, stencil.position)
-    launch(plan, nest, LongScan(stencil, filling, channels, lifted, slack, run, marks, results), block)
+    launch(plan, nest, LongScan(stencil, filling, channels, lifted, slack, run, checkpoints, results), block)
 
 
 @frozen
@@ -64,7 +67,7 @@ class LongScan(LineSchedule):
 
     slack: int  # elements that a vector may reach past an end of a line
     run: int  # positions
-    marks: int
+    checkpoints: int
     block: Parameter  # results
 
     def sweep(self, tiles: Sequence[Value], start: Value, stop: Value) -> None:
@@ -72,13 +75,16 @@ class LongScan(LineSchedule):
             self._scan(first_coords(self.stencil, tiles), first, minimum(self.block.get(), stop - first))
 
     def _scan(self, coords: Sequence[OutputCoord], first: Value, results: Value) -> None:
+        """Computes the block of `results` from `first` on. Positions count from its first window's start."""
         row, reducer, pixels, run = self.stencil.axes[-2], self.stencil.reducer, self.pixels, self.run
         fold, lanes, skip = reducer.fold(), pixels * self.channels, self.skip()
         assert row.spec
-        start, pivot = first_source(row, first), row.spec.size.get() - 1
-        ends, beginnings = (Buffer(reducer.state, run * self.channels + 2 * self.slack) for _ in range(2))
-        marks = Buffer(reducer.state, self.marks * lanes)
-        end, beginning = Accumulator(fold, lanes), Accumulator(fold, lanes)
+        start = first_source(row, first)
+        pivot = row.spec.size.get() - 1  # Every window of the block holds this position.
+        suffixes = Buffer(reducer.state, run * self.channels + 2 * self.slack)
+        past_pivot = Buffer(reducer.state, run * self.channels + 2 * self.slack)
+        checkpoints = Buffer(reducer.state, self.checkpoints * lanes)
+        suffix, prefix = Accumulator(fold, lanes), Accumulator(fold, lanes)
 
         def along(position: Value) -> Value:
             return position + lane_numbers(position.type, pixels, repeat=self.channels)
@@ -89,45 +95,63 @@ class LongScan(LineSchedule):
         def numbered(line: Buffer, origin: Value, position: Value) -> State:
             return renumbered(fold, row, line.get(element(position), lanes), along(origin + position))
 
-        runs = (pivot + (run - 1)) // run
-        marks.put(minimum(runs, self.marks - 1) * lanes, lanes, fold.identity)
-        for done in loop(0, runs):
-            number = runs - 1 - done
-            marks.put(minimum(number, self.marks - 1) * lanes, lanes, end.get())
-            origin = number * run
-            # No mark holds the first run.
-            length = minimum(minimum(pivot - origin, run), origin)
-            self._lift(coords, ends, start + origin, length, length)
-            total = Accumulator(fold, lanes)
-            for position in loop(0, length, pixels):
-                total.set(fold.merge(total.get(), numbered(ends, origin, position)))
-            joined = self._scanned(fold._replace(merge=fold.merge_unordered or fold.merge), total.get(), 1)
-            end.set(fold.merge(self._repeated(joined, pixels - 1), end.get()))
+        def store_checkpoints() -> None:
+            """Folds the runs before the pivot from last to first, and stores the suffix after each."""
+            runs = (pivot + (run - 1)) // run
+            checkpoints.put(minimum(runs, self.checkpoints - 1) * lanes, lanes, fold.identity)
+            for done in loop(0, runs):
+                number = runs - 1 - done
+                checkpoints.put(minimum(number, self.checkpoints - 1) * lanes, lanes, suffix.get())
+                origin = number * run
+                # No checkpoint includes the first run, so that one is given a length of 0.
+                length = minimum(minimum(pivot - origin, run), origin)
+                self._lift(coords, suffixes, start + origin, length, length)
+                total = Accumulator(fold, lanes)
+                for position in loop(0, length, pixels):
+                    total.set(fold.merge(total.get(), numbered(suffixes, origin, position)))
+                unordered = fold._replace(merge=fold.merge_unordered or fold.merge)
+                joined = self._scanned(unordered, total.get(), 1)
+                suffix.set(fold.merge(self._repeated(joined, pixels - 1), suffix.get()))
 
-        positions = (results - 1) * skip + 1
-        for origin in loop(0, positions, run):
-            length, before_pivot = minimum(positions - origin, run), minimum(pivot - origin, run)
-            self._lift(coords, ends, start + origin, before_pivot, maximum(before_pivot, length))
-            end.set(marks.get(origin // run * lanes, lanes))
+        def store_suffixes(origin: Value, length: Value) -> None:
+            """Stores, for each position of a run, the fold from there up to the pivot."""
+            before_pivot = minimum(pivot - origin, run)
+            self._lift(coords, suffixes, start + origin, before_pivot, maximum(before_pivot, length))
+            suffix.set(checkpoints.get(origin // run * lanes, lanes))
             vectors = (maximum(before_pivot, length) + (pixels - 1)) // pixels
             for done in loop(0, vectors):
                 position = (vectors - 1 - done) * pixels
-                suffixes = self._scanned(fold, numbered(ends, origin, position), -1)
-                ends.put(element(position), lanes, fold.merge(suffixes, end.get()))
-                end.set(fold.merge(self._repeated(suffixes, 0), end.get()))
-            self._lift(coords, beginnings, start + pivot + origin, length, length)
-            for position in loop(0, length, pixels):
-                prefixes = self._scanned(fold, numbered(beginnings, pivot + origin, position), 1)
-                state = fold.merge(ends.get(element(position), lanes), fold.merge(beginning.get(), prefixes))
-                ends.put(element(position), lanes, renumbered(fold, row, state, -along(origin + position)))
-                beginning.set(fold.merge(beginning.get(), self._repeated(prefixes, pixels - 1)))
+                scanned = self._scanned(fold, numbered(suffixes, origin, position), -1)
+                suffixes.put(element(position), lanes, fold.merge(scanned, suffix.get()))
+                suffix.set(fold.merge(self._repeated(scanned, 0), suffix.get()))
 
+        def merge_prefixes(origin: Value, length: Value) -> None:
+            """Merges each suffix with the prefix that completes its window, in place."""
+            self._lift(coords, past_pivot, start + pivot + origin, length, length)
+            for position in loop(0, length, pixels):
+                scanned = self._scanned(fold, numbered(past_pivot, pivot + origin, position), 1)
+                state = fold.merge(suffixes.get(element(position), lanes), fold.merge(prefix.get(), scanned))
+                suffixes.put(
+                    element(position), lanes, renumbered(fold, row, state, -along(origin + position))
+                )
+                prefix.set(fold.merge(prefix.get(), self._repeated(scanned, pixels - 1)))
+
+        def finish_run(origin: Value, length: Value) -> None:
+            """Finishes the windows that start in a run: whole vectors first, and then single pixels."""
             low, high = ((place + (skip - 1)) // skip for place in (origin, origin + length))
             whole = high - (high - low) % pixels
             for begin, stop, step in ((low, whole, pixels), (whole, high, 1)):
                 for result in loop(begin, stop, step):
-                    read = partial(ends.get, past=element(result * skip - origin))
+                    read = partial(suffixes.get, past=element(result * skip - origin))
                     self.finish(coords, first + result, step, read)
+
+        store_checkpoints()
+        positions = (results - 1) * skip + 1
+        for origin in loop(0, positions, run):
+            length = minimum(positions - origin, run)
+            store_suffixes(origin, length)
+            merge_prefixes(origin, length)
+            finish_run(origin, length)
 
     def _lift(
         self, coords: Sequence[OutputCoord], line: Buffer, start: Value, length: Value, cleared: Value

@@ -145,37 +145,62 @@ def _sizes(nest: LoopNest, lanes: int) -> Sizes:
 def divide_buffers(
     nest: LoopNest, lanes: int, share: int, block: int = 1, shares: int = 1, *, several_vectors: bool = False
 ) -> Sizes:
-    """Runs that fit in a `share` of states, with most of a `block` of their lines in so many `shares`."""
+    """Cuts the row into runs of results whose lines fit the stack's buffers, or declines the nest.
+
+    One line may take `share` states, and all lines together `shares` times as many. The kernel would like to
+    hold `block` lines at once.
+    """
     *_, row, last = nest.dimensions
     pooled, channels = row.reduced, last.results
     assert pooled
     window = pooled.window
+    # Forward, results lie `skip` positions apart in a line. Backward, sources lie `spread` positions apart.
     spread, skip = (window.stride, 1) if nest.transposed else (1, window.stride)
-    filling = operands.filling_pixels(lanes, channels)
-    is_one_vector = filling * channels <= lanes
-    in_hand = _VECTORS if is_one_vector and skip == 1 and row.results >= 4 * _VECTORS * filling else 1
-    pixels = power_of_two_within(min(filling * in_hand, row.results))
-    has_room = several_vectors and filling * channels <= lanes
-    vectors = max(2 * _VECTORS // len(nest.reducer.state), _VECTORS) if has_room else 1
-    lifted = lifted_pixels(spread, min(filling * max(vectors // spread, 1), _real_sources(nest, pooled)))
+    pixels, lifted = _pixels_per_step(nest, lanes, spread, skip, several_vectors=several_vectors)
     slack = max((lifted * spread + pixels * min(skip, 4)) * channels, 2 * _VECTORS * lanes)
+    room = shares * share - 2 * slack
+    halo = window.span + (lifted + 1) * spread
 
-    room, margin = shares * share - 2 * slack, window.span + (lifted + 1) * spread
+    # Choose a line's length: long beside its halo, yet short enough for the whole block to fit.
     wanted = max(_ROUND_VECTORS * lanes // channels, _RUN_SPANS * window.span)
-    least = (_LEAST_SPANS - 1) * window.span + margin + lifted * spread
-    length = min(max(min(wanted, room // (block * channels)), least), (share - 2 * slack) // channels)
-    whole = (row.results - 1) * skip + window.span + spread - 1
-    if whole <= length and _real_sources(nest, pooled):
-        run, length = row.results, whole
+    least = (_LEAST_SPANS - 1) * window.span + halo + lifted * spread
+    length = max(min(wanted, room // (block * channels)), least)
+    length = min(length, (share - 2 * slack) // channels)
+
+    # Take the whole row as one run if it fits, and otherwise cut it into equal runs of whole steps.
+    whole_row = (row.results - 1) * skip + window.span + spread - 1
+    if whole_row <= length and _real_sources(nest, pooled):
+        run, length = row.results, whole_row
     else:
-        most = (length - margin) // skip // pixels * pixels
-        require(most * skip >= window.span and most >= pixels, "a window does not fit the buffers")
-        run = ceil_divide(row.results, ceil_divide(row.results, most) * pixels) * pixels
-        length = run * skip + margin
+        longest = (length - halo) // skip // pixels * pixels
+        require(longest * skip >= window.span and longest >= pixels, "a window does not fit the buffers")
+        runs = ceil_divide(row.results, longest)
+        run = ceil_divide(row.results, runs * pixels) * pixels
+        length = run * skip + halo
+
     lines = min(block, room // (length * channels))
     holds_enough = lines * _LEAST_BLOCK_SHARE ** len(nest.reducer.state) >= block
     require(holds_enough, "the buffers hold too few of a window's rows")
     return Sizes(pixels, lifted, run, slack, length * channels, lines)
+
+
+def _pixels_per_step(
+    nest: LoopNest, lanes: int, spread: int, skip: int, *, several_vectors: bool
+) -> tuple[int, int]:
+    """Returns how many pixels one step finishes, and how many it lifts into a line."""
+    *_, row, last = nest.dimensions
+    assert row.reduced
+    filling = operands.filling_pixels(lanes, last.results)
+    is_one_vector = filling * last.results <= lanes
+
+    is_long = is_one_vector and skip == 1 and row.results >= 4 * _VECTORS * filling
+    unroll = _VECTORS if is_long else 1
+    finished = power_of_two_within(min(filling * unroll, row.results))
+
+    has_room = several_vectors and is_one_vector
+    vectors = max(2 * _VECTORS // len(nest.reducer.state), _VECTORS) if has_room else 1
+    sources = min(filling * max(vectors // spread, 1), _real_sources(nest, row.reduced))
+    return finished, lifted_pixels(spread, sources)
 
 
 def _scans_other_axis(nest: LoopNest) -> bool:
@@ -348,13 +373,13 @@ class ScanAlongRow(LineSchedule):
         assert spec
         assert self.doubling
 
-        def join(halves: Buffer, origin: Integer, width: Integer, wider: Value) -> None:
+        def join(narrower: Buffer, origin: Integer, width: Integer, wider: Value) -> None:
             for odd, branch in ((True, when), (False, unless)):
                 for _ in branch((wider & 1).equals(1)):
                     for element in loop(
                         0, elements - (wider - 1) * spec.dilation.get() * self.channels, lanes
                     ):
-                        states = [self._later(halves, origin + element, tap, lanes) for tap in (0, width)]
+                        states = [self._later(narrower, origin + element, tap, lanes) for tap in (0, width)]
                         states += [self._later(lines, base + element, wider - 1, lanes)] if odd else []
                         parts.put(element, lanes, merge_all(fold, states))
 

@@ -23,7 +23,7 @@ _ASKED_OVERLAP = 8
 @schedule("SendToWinners", serves=WinnersGradient)
 def send_to_winners(plan: PlanBuilder, nest: LoopNest) -> None:
     require(nest.reduced, "no window has more than one tap")
-    prefer(nest, _pays(plan, nest), "asking each element's windows who won is quicker")
+    prefer(nest, _pays(plan, nest), "gathering from each element's windows is quicker")
     (gradient, taps, result), windows, positions = nest.views(), nest.windows, 1
     for axis in reversed(windows):
         windows[axis] = windows[axis]._replace(index_stride=positions)

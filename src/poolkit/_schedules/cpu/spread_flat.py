@@ -114,7 +114,7 @@ def spread_flat(plan: PlanBuilder, nest: LoopNest) -> None:
     vector, last = plan.isa.vector_bytes // state[0].size, next(n for n in reversed(result.shape) if n > 1)
     has_masks, has_channels = plan.isa.masks_arithmetic, nest.dimensions[-1].results >= vector
     most = _MOST_TAPS_ACROSS_CHANNELS if has_channels and not has_masks else _MOST_TAPS
-    prefer(nest, sum(sizes) <= most, "sending each gradient to its winner is quicker")
+    prefer(nest, sum(sizes) <= most, "scattering each gradient to its winner is quicker")
     is_few = has_masks and math.prod(sizes) <= _FEW_TAPS
     prefer(nest, not is_few or last < vector, "a stencil is as quick for so few taps")
 

@@ -44,7 +44,7 @@ class Side(NamedTuple):
 
     @staticmethod
     def of(axis: Axis, groups: int, *, is_whole: bool = False) -> "Side":
-        start, stop = axis.footprint.start, (groups - 1) * axis.source_step + axis.footprint.stop
+        start, stop = axis.reach.start, (groups - 1) * axis.source_step + axis.reach.stop
         if is_whole:
             start, stop = max(start, 0), groups * axis.source_step + axis.input_tail
         return Side(groups, range(start, stop), groups * axis.result_step, is_whole)

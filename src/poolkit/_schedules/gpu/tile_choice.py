@@ -59,7 +59,7 @@ def _rounded(work: Work, number: int) -> int:
     axis, extent = work.axes[number], work.groups[number]
     longest = _LONGEST_SIDE
     if axis.spec and len(work.order) > 1:
-        longest = min(max(_SPANS_PER_SIDE * len(axis.footprint), _LONG_AXIS), longest)
+        longest = min(max(_SPANS_PER_SIDE * len(axis.reach), _LONG_AXIS), longest)
     return extent if extent < _LONG_AXIS else power_of_two_within(min(extent, longest))
 
 
