@@ -238,3 +238,13 @@ def test_calls_that_share_xla_threads_agree_with_numpy(is_on_gpu):
 def test_importing_poolkit_imports_neither_jax_nor_dask():
     program = "import sys, poolkit; sys.exit('jax' in sys.modules or 'dask' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(pk.__file__).parents[1])
+
+
+@pytest.mark.parametrize("make", [np.float32, jnp.asarray])
+def test_a_tangent_and_a_cotangent_may_be_numpy_arrays(make):
+    def pool(x):
+        return pk.sum_pool(x, 3, 1, 1, boundary="edge")
+
+    x, direction = make([1.0, 2, 4]), np.float32([1, 10, 100])
+    assert jax.jvp(pool, (x,), (direction,))[1].tolist() == [12, 111, 210]
+    assert jax.vjp(pool, x)[1](direction)[0].tolist() == [12, 111, 210]

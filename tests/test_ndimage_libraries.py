@@ -206,3 +206,10 @@ def test_a_cupy_array(backend):
     assert_equal(opened, scipy.ndimage.binary_opening(BYTES > 40, RING))
     np.testing.assert_allclose(smooth, scipy.ndimage.gaussian_filter(IMAGE, 0.5), 1e-6)
     assert_equal(output.get(), scipy.ndimage.median_filter(BYTES, 3))
+
+
+def test_jax_differentiates_at_a_float64_numpy_array():
+    jax = pytest.importorskip("jax")
+    x, direction = np.array([2.0, 9, 3, 4]), np.array([1.0, 10, 100, 1000])
+    peaks, tangent = jax.jvp(lambda x: ndimage.white_tophat(x, 3), (x,), (direction,))
+    assert (peaks.tolist(), tangent.tolist()) == ([0, 6, 0, 1], [0, -90, 0, 900])

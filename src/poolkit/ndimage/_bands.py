@@ -21,7 +21,7 @@ from poolkit._backends.numpy import NUMPY
 from poolkit._backends.outputs import overlap
 from poolkit._backends.stored import STORED, StoredArray, loaded
 from poolkit._geometry import ceil_divide
-from poolkit.ndimage._elements import converted, itemsize, row_major, with_64_bits
+from poolkit.ndimage._elements import converted, itemsize, row_major, settled, with_64_bits
 from poolkit.ndimage._output import Output
 from poolkit.ndimage._window import Side
 
@@ -104,8 +104,9 @@ def run(filter: Filter, target: Output, *inputs: Argument) -> Array:
 
 def _whole(filter: Filter, target: Output, inputs: Sequence[Argument]) -> Array:
     backend = inputs[0].backend
+    arrays = [settled(backend, loaded(each.array)) for each in inputs]
     with with_64_bits(backend):
-        result = filter.apply(*[loaded(each.array) for each in inputs])
+        result = filter.apply(*arrays)
     return _deliver(target, row_major(backend, result) if target.array is None else result)
 
 

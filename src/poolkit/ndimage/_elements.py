@@ -94,6 +94,11 @@ def with_64_bits(backend: Backend) -> AbstractContextManager[object]:
     return sys.modules["jax"].enable_x64(True) if _is_of(backend, "jax.numpy") else nullcontext()
 
 
+def settled(backend: Backend, x: Array) -> Array:
+    """Fixes an input's dtype before `with_64_bits`. A float32 tracer may still hold NumPy's float64."""
+    return x.copy() if is_jax(backend) and isinstance(x, sys.modules["jax"].core.Tracer) else x
+
+
 def is_lazy(backend: Backend) -> bool:
     return _is_of(backend, "dask.array")
 

@@ -40,6 +40,8 @@ class Jax(Backend):
         """Whether the array is in host memory, and no tracer hides it."""
         if isinstance(array, jax.core.Tracer):
             return False
+        if not isinstance(array, jax.Array):
+            return True  # JAX hands a caller's NumPy tangent to a derivative as it is.
         return array.is_fully_addressable and all(device.platform == "cpu" for device in array.devices())
 
     def available_dtype(self, dtype: str) -> str:
