@@ -1,4 +1,4 @@
-"""What the layers say to each other about arrays."""
+"""The descriptions of arrays that the layers pass to each other."""
 
 from typing import Any, NamedTuple
 

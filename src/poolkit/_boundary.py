@@ -1,4 +1,4 @@
-"""Which element a position in the padding stands for, for arrays and traced values alike."""
+"""Maps positions in the padding to the elements they repeat, for arrays and traced values alike."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +8,7 @@ Boundary = str | int | float
 
 MODES = ("skip", "reflect", "symmetric", "edge", "wrap")
 
-# Those whose padding holds the elements that lie beside it.
+# The modes whose padding repeats elements from the same end of the axis.
 NEARBY = ("reflect", "symmetric", "edge")
 
 # A library's `where(condition, if_true, if_false)`.
@@ -20,7 +20,7 @@ def mode_of(boundary: Boundary) -> str:
 
 
 def source_of(position: Any, extent: Any, mode: str, where: Where) -> Any:
-    """The position within the axis that is read in place of this one, or -1 if none is."""
+    """Returns the position within the axis that is read in place of this one, or -1 if there is none."""
     is_before = position < 0
     if mode == "edge":
         return where(is_before, 0, where(position < extent, position, extent - 1))
@@ -38,7 +38,10 @@ def source_of(position: Any, extent: Any, mode: str, where: Where) -> Any:
 
 
 def nearby_source(position: Any, last: Any, mode: str, maximum: Any, minimum: Any) -> Any:
-    """`source_of` with no division, for one of `NEARBY` and a position less than an extent outside."""
+    """Computes `source_of` without a division.
+
+    The mode must be in `NEARBY`, and the position less than an extent outside the axis.
+    """
     if mode == "edge":
         return minimum(maximum(position, 0), last)
     gap = int(mode == "symmetric")
@@ -48,7 +51,7 @@ def nearby_source(position: Any, last: Any, mode: str, maximum: Any, minimum: An
 def index_of_source(
     positions: Sequence[Any], extents: Sequence[Any], modes: Sequence[str], where: Where
 ) -> Any:
-    """The same over several axes, as a row-major index."""
+    """Applies `source_of` to several axes, and returns a row-major index, or -1."""
     index = source_of(positions[0], extents[0], modes[0], where)
     for position, extent, mode in zip(positions[1:], extents[1:], modes[1:], strict=True):
         source = source_of(position, extent, mode, where)
@@ -59,7 +62,10 @@ def index_of_source(
 def index_in_source(
     index: Any, box: Sequence[tuple[Any, Any]], extents: Sequence[Any], modes: Sequence[str], where: Where
 ) -> Any:
-    """An index into a box of the padded array, which has a start and a length along each axis, renumbered."""
+    """Converts an index into a box of the padded array to an index into the source.
+
+    `box` holds a start and a length for each axis.
+    """
     rest, positions = where(index < 0, 0, index), []
     for start, length in reversed(box):
         positions.append(rest % length + start)

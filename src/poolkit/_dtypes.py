@@ -40,12 +40,12 @@ def holds(dtype: str, number: float) -> bool:
 
 
 def sum_dtype(dtype: str, widest: str = "int64") -> str:
-    """The default dtype of a sum, in a library whose `widest` signed integer is this."""
+    """Returns the default dtype of a sum, given the library's `widest` signed integer."""
     return dtype if dtype in FLOAT_BITS or dtype == f"u{widest}" else widest
 
 
 def tap_dtype(taps: int) -> str:
-    """The narrowest dtype that numbers a window's taps and keeps all ones free for "no winner"."""
+    """Returns the narrowest dtype that numbers a window's taps and leaves all ones for "no winner"."""
     for dtype in ("uint8", "int16", "int32"):
         if taps <= INTEGER_RANGES[dtype][1]:
             return dtype

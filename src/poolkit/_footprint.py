@@ -11,7 +11,10 @@ MOST_FOOTPRINT_TAPS = 2**20
 
 
 class Footprint(NamedTuple):
-    """Taps are numbered in row-major order of the window's box. A tap whose weight is 0 is absent."""
+    """A window's absent taps, weights and heights.
+
+    Taps are numbered in row-major order of the window's box, and a tap whose weight is 0 is absent.
+    """
 
     # Where each run of taps that are present starts, and where it stops. Empty if no tap is absent, and
     # whenever there are weights.

@@ -24,7 +24,10 @@ MOST_AXES = 64
 
 
 def is_unbounded(number: Any) -> bool:
-    """Whether it is one of JAX's symbolic extents. PyTorch's guard a comparison; these would refuse it."""
+    """Whether a number is one of JAX's symbolic extents.
+
+    Those raise an error when they are compared, whereas PyTorch's record a guard.
+    """
     return not isinstance(number, int) and hasattr(number, "dimension_as_value")
 
 
@@ -41,17 +44,23 @@ def ceil_divide(numerator: int, denominator: int) -> int:
 
 
 def rounds_up(quotient: Any, remainder: Any, divisor: Any) -> Any:
-    """Whether a floored quotient lacks 1 of rounding half to even, for arrays and traced values alike."""
+    """Whether rounding half to even adds 1 to a floored quotient.
+
+    It works on arrays and on traced values alike.
+    """
     return remainder + (quotient & 1) > divisor - remainder
 
 
 def taps_before(limit: Any, start: Any, size: Any, dilation: Any, maximum: Any, minimum: Any) -> Any:
-    """How many taps of the window at `start` lie before `limit`, by the caller's `maximum` and `minimum`."""
+    """Counts the taps of the window at `start` that lie before `limit`.
+
+    The caller supplies `maximum` and `minimum` for its kind of number.
+    """
     return minimum((maximum(limit - start, 0) + (dilation - 1)) // dilation, size)
 
 
 def product(numbers: Sequence[int]) -> int:
-    """`math.prod` as a plain loop, for symbolic numbers."""
+    """Multiplies numbers in a plain loop, which unlike `math.prod` can be traced with symbolic ones."""
     result = 1
     for number in numbers:
         result *= number
@@ -82,21 +91,27 @@ class Window(NamedTuple):
         return self.span - 1 - self.before
 
     def outputs(self, extent: int, ceil_mode: bool) -> int:
-        """How many windows an axis of this extent has; below 1 if none fits."""
+        """Returns how many windows an axis of this extent has. The number is below 1 if none fits."""
         if self.bins:
             return self.bins
         room = extent + self.before + self.after - self.span
         count = (room + self.overhang(ceil_mode)) // self.stride + 1
-        # As JAX's own windows spell it, so that their results have equal shapes.
+        # JAX's own windows use this same expression, so that the symbolic shapes compare equal.
         return _at_least(count, 0) if is_unbounded(count) else count
 
     def overhang(self, ceil_mode: bool) -> int:
-        """The further padding that rounds up: by one window, unless that would start past the data."""
+        """Returns the extra padding with which `ceil_mode` rounds the number of windows up.
+
+        It adds no window that would start past the data.
+        """
         # A branch on the extent would tie an exported program to it.
         return max(min(self.stride, self.span - self.after), 0) - 1 if ceil_mode else 0
 
     def padded_to_same(self, extent: int, *, lower: bool) -> "Window":
-        """Padded to give `ceil(extent / stride)` outputs. An odd element goes last unless `lower`."""
+        """Returns the window padded to give `ceil(extent / stride)` outputs.
+
+        If the padding is odd, the extra element goes after the data, or before it with `lower`.
+        """
         missing = (ceil_divide(extent, self.stride) - 1) * self.stride + self.span - extent
         # torch.jit.trace follows its integers through `abs` but not `max`; JAX's symbolic ones have no `abs`.
         total = (missing + abs(missing)) // 2 if isinstance(missing, int) else _at_least(missing, 0)
@@ -104,7 +119,11 @@ class Window(NamedTuple):
         return Window(self.size, self.stride, self.dilation, before, total - before)
 
     def between(self, start: int, stop: int, extent: int) -> tuple[range, "Window"]:
-        """The elements, at least one, under windows from `start` to `stop`; and the windows on those."""
+        """Restricts the windows to those that cover the positions from `start` up to `stop`.
+
+        Returns the range of real elements under them, which is never empty, and the window relative to that
+        range.
+        """
         local = self._replace(before=max(-start, 0), after=self.after if stop > extent else 0)
         return range(max(start, 0), min(max(stop, 1), extent)), local
 
@@ -114,7 +133,7 @@ class Window(NamedTuple):
 
 
 def adaptive_window(extent: int, bins: int) -> Window:
-    """Free of branches, so that one traced program serves every extent."""
+    """Returns adaptive windows. It has no branch, so that one traced program serves every extent."""
     uneven = ceil_divide(extent, bins) - extent // bins
     return Window(ceil_divide(extent, bins) + uneven, bins=bins)
 
@@ -130,11 +149,11 @@ class Pooling(NamedTuple):
 
     @property
     def filled(self) -> dict[int, Boundary]:
-        """By axis, the boundaries that put something in the padding."""
+        """The boundaries that put something in the padding, by axis."""
         return {self.axes[rank]: each for rank, each in enumerate(self.boundary) if each != "skip"}
 
     def on_padded(self, shape: Sequence[int]) -> tuple["Pooling", Shape]:
-        """The same windows on the array with its boundaries written out, and that array's shape."""
+        """Returns the same windows on the array with its boundaries written out, and that array's shape."""
         windows, padded = list(self.windows), list(shape)
         for rank, boundary in enumerate(self.boundary):
             if boundary != "skip":
@@ -148,7 +167,7 @@ class Pooling(NamedTuple):
 
     @property
     def taps(self) -> int:
-        """How many taps a window's box numbers, whether or not its footprint has them."""
+        """The number of positions in a window's box, including those that its footprint leaves out."""
         return product([window.size for window in self.windows])
 
     @property
@@ -166,7 +185,7 @@ class Pooling(NamedTuple):
 
 
 def tiling(axes: tuple[int, ...], window: Sequence[int]) -> Pooling:
-    """Windows that cover every element once."""
+    """Returns windows that cover every element exactly once."""
     return Pooling(axes, tuple([Window(size, size) for size in window]), ceil_mode=True)
 
 
@@ -182,7 +201,7 @@ def extents_of(shape: Sequence[int], axes: Sequence[int]) -> Shape:
 
 
 def memory_order(shape: Sequence[int], strides: Sequence[int]) -> Order:
-    """The order of an array with these strides. A broadcast axis keeps its place."""
+    """Returns the axes from outermost to innermost in memory. A broadcast axis keeps its place."""
     placed = [axis for axis in range(len(shape)) if strides[axis] != 0]
     ordered: list[int] = []
     for axis in placed:
@@ -217,14 +236,14 @@ class Strided(NamedTuple):
     strides: tuple[int, ...]
 
     def joined(self, inner: "Strided") -> "Strided | None":
-        """This axis and the next as one, if in every array it goes on where the next one ends."""
+        """Merges this axis with the next inner one, if the two are contiguous in every array."""
         if self.strides != tuple(stride * inner.extent for stride in inner.strides):
             return None
         return Strided(self.extent * inner.extent, inner.strides)
 
 
 def coalesce(dims: Sequence[Dim], join: Callable[[Dim, Dim], Dim | None]) -> list[Dim]:
-    """The fewest axes, given what `join(outer, inner)` makes of two neighbours that can be one."""
+    """Merges neighbouring axes wherever `join(outer, inner)` returns one axis for the two."""
     kept: list[Dim] = []
     for dim in reversed(dims):
         if kept and (both := join(dim, kept[0])):

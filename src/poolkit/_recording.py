@@ -193,7 +193,10 @@ def _deciding(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 class Recorded:
-    """An integer or a float within a `Recording`. C code would read a subclass of `int` unseen."""
+    """An integer or a float within a `Recording`.
+
+    It is no subclass of `int`, since C code would read one's value without the recording noticing.
+    """
 
     __slots__ = ("is_decided", "origin", "place", "recording", "value")
 
@@ -212,7 +215,7 @@ class Recorded:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """`isinstance` takes it for the number that it stands for."""
+        """Makes `isinstance` treat this as the number that it stands for."""
         return type(self.value)
 
     def __bool__(self) -> bool:

@@ -29,7 +29,7 @@ class Argument(NamedTuple):
     backend: Backend
     shape: Shape
     dtype: str
-    unit: str | None = None  # that the caller's array had
+    unit: str | None = None  # the unit that the caller's array had
 
     @property
     def order(self) -> Order:
@@ -44,7 +44,7 @@ class Argument(NamedTuple):
         return _is_masked_in_memory(self.array) or self.backend.is_masked(self.array)
 
     def in_native_order(self) -> "Argument":
-        """Kernels that look at values need this; those that only move bytes do not."""
+        """Converts the array to native byte order, which every kernel that looks at values needs."""
         if not self.dtype.startswith(("<", ">")) or self.array.dtype.isnative:
             return self
         array, native = self.array, self.array.dtype.newbyteorder("=")
@@ -56,10 +56,11 @@ class Argument(NamedTuple):
         return self.holding(converted(array, native) if stored is None else stored)
 
     def holding(self, array: Array) -> "Argument":
+        """Returns an argument with the same name and unit, for another array."""
         return any_array(self.name, array)._replace(unit=self.unit)
 
     def same_backend(self, name: str, array: Any) -> "Argument":
-        """Another argument of the same call, which must be of this library and on this device."""
+        """Wraps another array of the same call, which must be of this library and on this device."""
         other = any_array(name, array)
         are_numpy = self.backend in (NUMPY, STORED) and other.backend in (NUMPY, STORED)
         if are_numpy and other.backend is STORED:
@@ -76,6 +77,7 @@ class Argument(NamedTuple):
         return other
 
     def gradient(self, name: str, array: Any, shape: Shape) -> "Argument":
+        """Wraps a gradient for this array, which must have its dtype and the given shape."""
         other = self.same_backend(name, array).in_native_order()
         if isinstance(array, (list, tuple)) and other.array.dtype.kind in "iuf":
             # A list has no dtype of its own to disagree with.
@@ -93,7 +95,7 @@ class Argument(NamedTuple):
         return other
 
     def output(self, name: str, out: Any, *, may_be_masked: bool = False) -> Array:
-        """An array to write to. It is never converted, or the result would go to a copy."""
+        """Checks an array to write to. It is never converted, or the result would go to a copy."""
         if backend_of(out) is None:
             raise TypeError(f"{name} is of type {type(out).__name__}; pass a {self.backend.name}")
         if isinstance(out, np.ndarray) and not (may_be_masked and _is_masked_in_memory(out)):
@@ -106,7 +108,10 @@ class Argument(NamedTuple):
         return out
 
     def check_no_alias(self, out: Any) -> None:
-        """For an array that is not an input of the operation which writes `out`."""
+        """Refuses an `out` that overlaps this array.
+
+        It is needed only if the array is not an input of the operation that writes `out`.
+        """
         if out is not None:
             array, memory = self.output("out", out), self.backend
             own = self.array.source if memory is STORED else self.array
@@ -140,7 +145,7 @@ def checked(operation: Operation, inputs: Sequence[Argument], out: Any) -> Seque
 
 
 def apply(operation: Operation, *inputs: Argument, out: Any = None) -> Any:
-    """The operation's result, or a tuple of them if it has several."""
+    """Checks and runs an operation, and returns its result, or a tuple if it has several."""
     backend = STORED if any(each.backend is STORED for each in inputs) else inputs[0].backend
     results = run(backend, operation, [each.array for each in inputs], checked(operation, inputs, out))
     return results[0] if len(results) == 1 else tuple(results)
@@ -149,7 +154,7 @@ def apply(operation: Operation, *inputs: Argument, out: Any = None) -> Any:
 def run(
     backend: Backend, operation: Operation, inputs: Sequence[Array], out: Sequence[Array] = ()
 ) -> Sequence[Array]:
-    """The results of a checked operation, whose first input may be a masked array."""
+    """Runs a checked operation, whose first input may be a masked array, and returns its results."""
     if _is_masked_in_memory(inputs[0]):
         return apply_masked(backend, operation, inputs, out)
     return backend.apply_audited(operation, inputs, out)
@@ -178,7 +183,7 @@ def real_array(name: str, array: Any) -> Argument:
 
 
 def maskable_array(name: str, array: Any) -> Argument:
-    """`real_array`, which also takes a `numpy.ma` array, and holds it with its mask and its fill value."""
+    """Acts like `real_array`, but also takes a `numpy.ma` array, whose mask and fill value it keeps."""
     if not _is_masked_in_memory(array):
         return real_array(name, array)
     data = real_array(name, np.ma.getdata(array))

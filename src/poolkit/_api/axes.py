@@ -25,7 +25,10 @@ class PooledAxes(NamedTuple):
         return tuple(sorted(self.axes))
 
     def entries(self, name: str, value: Any, *, neutral: int | None = None) -> list[Any]:
-        """One entry per pooled axis, in ascending order of the axes. `neutral` is safe on any axis."""
+        """Expands an argument to one entry for each pooled axis, in ascending order of the axes.
+
+        Beyond two implied axes a single value is ambiguous, and is refused unless it is `neutral`.
+        """
         count = len(self.axes)
         if not is_sequence(value):
             if self.implied and count > 2 and value != neutral:
@@ -52,7 +55,10 @@ class PooledAxes(NamedTuple):
             )
 
     def size(self, size: Any, name: str, shape: Shape) -> Shape:
-        """The pooled extents in `size`, which may be a whole shape that must agree with the array `name`."""
+        """Returns the pooled extents in `size`.
+
+        It may also be a whole shape, which must agree with the array `name` on the other axes.
+        """
         extents = self._extents(size, name, shape)
         check_elements("size", size, with_extents(shape, self.ascending, extents))
         return extents
@@ -89,7 +95,7 @@ def pooled_axes(shape: Shape, layout: Any, axes: Any) -> PooledAxes:
 
 
 def layout_letters(shape: Shape, layout: Any) -> str:
-    """The layout in capitals, one letter per axis."""
+    """Checks a layout against a shape, and returns it in capitals, one letter for each axis."""
     if not isinstance(layout, str):
         raise TypeError(f'layout is {layout!r}; use a string such as "NCHW"')
     letters = layout.upper()

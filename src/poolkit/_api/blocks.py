@@ -14,14 +14,18 @@ _LARGEST_ITEM = 16
 def depth_to_space(
     x: Array, block: Integers, *, layout: str, order: str = "DCR", out: Array | None = None
 ) -> Array:
-    """Spread groups of channels over blocks of pixels.
+    """Spreads groups of channels over blocks of pixels, so that the image grows and the channels shrink.
 
     >>> depth_to_space(np.arange(4).reshape(1, 1, 4), 2, layout="HWC")[..., 0]
     array([[0, 1],
            [2, 3]])
 
-    With block B and C output channels, output (c, y*B + i, x*B + j) reads channel (i*B + j)*C + c in order
-    "DCR" (TensorFlow's), and c*B*B + i*B + j in order "CRD" (PyTorch's pixel_shuffle).
+    - `block` is the side of a block: an integer, or one for each spatial axis.
+    - `layout` names the axes, such as `"NCHW"`, and must have a `C`.
+    - `order` says how the channels are grouped. With block `B` and `C` output channels, output `(c, y*B + i,
+      x*B + j)` reads channel `(i*B + j)*C + c` in order `"DCR"` (TensorFlow's), and channel `c*B*B + i*B + j`
+      in order `"CRD"` (PyTorch's `pixel_shuffle`).
+    - `out` is an array to fill and return.
     """
     return call(_move, (x,), out, block, layout, order, True)
 
@@ -29,10 +33,12 @@ def depth_to_space(
 def space_to_depth(
     x: Array, block: Integers, *, layout: str, order: str = "DCR", out: Array | None = None
 ) -> Array:
-    """Gather blocks of pixels into channels: the inverse of `depth_to_space`.
+    """Gathers blocks of pixels into channels. It is the inverse of `depth_to_space`.
 
     >>> space_to_depth(np.arange(4).reshape(2, 2, 1), 2, layout="HWC")
     array([[[0, 1, 2, 3]]])
+
+    `block` must divide the spatial extents. All arguments are as in `depth_to_space`.
     """
     return call(_move, (x,), out, block, layout, order, False)
 

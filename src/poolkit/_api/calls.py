@@ -13,7 +13,10 @@ Described = tuple[Operation, Sequence[Argument]]
 
 
 def call(describe: Callable[..., Described], arrays: tuple[Any, ...], out: Any, *arguments: Any) -> Any:
-    """`describe(*arrays, *arguments)` parses them, and is skipped when they have been seen before."""
+    """Runs the operation that `describe(*arrays, *arguments)` returns, and gives its result.
+
+    The parsing and planning are skipped if the call cache has seen the same arguments and kinds of array.
+    """
     given = arrays if out is None else (*arrays, *out) if isinstance(out, (tuple, list)) else (*arrays, out)
     key = call_cache.key_of(describe if out is None else (describe, type(out)), given, arguments)
     known = None if key is None else call_cache.get(key)

@@ -1,4 +1,4 @@
-"""What a call would run, from its plans alone."""
+"""Reports which kernels a call would launch, without compiling or running them."""
 
 import contextlib
 import sys
@@ -12,15 +12,17 @@ from poolkit._runtime.base import BLOCK_THREADS, Choice, Plan, Step, Target
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
-    """The schedules, vector widths, launches and scratch of `function(*args, **kwargs)`.
-
-    Under each launch stand the schedules that declined it, with their reasons.
+    """Returns a report of how `function(*args, **kwargs)` would run.
 
     >>> "AlongRow of MinMax" in explain(max_pool, np.ones((64, 64), np.float32), 2)
     True
 
-    `function` is one of poolkit's, or any that calls them. No kernel is compiled or launched, so their
-    results hold no meaningful values while it runs. For a Dask array, the plan is its largest chunk's.
+    The report gives the schedules, vector widths, launches and scratch memory. Under each launch it lists the
+    schedules that declined it, with their reasons.
+
+    `function` is one of poolkit's, or any function that calls them. No kernel is compiled or launched, so
+    their results hold no meaningful values while it runs. For a Dask array, the report is that of its largest
+    chunk.
     """
     if not callable(function):
         raise TypeError(f"function is {function!r}; pass a function such as max_pool, and then its arguments")
@@ -48,7 +50,7 @@ def _described(plan: Plan, target: Target) -> list[str]:
 
 
 def _name(step: Step) -> str:
-    """The schedule and, under whatever wraps it, the reducer."""
+    """Names a step by its schedule and its innermost reducer."""
     part: Any = getattr(step.kernel, "stencil", step.kernel)
     while hasattr(part, "reducer"):
         part = part.reducer

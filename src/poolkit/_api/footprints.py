@@ -1,4 +1,4 @@
-"""From a footprint, weights and heights as the caller gives them to a checked `Footprint`.
+"""Parses footprints, weights and heights into a checked `Footprint`.
 
 torch.compile traces this module for lists and tuples. It cannot see the numbers in an array, so it leaves the
 graph to read one.

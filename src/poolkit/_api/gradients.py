@@ -34,10 +34,13 @@ def max_pool_grad(
     nodata: float | None = None,
     out: Array | None = None,
 ) -> Array:
-    """The gradient of `max_pool(x, ...)`: each element of `dy` is added to its window's winner.
+    """Returns the gradient of `max_pool(x, ...)`: each element of `dy` is added at its window's maximum.
 
     >>> max_pool_grad(np.array([1.0, 5.0, 2.0, 2.0]), np.array([10.0, 20.0]), 2)
     array([ 0., 10., 20.,  0.])
+
+    `dy` is the gradient of the pooled result, and has its shape and `x`'s dtype. The other arguments are
+    those of the forward call. The maxima are found again; `max_pool_grad_from_indices` avoids that.
     """
     geometry = (layout, axes, window, stride, padding, dilation, ceil_mode)
     return _at_winners(_maximums_gradient, x, dy, out, nodata, *geometry)
@@ -57,10 +60,13 @@ def max_pool_grad_grad(
     nodata: float | None = None,
     out: Array | None = None,
 ) -> Array:
-    """The second-order gradient of `max_pool(x, ...)`: `ddx` at each window's winner, 0 if it has none.
+    """Returns the second-order gradient of `max_pool(x, ...)`: `ddx` read at each window's maximum.
 
     >>> max_pool_grad_grad(np.array([1.0, 5.0, 2.0, 2.0]), np.array([10.0, 20.0, 30.0, 40.0]), 2)
     array([20., 30.])
+
+    `ddx` has the shape and dtype of `x`. An empty window gives 0. The other arguments are those of the
+    forward call.
     """
     geometry = (layout, axes, window, stride, padding, dilation, ceil_mode)
     return _at_winners(_selection, x, ddx, out, nodata, *geometry)
@@ -75,13 +81,19 @@ def max_pool_grad_from_indices(
     axes: Integers | None = None,
     out: Array | None = None,
 ) -> Array:
-    """The gradient of a max or min pool, from the indices that it returned.
+    """Returns the gradient of a max or min pool, from the indices that it returned.
 
     >>> max_pool_grad_from_indices(np.array([10.0, 20.0]), np.array([1, 1]), 3)
     array([ 0., 30.,  0.])
 
-    `size` is the input's shape, or the extents of its pooled axes. Repeated indices add up in row-major
-    order, and -1 is skipped. Any other index out of range is an IndexError on the CPU and skipped on a GPU.
+    - `dy` is the gradient of the pooled result.
+    - `indices` says where each element of `dy` is added. Repeated indices add up in row-major order, and -1
+      is skipped.
+    - `size` is the shape of the array that was pooled, or the extents of its pooled axes.
+
+    Any other index out of range raises `IndexError` on the CPU. On a CUDA tensor or a CuPy array it fails on
+    the device, and under `jax.jit` or on JAX's GPUs it is skipped. `layout`, `axes` and `out` are as in
+    `max_pool`.
     """
     return call(_scatter, (dy, indices), out, size, layout, axes, True)
 
@@ -95,12 +107,14 @@ def max_unpool(
     axes: Integers | None = None,
     out: Array | None = None,
 ) -> Array:
-    """Zeros, with each element of `y` put back at its index. The last of repeated indices wins.
+    """Returns an array of zeros, with each element of `y` put back at its index.
 
     >>> max_unpool(np.array([5, 4]), np.array([1, 5]), 6)
     array([0, 5, 0, 0, 0, 4])
 
-    `size` and indices out of range are as in `max_pool_grad_from_indices`.
+    `y` and `indices` are what `max_pool` returns with `return_indices`. If an index is repeated, its last
+    element wins. `size` is the result's shape, or the extents of its pooled axes. Indices out of range and
+    the other arguments are as in `max_pool_grad_from_indices`.
     """
     return call(_scatter, (y, indices), out, size, layout, axes, False)
 
@@ -113,10 +127,13 @@ def max_pool_grad_grad_from_indices(
     axes: Integers | None = None,
     out: Array | None = None,
 ) -> Array:
-    """`ddx` read at each index, 0 at -1: the second-order gradient of a max or min pool.
+    """Returns the second-order gradient of a max or min pool: `ddx` read at each of the `indices`.
 
     >>> max_pool_grad_grad_from_indices(np.array([10.0, 20.0, 30.0]), np.array([2, -1]))
     array([30.,  0.])
+
+    `ddx` has the shape of the array that was pooled, and an index of -1 gives 0. Indices out of range and the
+    other arguments are as in `max_pool_grad_from_indices`.
     """
     return call(_gather, (ddx, indices), out, layout, axes)
 
@@ -136,12 +153,13 @@ def avg_pool_grad(
     divisor: int | None = None,
     out: Array | None = None,
 ) -> Array:
-    """The gradient of `avg_pool`, or with `divisor=1` of `sum_pool`.
-
-    `size` is the input's shape, or the extents of its pooled axes.
+    """Returns the gradient of `avg_pool`, or with `divisor=1` that of `sum_pool`.
 
     >>> avg_pool_grad(np.array([6.0, 60.0, 600.0]), 3, 3, 1, "same")
     array([ 23., 323., 320.])
+
+    `dy` is the gradient of the pooled result. `size` is the shape of the array that was pooled, or the
+    extents of its pooled axes. The other arguments are those of the forward call.
     """
     windows = (window, stride, padding, dilation, ceil_mode)
     return call(_means_gradient, (dy,), out, size, count_include_pad, divisor, layout, axes, *windows)
@@ -192,7 +210,10 @@ def _selection(source: Argument, pooling: Pooling, ddx: Any) -> tuple[Operation,
 def _at_winners(
     describe: Callable[..., tuple[Operation, Argument]], x: Any, given: Any, out: Any, *arguments: Any
 ) -> Array:
-    """Finds the winners of `x`, and gives them to a second operation. `arguments` are nodata and geometry."""
+    """Finds the maxima of `x`, and passes their taps to a second operation.
+
+    `arguments` holds nodata and then the geometry.
+    """
     key = call_cache.key_of(describe, (x, given), arguments) if out is None else None
     if key is not None and (known := call_cache.get(key)):
         backend, finding, using = known

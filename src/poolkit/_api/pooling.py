@@ -39,22 +39,41 @@ def max_pool(
     return_indices: bool = False,
     out: Array | None = None,
 ) -> Any:
-    """The largest element of each window, and with `return_indices` its position among the pooled axes.
+    """Returns the largest element of each window.
 
     >>> max_pool(np.array([1, 5, 2, 0, 3, 4]), 3, return_indices=True)
     (array([5, 4]), array([1, 5]))
 
-    `layout` ("NCHW", "HWC", ...) or `axes` says which axes are pooled. `window`, `stride` (by default the
-    window) and `dilation` take an integer or one per pooled axis; `padding` also takes (before, after)
-    pairs, "valid", "same" and "same_lower". The first of equal elements wins, and NaN beats everything.
+    The first of equal elements wins, and a NaN beats every number.
 
-    `window` may also be a footprint: a bool array with one axis per pooled axis, whose true elements are the
-    taps. `heights` has the window's shape, and is added to the taps first; integers saturate.
+    These arguments place the windows:
 
-    Elements are skipped if they equal `nodata`, if `where` is false, or if a masked array hides them. A
-    window with none left, or fewer than `min_count`, gives `fill`, or else `nodata`, or else NaN. Padding is
-    skipped too, unless `boundary` fills it as `numpy.pad` would: by "reflect", "symmetric", "edge", "wrap"
-    or a number.
+    - `window` is an integer, or one for each pooled axis. It may also be a footprint: a bool array with an
+      axis for each pooled axis, whose true elements are the window's taps.
+    - `stride` is the step between windows, and defaults to `window`. `dilation` is the step between a
+      window's taps. Each is an integer, or one for each pooled axis.
+    - `padding` is an integer, an integer or a `(before, after)` pair for each pooled axis, or one of
+      `"valid"`, `"same"` and `"same_lower"`.
+    - `ceil_mode` rounds the number of windows up, so that the last may reach past the padding.
+    - `layout` (such as `"NCHW"` or `"HWC"`) or `axes` says which axes are pooled. With neither, all are.
+
+    These say which elements count:
+
+    - `nodata` is a value to skip, and may be NaN.
+    - `where` is a bool array that broadcasts to `x`. Elements are skipped where it is false, and also where
+      the mask of a `numpy.ma` array hides them.
+    - `min_count` is the fewest elements that a window needs. With fewer, it is treated as empty.
+    - `fill` is the result of an empty window. It defaults to `nodata`, or else NaN.
+    - `boundary` says what the padding holds. By default the padding is skipped. `"reflect"`, `"symmetric"`,
+      `"edge"`, `"wrap"` or a number fill it as `numpy.pad` would.
+
+    The rest shape the result:
+
+    - `heights` is an array of the window's shape, which is added to the taps before they are compared.
+      Integers saturate.
+    - `return_indices` returns `(values, indices)`. An index is the maximum's row-major position among the
+      pooled axes, or -1 for an empty window.
+    - `out` is an array to fill and return, or a pair of them with `return_indices`.
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
     return reduce(describe.extremum, x, where, out, *shared, heights, True, return_indices)
@@ -79,10 +98,14 @@ def min_pool(
     return_indices: bool = False,
     out: Array | None = None,
 ) -> Any:
-    """The smallest element of each window. Arguments, ties and NaN are as in `max_pool`.
+    """Returns the smallest element of each window.
 
     >>> min_pool(np.array([1, 5, 2, 0, 3, 4]), 3)
     array([1, 0])
+
+    The first of equal elements wins, and a NaN beats every number. `return_indices` also returns each
+    minimum's position, and `heights` is added to the taps before they are compared. All arguments are as in
+    `max_pool`.
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
     return reduce(describe.extremum, x, where, out, *shared, heights, False, return_indices)
@@ -109,17 +132,22 @@ def avg_pool(
     dtype: Any = None,
     out: Array | None = None,
 ) -> Array:
-    """The mean of each window, in `dtype` or else the input's. Windows are given as in `max_pool`.
+    """Returns the mean of each window.
 
     >>> avg_pool(np.array([1.0, 3.0, np.nan, 7.0]), 2, nodata=np.nan)
     array([2., 7.])
 
-    The sum is divided by the number of real elements; `count_include_pad` adds declared padding, and
-    `divisor` overrides both. Integer means round half to even. A mean that would equal `nodata` moves to the
-    nearest other value of its dtype.
+    A window's sum is divided by the number of its elements that count. Integer means round half to even. A
+    mean that would equal `nodata` moves to the nearest other value of its dtype.
 
-    `weights` is an array of the window's shape, or a tuple of one vector per pooled axis. The weighted sum is
-    divided by the sum of the weights of the elements that count, so holes and edges are interpolated.
+    - `weights` is an array of the window's shape, or a tuple of one vector for each pooled axis. The weighted
+      sum is divided by the sum of the weights of the elements that count, so holes and edges are
+      interpolated.
+    - `count_include_pad` adds the padding to the divisor, but not the overhang of `ceil_mode`.
+    - `divisor` is a non-zero integer to divide every sum by instead.
+    - `dtype` is the result's dtype, and defaults to the input's.
+
+    The other arguments are as in `max_pool`.
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
     return reduce(describe.mean, x, where, out, *shared, weights, count_include_pad, divisor, dtype)
@@ -144,14 +172,18 @@ def sum_pool(
     dtype: Any = None,
     out: Array | None = None,
 ) -> Array:
-    """The sum of each window. Windows are given as in `max_pool`.
+    """Returns the sum of each window.
 
     >>> sum_pool(np.array([200, 100, 1, 2], np.uint8), 2)
     array([300,   3])
 
-    With `weights`, given as in `avg_pool`, this is a correlation, and integers give float64. Otherwise
-    integers and bool sum to int64 (uint64 to uint64), and a sum that this cannot hold is an OverflowError. On
-    a GPU, under a tracer, and in a `dtype` that is named, it saturates.
+    - `weights` is an array of the window's shape, or a tuple of one vector for each pooled axis. It makes the
+      sum a correlation, for which integers give float64.
+    - `dtype` is the result's dtype. By default floats keep theirs, and integers and bool give int64 (uint64
+      gives uint64).
+
+    An integer sum that does not fit the default dtype raises `OverflowError`. On a GPU, under a tracer, or in
+    a `dtype` that you name, it saturates instead. The other arguments are as in `max_pool`.
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
     return reduce(describe.total, x, where, out, *shared, weights, dtype)
@@ -177,12 +209,18 @@ def var_pool(
     dtype: Any = None,
     out: Array | None = None,
 ) -> Array:
-    """The variance of each window, as `numpy.var`. Windows are given as in `max_pool`.
+    """Returns the variance of each window, as `numpy.var` defines it.
 
     >>> var_pool(np.array([1, 3, 5, 5]), 2)
     array([1., 0.])
 
-    Integers give float64 unless `dtype` says otherwise. A window of `ddof` or fewer elements gives NaN.
+    - `weights` are given as in `avg_pool`. The variance is then taken about the weighted mean, and `ddof`
+      must be 0.
+    - `ddof` is subtracted from the number of elements before dividing. A window with `ddof` or fewer elements
+      gives NaN.
+    - `dtype` is the result's dtype. By default floats keep theirs, and integers give float64.
+
+    The other arguments are as in `max_pool`.
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
     return reduce(describe.variance, x, where, out, *shared, weights, ddof, dtype)
@@ -208,10 +246,13 @@ def std_pool(
     dtype: Any = None,
     out: Array | None = None,
 ) -> Array:
-    """The square root of `var_pool`. Its gradient is 0 in a window of equal elements.
+    """Returns the standard deviation of each window: the square root of `var_pool`.
 
     >>> std_pool(np.array([1.0, 7.0, 5.0, 5.0]), 2)
     array([3., 0.])
+
+    The gradient is 0 in a window of equal elements. `weights`, `ddof` and `dtype` are as in `var_pool`, and
+    the other arguments as in `max_pool`.
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
     return reduce(describe.deviation, x, where, out, *shared, weights, ddof, dtype)
@@ -236,10 +277,16 @@ def median_pool(
     dtype: Any = None,
     out: Array | None = None,
 ) -> Array:
-    """The median of each window: `quantile_pool` with `q=0.5`.
+    """Returns the median of each window, which is `quantile_pool` with `q=0.5`.
 
     >>> median_pool(np.array([1, 90, 2, 4, 3]), 3, 1, "same", boundary="edge")
     array([1, 2, 4, 3, 3])
+
+    - `method` decides between the two middle elements of an even number: `"linear"` takes their mean, and
+      `"lower"` or `"higher"` takes one of them.
+    - `dtype` is the result's dtype, and defaults to the input's. An integer mean rounds half to even.
+
+    The other arguments are as in `max_pool`.
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
     return reduce(describe.quantile, x, where, out, *shared, 0.5, method, dtype)
@@ -265,13 +312,17 @@ def quantile_pool(
     dtype: Any = None,
     out: Array | None = None,
 ) -> Array:
-    """The quantile `q` of each window, as `numpy.quantile`. Windows are given as in `max_pool`.
+    """Returns a quantile of each window, as `numpy.quantile` defines it.
 
     >>> quantile_pool(np.array([4.0, 1.0, 2.0, 8.0, 8.0, 0.0]), 3, q=0.25)
     array([1.5, 4. ])
 
-    `method` is "linear", "lower" or "higher". The dtype is kept unless `dtype` is given, and an integer
-    between two elements rounds half to even. The gradient goes to the one or two elements chosen.
+    - `q` is one number from 0 to 1.
+    - `method` says what to do when the quantile lies between two elements: `"linear"` interpolates, and
+      `"lower"` or `"higher"` takes one of them.
+    - `dtype` is the result's dtype, and defaults to the input's. An interpolated integer rounds half to even.
+
+    The gradient goes to the one or two elements that were chosen. The other arguments are as in `max_pool`.
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
     return reduce(describe.quantile, x, where, out, *shared, q, method, dtype)
@@ -292,7 +343,7 @@ def count_pool(
     boundary: Boundaries = "skip",
     dtype: Any = None,
 ) -> Array:
-    """How many elements of each window count. For the drop-ins."""
+    """Returns how many elements of each window count. It is not public, and serves the xarray drop-ins."""
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, None, boundary, None)
     return reduce(describe.count, x, where, None, *shared, dtype)
 
@@ -310,10 +361,12 @@ def lp_pool(
     p: float = 2,
     out: Array | None = None,
 ) -> Array:
-    """The Lp norm of each window, for `p` above 0 or infinite. Windows are given as in `max_pool`.
+    """Returns the Lp norm of each window of floats: `sum(abs(x) ** p) ** (1 / p)`.
 
     >>> lp_pool(np.array([3.0, -4.0, 0.0, 0.0]), 2)
     array([5., 0.])
+
+    `p` is above 0, and infinity gives the largest magnitude. The other arguments are as in `max_pool`.
     """
     geometry = (layout, axes, window, stride, padding, dilation, ceil_mode)
     return call(describe.norm, (x,), out, p, *geometry)
@@ -337,12 +390,14 @@ def mode_pool(
     ties: str = "smallest",
     out: Array | None = None,
 ) -> Array:
-    """The most frequent label of each window. Windows are given as in `max_pool`.
+    """Returns the most frequent label of each window.
 
     >>> mode_pool(np.array([7, 3, 7, 2, 9, 5]), 3)
     array([7, 2])
 
-    Of tied labels, `ties` takes the "smallest", or the "first" in row-major order, which favours none.
+    `ties` decides between labels that are equally frequent. `"smallest"` takes the smallest. `"first"` takes
+    the one that comes first in row-major order, which favours no label. The other arguments are as in
+    `max_pool`.
     """
     shared = (window, stride, padding, dilation, ceil_mode, layout, axes, nodata, min_count, boundary, fill)
     return reduce(describe.mode, x, where, out, *shared, ties)
@@ -357,10 +412,14 @@ def adaptive_max_pool(
     return_indices: bool = False,
     out: Array | None = None,
 ) -> Any:
-    """`max_pool` to the extents `size`: output i of m covers inputs floor(i*n/m) up to ceil((i+1)*n/m).
+    """Returns the maxima of windows that are chosen to give a result of the extents `size`.
 
     >>> adaptive_max_pool(np.array([1, 2, 9, 4, 5]), 2)
     array([9, 9])
+
+    `size` is an integer, one for each pooled axis, or the result's whole shape. Along an axis of `n` inputs
+    and `m` outputs, output `i` covers the inputs from `floor(i * n / m)` up to `ceil((i + 1) * n / m)`. The
+    other arguments are as in `max_pool`.
     """
     return call(describe.adaptive_maximum, (x,), out, size, layout, axes, return_indices)
 
@@ -374,10 +433,13 @@ def adaptive_avg_pool(
     dtype: Any = None,
     out: Array | None = None,
 ) -> Array:
-    """`avg_pool` over the windows of `adaptive_max_pool`. With `size=1` it is global pooling.
+    """Returns the means of windows that are chosen to give a result of the extents `size`.
 
     >>> adaptive_avg_pool(np.array([[1.0, 2.0], [3.0, 6.0]]), 1)
     array([[3.]])
+
+    `size` places the windows as in `adaptive_max_pool`, and `size=1` is global average pooling. `dtype` is
+    the result's dtype, and defaults to the input's. The other arguments are as in `max_pool`.
     """
     return call(describe.adaptive_mean, (x,), out, size, layout, axes, dtype)
 
@@ -393,10 +455,12 @@ def output_shape(
     layout: str | None = None,
     axes: Integers | None = None,
 ) -> Shape:
-    """The shape that pooling an array of `shape` gives.
+    """Returns the shape that pooling an array of `shape` would give.
 
     >>> output_shape((8, 64, 112, 112), 3, 2, 1, layout="NCHW")
     (8, 64, 56, 56)
+
+    The other arguments are as in `max_pool`.
     """
     given = shape if is_sequence(shape) else [shape]
     check_length("shape", given)

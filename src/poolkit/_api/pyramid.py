@@ -40,17 +40,21 @@ def pyramid(
     nodata: float | None = None,
     ties: str = "first",
 ) -> list[Array]:
-    """Levels 1, 2, ... of `x`, each smaller than the last by `window`.
+    """Returns ever smaller copies of `x`, each pooled by `window` more than the one before.
 
     >>> pyramid(np.array([0, 1, 0, 1, 9], np.uint8), reduce="avg")
     [array([0, 0, 9], dtype=uint8), array([0, 9], dtype=uint8), array([2], dtype=uint8)]
 
-    `reduce` is "avg" (or "mean"), "sum", "max", "min", "mode" or "median". Sums have `sum_pool`'s dtype, and
-    the rest that of `x`. Level k equals one `ceil_mode` pool of `x` with `window**k`, so rounding does not
-    drift; only modes and medians are taken level by level. Without `levels`, it goes on until every reduced
-    axis has length 1. `factors` gives one window per level in place of `window` and `levels`. `layout`,
-    `axes` and `nodata` are as in `max_pool`, and `ties` as in `mode_pool`. Its default favours no label, so
-    that labels keep their share of the area from level to level.
+    - `reduce` is `"avg"` (or `"mean"`), `"sum"`, `"max"`, `"min"`, `"mode"` or `"median"`. Sums have
+      `sum_pool`'s dtype, and the others that of `x`.
+    - `levels` is the number of copies. By default they go on until every reduced axis has length 1.
+    - `factors` gives one window for each level, in place of `window` and `levels`.
+    - `ties` is as in `mode_pool`. Its default here favours no label, so that labels keep their share of the
+      area from level to level.
+    - `layout`, `axes` and `nodata` are as in `max_pool`.
+
+    The list starts at level 1, and does not hold `x`. Level `k` equals one `ceil_mode` pool of `x` with
+    `window**k`, so rounding does not drift. Only modes and medians are taken from the level before.
     """
     arguments = (window, reduce, levels, factors, layout, axes, nodata, ties)
     if units.carries_unit(x):
@@ -81,7 +85,7 @@ def _parse(
     nodata: Any,
     ties: Any,
 ) -> tuple[tuple[int, ...], list[Shape], Nodata, list[tuple[Operation, int]]]:
-    """The pooled axes, the windows, nodata, and each level's operation with the level that it reads.
+    """Returns the pooled axes, the windows, nodata, and each level's operation with the level it reads.
 
     Means of an array without a mask have no operations here, since `mean_levels` takes them.
     """
@@ -122,7 +126,10 @@ def _parse(
 
 
 def _keeps_sums(source: str, dtype: str, terms: int) -> bool:
-    """Whether a level can be summed from the last: not if that may have saturated, or has 16 bits."""
+    """Whether a level can be summed from the one before.
+
+    It cannot if that one may have saturated, or holds 16-bit floats.
+    """
     if source in FLOAT_BITS:
         return FLOAT_BITS[source] > 16
     return INTEGER_RANGES[source][0] == 0 or all(
@@ -141,7 +148,7 @@ def _check_reduction(reduce: object, dtype: str) -> None:
 def _windows(
     pooled: PooledAxes, extents: list[int], window: Any, levels: Any, factors: Any
 ) -> list[list[int]]:
-    """Each level's window on the level before it."""
+    """Returns the window by which each level pools the level before it."""
     if factors is not None:
         if levels is not None or is_sequence(window) or window != _DEFAULT_WINDOW:
             raise ValueError(f"factors {factors!r} replaces window and levels; give it alone, or only them")
@@ -162,7 +169,7 @@ def _windows(
 
 
 def _steps(extents: list[int], windows: list[list[int]]) -> list[Shape]:
-    """The windows, cut down to what is left of each axis, so that their products stay small."""
+    """Clips each window to what is left of its axis, so that the windows' products stay small."""
     steps = []
     for window in windows:
         steps.append(

@@ -1,4 +1,4 @@
-"""The levels of a pyramid of means, from running sums: a mean of rounded means would drift.
+"""Computes a pyramid of means from running sums, since a mean of rounded means would drift.
 
 Where all windows of a level hold equally many elements, a kernel divides the sums by that number. Ragged
 edges and nodata call for a count per window, and the array library's own arithmetic divides by those.
@@ -68,9 +68,10 @@ def mean_levels(
 
 
 class _Means:
-    """Means of one array over windows that are each a multiple of the one before.
+    """Builds the means of one array over windows that are each a multiple of the one before.
 
-    A level waits until its array is read for something else, or until the end, to share that pass over it.
+    A level is put off until its array is read for something else, or until the end, so that both can share
+    one pass over that array.
     """
 
     def __init__(self, source: Argument, axes: tuple[int, ...], nodata: Nodata) -> None:
@@ -120,7 +121,7 @@ class _Means:
         )
 
     def _sum_dtype(self, taps: int, *, narrow: bool) -> str | None:
-        """A dtype that holds any sum of this many elements, or None if the library has none."""
+        """Returns a dtype that holds any sum of this many elements, or None if the library has none."""
         if self.source.dtype in FLOAT_BITS:
             # With the source's own range, a sum would overflow where the mean fits.
             wider = "float32" if self.source.dtype == "float16" else "float64"
@@ -196,7 +197,7 @@ class _Means:
         return self._read(array, self._operation(window, dtype, divisor, nodata))[-1]
 
     def _read(self, array: Array, *totals: SumPool) -> Sequence[Array]:
-        """The levels that wait for this array, and then these totals of it."""
+        """Computes these totals of an array, together with the levels that were waiting for it."""
         due = [level for level in self.waiting if level.array is array]
         self.waiting = [level for level in self.waiting if level.array is not array]
         results = self.source.backend.apply_together([*[level.total for level in due], *totals], array)

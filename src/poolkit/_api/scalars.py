@@ -25,7 +25,7 @@ def is_sequence(value: Any) -> bool:
 
 
 def check_length(name: str, values: Any, most: int = MOST_AXES) -> None:
-    """Before a sequence is walked, since a range or a broadcast array can be of any length."""
+    """Refuses a long sequence before it is iterated, since a range or a broadcast array can be huge."""
     if len(values[: most + 1]) > most:
         raise ValueError(f"{name} has more than {most} entries; give {most} or fewer")
 
@@ -39,7 +39,7 @@ def integer(name: str, value: Any, *, least: int, most: int = LARGEST_INTEGER) -
 
 
 def check_elements(name: str, value: object, shape: Shape) -> None:
-    """For an argument that makes the result larger. Past this, no library could even state its strides."""
+    """Refuses an argument that makes the result so large that no library could state its strides."""
     elements = 1
     for extent in shape:
         # A symbolic extent is left unbounded, as in `integer`.
@@ -85,7 +85,7 @@ def real(name: str, value: Any) -> float:
 
 
 def constant(name: str, value: Any) -> float:
-    """A real number on which the result depends smoothly, but which gets no gradient."""
+    """Parses a real number on which the result depends smoothly, but which gets no gradient."""
     check_constant(name, value)
     return real(name, value)
 
@@ -101,7 +101,7 @@ def check_constant(name: str, value: Any) -> None:
 
 
 def choice(name: str, value: object) -> str:
-    """The operation knows which names there are."""
+    """Checks that an option is a string. The operation checks that it is one of the known names."""
     if not isinstance(value, str):
         raise TypeError(f"{name} is {value!r}; use a string")
     return str(value)
@@ -129,7 +129,7 @@ def parse_nodata(nodata: Any, dtype: str) -> Nodata:
 
 
 def parse_fill(fill: Any, dtype: str) -> Nodata:
-    """For a result of this dtype."""
+    """Parses `fill`, which must fit a result of this dtype."""
     if fill is None:
         return None
     number = constant("fill", fill)
@@ -138,7 +138,7 @@ def parse_fill(fill: Any, dtype: str) -> Nodata:
 
 
 def as_element(number: float, dtype: str) -> float:
-    """The one spelling of a number that the dtype holds."""
+    """Returns the canonical form of a number in a dtype, so that equal numbers make equal keys."""
     if dtype in INTEGER_RANGES:
         return int(number)
     # The two zeros are equal as keys of cached calls, so both become +0.

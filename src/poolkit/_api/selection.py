@@ -16,9 +16,10 @@ from poolkit._ops.windowed import Nodata, Reduction, Selection
 
 
 class Shared(NamedTuple):
-    """Those arguments, as the caller gave them.
+    """The arguments that all reductions take, as the caller gave them.
 
-    They pass the call cache as a plain tuple in this order, which is quicker to make and to look up.
+    The public functions pass them as a plain tuple in this order, because building a named one would slow
+    down every small cached call.
     """
 
     window: Any
@@ -35,7 +36,7 @@ class Shared(NamedTuple):
 
 
 class Selected(NamedTuple):
-    """The same, parsed as far as they can be before the result's dtype is known."""
+    """The shared arguments, parsed as far as they can be before the result's dtype is known."""
 
     shared: Shared
     inputs: list[Argument]
@@ -64,9 +65,10 @@ class Selected(NamedTuple):
     def described(
         self, kind: Callable[..., Reduction], *, has_identity: bool = False, **fields: Any
     ) -> Described:
-        """The operation of this kind with these further fields.
+        """Builds an operation of this `kind` with these further fields, and returns it with its inputs.
 
-        A sum or an extreme `has_identity`: a result for no elements at all, which an integer dtype can hold.
+        A sum or an extreme `has_identity`: it has a result for an empty window, which an integer dtype can
+        hold. The others need `fill` or `nodata` if their result is an integer.
         """
         dtype = fields.get("dtype", self.source.dtype)
         selection = self.selection._replace(fill=parse_fill(self.shared.fill, dtype))
@@ -90,7 +92,7 @@ class Selected(NamedTuple):
 
 
 def reduction(build: Callable[..., Described]) -> Callable[..., Described]:
-    """Makes `build(selected, *own)` the function that describes a call of `reduce`."""
+    """Wraps `build(selected, *own)` so that it parses the shared arguments first, for use by `reduce`."""
 
     def describe(x: Any, where: Any, *arguments: Any) -> Described:
         count = len(Shared._fields)
@@ -100,7 +102,7 @@ def reduction(build: Callable[..., Described]) -> Callable[..., Described]:
 
 
 def reduce(describe: Callable[..., Described], x: Any, where: Any, out: Any, *arguments: Any) -> Any:
-    """Runs a `reduction`. The arguments are the `Shared` ones, and then its own."""
+    """Runs a `reduction`. `arguments` holds the `Shared` ones, and then the reduction's own."""
     if where is None:
         return call(describe, (x,), out, None, *arguments)
     return call(describe, (x, where), out, *arguments)
@@ -118,7 +120,7 @@ def _parse(x: Any, where: Any, shared: Shared) -> Selected:
 
 
 def _mask(source: Argument, where: Any) -> Argument:
-    """With as many axes as the source."""
+    """Checks `where`, and gives it as many axes as the source has."""
     mask = source.same_backend("where", where)
     missing = len(source.shape) - len(mask.shape)
     check_mask(mask.meta._replace(shape=(1,) * missing + mask.shape), source.meta, mask.shape)

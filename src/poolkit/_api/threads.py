@@ -5,7 +5,7 @@ from poolkit._runtime import thread_pool
 
 
 def set_num_threads(n: int) -> None:
-    """Use at most `n` CPU threads per call. Results do not depend on it.
+    """Lets each later call use at most `n` CPU threads. Results do not depend on the number.
 
     >>> set_num_threads(get_num_threads())
     """
@@ -13,9 +13,11 @@ def set_num_threads(n: int) -> None:
 
 
 def get_num_threads() -> int:
-    """The most CPU threads a call uses: by default POOLKIT_NUM_THREADS, else the usable cores.
+    """Returns the most CPU threads that a call uses.
 
     >>> get_num_threads() >= 1
     True
+
+    The default is `POOLKIT_NUM_THREADS` if that is set, and otherwise the number of usable cores.
     """
     return thread_pool.limit()

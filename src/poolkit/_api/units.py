@@ -1,4 +1,4 @@
-"""Quantities of astropy and Pint: their numbers are pooled, and the result gets the unit that it should."""
+"""Pools the quantities of astropy and Pint: their numbers are pooled, and the result gets the right unit."""
 
 import sys
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from poolkit._backends.array_likes import first_read
 
 Describer = TypeVar("Describer", bound=Callable[..., Any])
 
-# From a quantity of 1 in the input's unit to a quantity in the result's.
+# Maps a quantity of 1 in the input's unit to a quantity in the result's unit.
 UnitRule = Callable[[Any], Any]
 
 _RULES: dict[object, UnitRule] = {}
@@ -21,7 +21,10 @@ def same(one: Any) -> Any:
 
 
 def difference(one: Any) -> Any:
-    """The unit itself, unless it has an offset or is logarithmic, as degrees Celsius and magnitudes are."""
+    """Gives the unit of a difference.
+
+    It is the input's, unless that has an offset (degrees Celsius) or is logarithmic (magnitudes).
+    """
     return one - one
 
 
@@ -30,7 +33,7 @@ def squared_difference(one: Any) -> Any:
 
 
 def total(one: Any) -> Any:
-    """Pint itself refuses to add temperatures that have an offset."""
+    """Refuses a unit that addition changes. Pint itself refuses to add temperatures with an offset."""
     if _unit(one + one) != _unit(one):
         raise TypeError(f"x has the unit {_unit(one)}, which a sum does not keep; convert it to a linear one")
     return one
@@ -56,7 +59,7 @@ def carries_unit(x: Any, out: Any = None) -> bool:
 
 
 def magnitude(x: Any) -> Array:
-    """The numbers of a quantity, without a copy. Anything else is returned as it is."""
+    """Returns the numbers of a quantity, without a copy. Anything else is returned as it is."""
     if _is_pint(x):
         return x.magnitude
     if _is_quantity(x):
@@ -65,7 +68,7 @@ def magnitude(x: Any) -> Array:
 
 
 class _Magnitudes:
-    """A store of the numbers of another, which reads quantities."""
+    """Wraps a store that reads quantities, so that it reads their bare numbers."""
 
     def __init__(self, source: Any, unit: Any) -> None:
         self.source, self.unit_read = source, unit
@@ -77,7 +80,7 @@ class _Magnitudes:
 
 
 def _like(x: Any) -> Any:
-    """For a store that reads quantities, an empty one. Anything else is returned as it is."""
+    """Returns an empty quantity for a store that reads quantities, and anything else as it is."""
     if backend_of(x) is not None or not ("pint" in sys.modules or "astropy.units" in sys.modules):
         return x
     read = first_read(x, empty=True)
@@ -85,7 +88,10 @@ def _like(x: Any) -> Any:
 
 
 def with_unit(pool: Callable[[Array, Any], Any], x: Any, out: Any, rule: UnitRule = same) -> Any:
-    """`pool(x, out)` on their numbers, with a unit on the result: on each of a list, or a tuple's first."""
+    """Calls `pool(x, out)` on the bare numbers, and gives the result its unit.
+
+    Every array of a list gets the unit, but only the first of a tuple, whose second holds indices.
+    """
     like = _like(x)
     unit = _unit(rule(_quantity(like, 1.0, _unit(like))))
     if out is None:
@@ -127,7 +133,7 @@ def _unit(quantity: Any) -> Any:
 
 
 def _quantity(like: Any, numbers: Any, unit: Any) -> Any:
-    """A quantity of the same library, and for Pint of the same registry, that shares the numbers' memory."""
+    """Wraps numbers, without a copy, in a quantity of the same library and registry as `like`."""
     if _is_pint(like):
         return type(like)(numbers, unit)
     astropy = sys.modules["astropy.units"]

@@ -1,4 +1,4 @@
-"""From window, stride, padding and dilation to a checked Pooling."""
+"""Parses window, stride, padding and dilation into a checked `Pooling`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -65,7 +65,7 @@ def parse_pooling(
 
 
 def parse_geometry(shape: Shape, layout: Any, axes: Any, *windows: Any) -> Pooling:
-    """`windows` holds window, stride, padding, dilation and ceil_mode."""
+    """Parses the pooled axes and their `windows`: window, stride, padding, dilation and ceil_mode."""
     return parse_pooling(shape, pooled_axes(shape, layout, axes), *windows)
 
 

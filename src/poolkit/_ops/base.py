@@ -1,4 +1,4 @@
-"""What an operation is. Array libraries know an operation by these methods alone, and never by its class."""
+"""The base class of operations. Array libraries use only its methods, and never test for a subclass."""
 
 import dataclasses
 from abc import ABC, abstractmethod
@@ -18,15 +18,18 @@ from poolkit._runtime.llvm_lock import compiling
 
 
 class Operation(ABC):
-    """A frozen description of a call. It is differentiable in its first input and its first result alone."""
+    """A frozen description of a call.
+
+    Only its first result is differentiable, and only by its first input.
+    """
 
     name: ClassVar[str]
-    operands: ClassVar[tuple[str, ...]]  # that it always has
-    returns_list: ClassVar[bool] = False  # as an operator
-    derivative_cancels: ClassVar[bool] = False  # so it needs float64, even if the caller has that off
+    operands: ClassVar[tuple[str, ...]]  # the names of the inputs that it always has
+    returns_list: ClassVar[bool] = False  # whether its PyTorch operator returns a list
+    derivative_cancels: ClassVar[bool] = False  # if so, it needs float64 even where the caller has that off
     is_audited: ClassVar[bool] = False  # whether results whose values can be seen must pass `audit`
 
-    order: Order  # of the results that are allocated for it
+    order: Order  # the memory order of the results that are allocated for it
 
     def __eq__(self, other: object) -> bool:
         # Dictionaries compare by identity first, so a NaN that is `math.nan` equals itself.
@@ -41,34 +44,34 @@ class Operation(ABC):
     @property
     @abstractmethod
     def coupled_axes(self) -> tuple[int, ...]:
-        """The axes along which elements meet. Any other can be split among devices."""
+        """The axes along which a result depends on several elements. Any other can be split among devices."""
 
     @abstractmethod
     def check(self, inputs: Sequence[TensorMeta]) -> None:
-        """Refuses what the kernels could not trust, whether a public function or a stored program asks."""
+        """Refuses arguments that the kernels could not trust, from a public function or a stored program."""
 
     @abstractmethod
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
-        """The shape that all results share."""
+        """Returns the shape that all results share."""
 
     def result_dtypes(self) -> tuple[str | None, ...]:
-        """The dtype of each result; None stands for the first input's."""
+        """Returns the dtype of each result. None stands for the first input's."""
         return (None,)
 
     def index_limit(self, shapes: Sequence[Shape]) -> int | None:
-        """If the second input holds the caller's indices: how many positions they may name."""
+        """Returns how many positions the second input may name, or None if it holds no caller's indices."""
         return None
 
     @abstractmethod
     def batched(self) -> Self:
-        """The same operation on arrays that all have one more axis in front."""
+        """Returns the same operation for arrays that all have one more axis in front."""
 
     @abstractmethod
     def schedule(self, plan: PlanBuilder) -> None:
-        """Adds the steps that compute results which are not empty."""
+        """Adds the steps that compute the results. It is never called for empty results."""
 
     def plan(self, isa: Isa, layouts: Sequence[Layout]) -> Plan:
-        """The plan for these inputs and results."""
+        """Returns the plan for inputs and results with these layouts."""
         builder = PlanBuilder(isa, layouts)
         if 0 not in layouts[-1].shape:
             with compiling():  # A fork must not cut short the import of a schedule.
@@ -77,7 +80,7 @@ class Operation(ABC):
 
     @property
     def is_continuous(self) -> bool:
-        """Whether a float input gives a first result that can have a derivative, and not positions."""
+        """Whether the first result holds values, which can have a derivative, rather than positions."""
         return self.result_dtypes()[0] not in INTEGER_RANGES
 
     @property
@@ -91,7 +94,7 @@ class Operation(ABC):
         return False
 
     def audit(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> None:
-        """For an operation that `is_audited`: raises if the results are not the true ones."""
+        """Raises an error if the results are not the true ones. It is called only if `is_audited`."""
         raise NotImplementedError
 
     @property
@@ -99,22 +102,28 @@ class Operation(ABC):
         return self.linearized() is self
 
     def for_training(self, *, any_extent: bool = False) -> Self:
-        """The same with any further, last, results that the derivative needs.
+        """Returns the same operation, with any results that the derivative needs appended.
 
         With `any_extent`, their dtypes must not depend on the extents.
         """
         return self
 
     def residuals(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
-        """What `jacobian` needs. Never the first result, which the caller may change in place."""
+        """Returns the arrays to save for `jacobian`.
+
+        They never include the first result, which the caller may change in place.
+        """
         return inputs[1:]
 
     def linearized(self) -> "Operation | None":
-        """The one linear operation, if any, that takes a tangent and the residuals to the result's."""
+        """Returns the linear operation that maps a tangent and the residuals to the result's tangent.
+
+        It is None if the derivative takes more than one operation, or does not exist.
+        """
         return None
 
     def jacobian(self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array]) -> Sequence[Term | Series]:
-        """The derivative of the first result by the first input, `x`, as a sum of terms."""
+        """Returns the derivative of the first result by the first input, `x`, as a sum of terms."""
         linear = self.linearized()
         if linear is None:
             raise NotImplementedError(f"poolkit's {self.name} has no derivative")
@@ -123,7 +132,7 @@ class Operation(ABC):
     def fused_gradient(
         self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array], dy: Array
     ) -> "Fused | None":
-        """Gives a CPU's operation and its inputs, if there is one that pulls `dy` back in a single pass."""
+        """Returns a CPU operation and its inputs that compute the gradient from `dy` in one pass, or None."""
         return None
 
     @property
@@ -132,15 +141,15 @@ class Operation(ABC):
         return False
 
     def factors(self, xp: Algebra, shape: Shape, like: Array, positions: Sequence[Array]) -> Sequence[Factor]:
-        """Linear operations that, one after the other, do this one to an input of this shape."""
+        """Returns linear operations whose sequence equals this one, for an input of this shape."""
         return [(self, positions)]
 
     def transpose(self, shape: Shape, dtype: str) -> "Operation":
-        """The transpose of a linear operation whose first input has this shape and dtype."""
+        """Returns the transpose of a linear operation whose first input has this shape and dtype."""
         raise NotImplementedError(f"poolkit's {self.name} is not linear")
 
     def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
-        """The results by the array library's own operations, for a program that must run without poolkit."""
+        """Computes the results with the array library's own operations, for exported programs."""
         raise NotImplementedError(
             f"poolkit's {self.name} cannot be exported, since the array library has no equivalent; "
             "call it outside the exported function"
@@ -149,7 +158,7 @@ class Operation(ABC):
     def on_padded_copies(
         self, xp: Algebra, inputs: Arrays, apply: Callable[["Operation", Arrays], Arrays]
     ) -> Arrays:
-        """The results, by an `apply` that knows neither boundaries nor broadcasting. For an export."""
+        """Computes the results for an export, through an `apply` that knows no boundaries or broadcasting."""
         return apply(self, inputs)
 
 
@@ -176,5 +185,5 @@ def operation(name: str, operands: tuple[str, ...] = ("x",)) -> Callable[[Class]
 
 
 def shifted(axes: Sequence[int]) -> tuple[int, ...]:
-    """The same axes after a new first one."""
+    """Renumbers axes for an array that has gained a new first axis."""
     return tuple(axis + 1 for axis in axes)

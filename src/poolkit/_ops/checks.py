@@ -42,7 +42,7 @@ def check_shape(x: TensorMeta, shape: Shape) -> None:
 
 
 def check_mask(mask: TensorMeta, x: TensorMeta, given: Shape) -> None:
-    """For a mask of the shape `given`, with axes put in front until it has as many as `x`."""
+    """Checks a mask that was reshaped to `x`'s rank. Errors quote the shape that was `given`."""
     if mask.dtype != "bool":
         raise TypeError(f"{mask.name} has dtype {mask.dtype}; use bool, as a comparison gives")
     fits = [own == 1 or own == extent for own, extent in zip(mask.shape, x.shape, strict=False)]
@@ -73,7 +73,7 @@ def check_result_dtype(x: TensorMeta, dtype: str) -> None:
 
 
 def check_nodata(nodata: object, dtype: str, role: str = "input", name: str = "nodata") -> None:
-    """A symbolic number is checked when its program runs."""
+    """Refuses a number that the dtype cannot hold. A symbolic one is checked when its program runs."""
     if isinstance(nodata, complex) or (isinstance(nodata, (int, float)) and not holds(dtype, nodata)):
         raise ValueError(
             f"{name} is {nodata!r}, which the {role}'s dtype {dtype} cannot hold; "
@@ -101,7 +101,7 @@ def check_extents(shape: Shape, axes: Sequence[int]) -> None:
 
 
 def check_pooling(pooling: Pooling, shape: Shape) -> None:
-    """For an unpooled array of this shape."""
+    """Checks that the windows are valid and fit an unpooled array of this shape."""
     check_extents(shape, pooling.axes)
     check_footprint(pooling)
     if pooling.is_adaptive:

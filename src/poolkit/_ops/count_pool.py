@@ -1,4 +1,4 @@
-"""How many elements of each window count."""
+"""Counts the elements of each window that are not skipped."""
 
 import functools
 import math
@@ -53,7 +53,7 @@ class CountPool(Reduction):
 
 
 def count_data(xp: Algebra, reduction: Reduction, inputs: Sequence[Array]) -> Array:
-    """How many elements count in each of a reduction's windows, in a narrow dtype."""
+    """Counts the elements that each of a reduction's windows keeps, in a narrow dtype."""
     pooling = reduction.pooling
     dtype = xp.available_dtype(tap_dtype(pooling.taps) if type(pooling.taps) is int else "int64")
     selection = Selection(reduction.selection.mask)
@@ -61,13 +61,13 @@ def count_data(xp: Algebra, reduction: Reduction, inputs: Sequence[Array]) -> Ar
 
 
 def kept_elements(xp: Algebra, reduction: Reduction, inputs: Sequence[Array]) -> list[Array]:
-    """Masks that broadcast to the first input. An element counts where all of them hold."""
+    """Returns masks that broadcast to the first input. An element counts where all of them are true."""
     masks = [mask if reduction.selection.mask else ~mask for mask in inputs[1:]]
     return masks if reduction.nodata is None else [*masks, is_data(xp, inputs[0], reduction.nodata)]
 
 
 def all_kept(xp: Algebra, reduction: Reduction, inputs: Sequence[Array]) -> Array:
-    """The same as one mask of the input's shape."""
+    """Combines the `kept_elements` into one mask of the input's shape."""
     return functools.reduce(
         operator.and_, kept_elements(xp, reduction, inputs), xp.namespace.ones_like(inputs[0], dtype=bool)
     )
@@ -76,7 +76,10 @@ def all_kept(xp: Algebra, reduction: Reduction, inputs: Sequence[Array]) -> Arra
 def marked(
     xp: Algebra, reduction: Reduction, inputs: Sequence[Array], result: Array, mark: int | None = None
 ) -> Array:
-    """What `Selector.marked` does, for an equivalent. `mark` replaces fill, nodata or NaN."""
+    """Replaces the results of windows with too few elements, as `Selector.marked` does in a kernel.
+
+    They become `mark` if it is given, and otherwise fill, nodata or NaN.
+    """
     nodata, (mask, min_count, fill) = reduction.nodata, reduction.selection
     if nodata is None and fill is None and mask is None and not min_count:
         return result
@@ -89,7 +92,7 @@ def marked(
 
 
 def off_nodata(xp: Algebra, nodata: float, x: Array, result: Array, rounded_up: Array) -> Array:
-    """What `Selector.off_nodata` does, for a result of `x` in an array library's own terms."""
+    """Moves a result that equals nodata to its neighbour, as `Selector.off_nodata` does in a kernel."""
     below, above = (xp.scalar(each, result) for each in neighbours(nodata, xp.dtype(x), xp.dtype(result)))
     is_nodata = result == xp.scalar(xp.scalar(nodata, x), result)
     return xp.namespace.where(is_nodata, xp.namespace.where(rounded_up, below, above), result)

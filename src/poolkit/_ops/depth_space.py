@@ -33,7 +33,7 @@ class DepthSpace(Operation):
         return (self.channel_axis, *self.axes, *[len(self.order) - 1] * self.packed)
 
     def check(self, inputs: Sequence[TensorMeta], block: str = "block") -> None:
-        """`block` is what the caller calls the block."""
+        """Checks the input. `block` is the name by which errors call the block."""
         name, shape, _ = inputs[0]
         check_axes(shape, self.axes, self.order, self.blocks)
         if self.channel_axis in self.axes or self.channel_axis not in self.order:
@@ -116,7 +116,10 @@ class DepthSpace(Operation):
             permute.schedule(plan, directed, arrays[::direction], ordering=int(self.to_space))
 
     def _dims(self, space: View, depth: View) -> list[Strided]:
-        """The axes of a view that both arrays share, with their strides in each; none without one."""
+        """Returns the axes of a view that both arrays share, with their strides in each.
+
+        The list is empty if there is no such view.
+        """
         blocks = dict(zip(self.axes, self.blocks, strict=True))
         channel_axes = [self.channel_axis, *[len(space.shape) - 2] * self.packed]
         dims = [

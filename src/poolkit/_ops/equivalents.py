@@ -1,4 +1,4 @@
-"""The terms in which an operation states itself without a kernel, for programs that run without poolkit."""
+"""Helpers with which an operation is stated without a kernel, for programs that run without poolkit."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -22,24 +22,30 @@ class WindowAlgebra(Algebra, Protocol):
         pooling: Pooling,
         weigh: Callable[[Arrays, Array], Arrays] | None = None,
     ) -> Arrays:
-        """The states of each window, merged in any order. `weigh` applies a tap's weight or height."""
+        """Merges the states of each window, in any order. `weigh` applies a tap's weight or height."""
 
     def total(self, array: Array, pooling: Pooling) -> Array:
-        """The sum of each window. That of floats has the windows' weights, and that of integers none."""
+        """Sums each window. Floats are multiplied by the window's weights, and integers are not."""
 
     def spread(self, array: Array, pooling: Pooling, shape: Shape) -> Array:
-        """The transpose of `total` on an array of this shape."""
+        """Applies the transpose of `total`, which gives an array of this shape."""
 
     def taps(self, array: Array, pooling: Pooling) -> Array:
-        """Each window's elements along a new last axis, with 0 for padding. Absent taps are left out."""
+        """Lays each window's elements along a new last axis.
+
+        Padding gives 0, and absent taps are left out.
+        """
 
     def gather(self, array: Array, indices: Array, axes: Sequence[int]) -> Array:
-        """0 at an index out of range."""
+        """Reads the array at each index. An index out of range gives 0."""
 
     def scatter(
         self, values: Array, indices: Array, axes: Sequence[int], size: Shape, *, adds: bool
     ) -> Array:
-        """Zeros, joined by the values at their indices: the sum, or else the largest."""
+        """Writes the values into zeros at their indices.
+
+        Repeated ones give their sum or else their maximum.
+        """
 
 
 def check_summable(dtype: str) -> None:
@@ -51,19 +57,19 @@ def check_summable(dtype: str) -> None:
 
 
 def summing_dtype(terms: int, *dtypes: str) -> str:
-    """For this many floats. A symbolic number of them may be any."""
+    """Returns the dtype in which to add up this many floats. A symbolic count is assumed to be large."""
     return "float32" if type(terms) is int and terms <= SHORT_CHAIN and "float64" not in dtypes else "float64"
 
 
 def numbered(xp: Algebra, array: Array, axes: Sequence[int]) -> Array:
-    """Each element's index."""
+    """Returns each element's row-major index among these axes."""
     extents = extents_of(array.shape, axes)
     plane = xp.arange(product(extents), array).reshape(with_extents([1] * array.ndim, axes, extents))
     return xp.namespace.broadcast_to(plane, array.shape)
 
 
 def window_bounds(xp: Algebra, window: Window, extent: int, count: int, like: Array) -> tuple[Array, Array]:
-    """Along one axis: each window's first tap, and the position that follows its last."""
+    """Returns, along one axis, each window's first position and the position after its last."""
     numbers = xp.arange(count, like)
     if window.bins:
         return numbers * extent // count, ceil_divide((numbers + 1) * extent, count)
@@ -74,7 +80,7 @@ def window_bounds(xp: Algebra, window: Window, extent: int, count: int, like: Ar
 def count_elements(
     xp: Algebra, pooling: Pooling, shape: Shape, like: Array, *, padded: bool = False
 ) -> Array:
-    """`count_taps`, for adaptive windows too."""
+    """Acts like `count_taps`, but also takes adaptive windows."""
     if not pooling.is_adaptive:
         return count_taps(xp, pooling, shape, like, padded=padded)
     count: Array = 1
@@ -94,7 +100,7 @@ def sum_weights(xp: WindowAlgebra, pooling: Pooling, shape: Shape, dtype: str, *
 
 
 def taps_at(xp: Algebra, pooling: Pooling, shape: Shape, indices: Array) -> Array:
-    """The tap of each window that lies at its index, or -1."""
+    """Converts each window's index to its tap number within that window. -1 stays -1."""
     taps, rest, step = 0, indices, 1
     for axis, window in reversed(list(zip(pooling.axes, pooling.windows, strict=True))):
         starts, _ = window_bounds(xp, window, shape[axis], indices.shape[axis], indices)
@@ -104,7 +110,7 @@ def taps_at(xp: Algebra, pooling: Pooling, shape: Shape, indices: Array) -> Arra
 
 
 def indices_at(xp: Algebra, pooling: Pooling, shape: Shape, taps: Array) -> Array:
-    """The inverse of `taps_at`, for taps of any dtype."""
+    """Converts tap numbers of any dtype to indices: the inverse of `taps_at`."""
     indices, rest, step = 0, xp.astype(taps, "int64"), 1
     for axis, window in reversed(list(zip(pooling.axes, pooling.windows, strict=True))):
         starts, _ = window_bounds(xp, window, shape[axis], taps.shape[axis], taps)

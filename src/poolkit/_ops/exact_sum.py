@@ -15,7 +15,7 @@ from poolkit._plan.loop_nest import Windows
 
 
 def sum_kind(source: str, dtype: str, terms: int) -> type[SumPool]:
-    """The operation for a sum whose dtype the caller left open. It is audited only if it could overflow.
+    """Chooses the operation for a sum whose dtype the caller left open: `ExactSum` if it could overflow.
 
     A symbolic number of terms belongs to a traced program, whose results cannot be seen.
     """
@@ -27,12 +27,19 @@ def sum_kind(source: str, dtype: str, terms: int) -> type[SumPool]:
 
 @frozen
 class ExactSum(SumPool):
-    """The kernels and the PyTorch operator are `SumPool`'s, so a result that cannot be seen saturates."""
+    """A `SumPool` whose results are checked for overflow after the kernel has run.
+
+    It shares `SumPool`'s kernels and PyTorch operator, so a result that cannot be inspected saturates.
+    """
 
     is_audited: ClassVar[bool] = True
 
     def audit(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> None:
-        """Reads the windows again if a result lies at a limit, where it may be true, or be a fill."""
+        """Raises `OverflowError` if a sum saturated.
+
+        A result at the dtype's limit may also be exact, or be a fill, so the windows are then read again to
+        find out.
+        """
         limits = {*INTEGER_RANGES[self.dtype]} - {0}
         if 0 in results[0].shape or limits.isdisjoint(xp.extremes(results[0])):
             return
@@ -45,7 +52,7 @@ class ExactSum(SumPool):
 
 @frozen
 class _Overflows(SumPool):
-    """1 for each window whose sum `dtype` cannot hold, and 0 for any other."""
+    """Gives 1 for each window whose sum `dtype` cannot hold, and 0 for any other."""
 
     def result_dtypes(self) -> tuple[str | None, ...]:
         return ("uint8",)

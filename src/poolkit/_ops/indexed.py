@@ -1,4 +1,4 @@
-"""Reading at the caller's indices, and its transpose: sending values there."""
+"""Gathers elements at the caller's indices, and scatters values to them, which is the transpose."""
 
 import math
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ from poolkit._schedules.scatter.base import trap_if_out_of_range
 
 
 class _Indexed(Operation):
-    traps: ClassVar[bool] = False  # on a GPU, at an index out of range, which is otherwise skipped
+    traps: ClassVar[bool] = False  # whether a GPU fails at an index out of range, or else skips it
 
     axes: tuple[int, ...]
 
@@ -84,10 +84,10 @@ class Gather(_Indexed):
 
 @operation("gather_last", ("x", "indices"))
 class GatherLast(Gather):
-    """Only the last of repeated indices reads its element, and the others give 0: an unpool's gradient."""
+    """The gradient of an unpool: only the last of repeated indices reads its element, and the rest give 0."""
 
     def index_limit(self, shapes: Sequence[Shape]) -> None:
-        """The unpool has checked these indices."""
+        """Returns None, since the unpool has already checked these indices."""
 
     def schedule(self, plan: PlanBuilder) -> None:
         scatter.schedule_transposed(plan, (plan.bits(2), plan.array(1), plan.bits(0)), self.axes)
@@ -151,7 +151,7 @@ class _TrappingScatter(Scatter):
 
 
 def trapping(indexed: Operation) -> Operation:
-    """The same operation on the caller's indices, whose GPU kernel fails at one that is out of range.
+    """Returns the same operation with a GPU kernel that fails at an index out of range.
 
     A check on the host would have to wait for the GPU.
     """

@@ -1,6 +1,7 @@
-"""Derivatives as linear operations between element-wise weights.
+"""States derivatives as linear operations between element-wise weights.
 
-All of that is differentiable again, so one statement serves every framework, both modes and every order.
+All of these parts are differentiable again, so one statement serves every framework, forward and reverse
+mode, and every order.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,23 +21,23 @@ class Algebra(Protocol):
     def apply(self, operation: Any, inputs: Sequence[Array]) -> Sequence[Array]: ...
 
     def available_dtype(self, dtype: str) -> str:
-        """The dtype itself, or the nearest that the library can use."""
+        """Returns the dtype itself, or the nearest one that the library can use."""
 
     def astype(self, array: Array, dtype: str) -> Array: ...
 
     def dtype(self, array: Array) -> str: ...
 
     def arange(self, count: int, like: Array) -> Array:
-        """The integers below `count`, on the device of `like`."""
+        """Returns the integers below `count`, on the device of `like`."""
 
     def scalar(self, number: float, like: Array) -> Array:
-        """The number, rounded to the dtype of `like`."""
+        """Rounds a number to the dtype of `like`."""
 
     def extremes(self, array: Array) -> tuple[int, int]:
-        """The smallest and largest element of an integer array in host memory."""
+        """Returns the smallest and largest element of an integer array in host memory."""
 
     def sum_over(self, count: int, function: Callable[[Any], Array]) -> Array:
-        """The sum of `function(0)` up to `function(count - 1)`, whose argument may be traced."""
+        """Adds up `function(0)` to `function(count - 1)`. The function's argument may be traced."""
 
 
 # A linear operation, and its inputs after the first.
@@ -61,7 +62,7 @@ class Series(NamedTuple):
 
 
 def push_forward(xp: Algebra, terms: Sequence[Term | Series], tangent: Array, dtype: str) -> Array:
-    """The tangent of the result, which has this dtype."""
+    """Applies the derivative to a tangent of the input, and returns the result's tangent in `dtype`."""
     # Converted once for all terms, or JAX's transpose would round each before adding them up.
     converted = {term.dtype: xp.astype(tangent, term.dtype) for term in terms[:1] if isinstance(term, Term)}
 
@@ -75,6 +76,8 @@ def push_forward(xp: Algebra, terms: Sequence[Term | Series], tangent: Array, dt
 
 
 def pull_back(xp: Algebra, terms: Sequence[Term | Series], gradient: Array, x: TensorMeta) -> Array:
+    """Applies the derivative's transpose to the result's gradient, and returns the gradient of `x`."""
+
     def part(term: Term) -> Array:
         shape, transposes = x.shape, []
         for linear, positions in term.linear.factors(xp, shape, gradient, term.positions):
@@ -99,14 +102,17 @@ def _sum(xp: Algebra, terms: Sequence[Term | Series], part: Callable[[Term], Arr
 
 
 def weigh(xp: Algebra, array: Array, *weights: Array) -> Array:
-    """A mask selects, where a product would let NaN and infinity through."""
+    """Multiplies an array by weights.
+
+    A bool weight selects instead, since a product with 0 would let NaN and infinity through.
+    """
     for weight in weights:
         array = xp.namespace.where(weight, array, 0) if xp.dtype(weight) == "bool" else array * weight
     return array
 
 
 def power_or_zero(xp: Algebra, base: Array, exponent: float) -> Array:
-    """0 where the base is 0, with no infinity in its own derivative either."""
+    """Raises to a power, but gives 0 where the base is 0. Its derivative is finite there too."""
     return weigh(xp, xp.namespace.where(base != 0, base, 1) ** exponent, base != 0)
 
 
@@ -115,16 +121,16 @@ def is_data(xp: Algebra, x: Array, nodata: float) -> Array:
 
 
 def along(line: Array, axis: int, rank: int) -> Array:
-    """A line of values, shaped to broadcast along one axis."""
+    """Reshapes a vector so that it broadcasts along one axis."""
     return line.reshape([-1 if other == axis else 1 for other in range(rank)])
 
 
 def count_taps(
     xp: Algebra, pooling: Pooling, shape: Shape, like: Array, *, padded: bool = False, unit: Array = 1
 ) -> Array:
-    """How many taps of each window lie on an array of this shape or, if `padded`, on its padding too.
+    """Counts each window's taps that lie on an array of this shape or, if `padded`, on its padding too.
 
-    The result is a multiple of `unit`, and so has its chunks.
+    The count is multiplied by `unit`, which lets a chunked array pass on its chunks.
     """
     count = unit
     limits = (lambda array, low: array.clip(low, None)), (lambda array, high: array.clip(None, high))

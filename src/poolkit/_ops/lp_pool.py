@@ -61,10 +61,10 @@ from poolkit._plan.loop_nest import SHORT_CHAIN, Windows
 # Up to these powers, float64 holds x**(p - 1) and dy / y**(p - 1) over the whole range of the dtype.
 _LARGEST_SEPARABLE_POWER = {"float16": 32, "bfloat16": 6, "float32": 6, "float64": 2}
 
-# Up to these, it holds every x**p, and the sum of any number of them.
+# Up to these powers, float64 holds every x**p, and the sum of any number of them.
 _LARGEST_UNSCALED_POWER = {FLOAT16: 42, BFLOAT16: 7, FLOAT32: 6.75}
 
-# Below the first, the root magnifies a power's rounding. Past the second, powers of numbers near 1 overflow.
+# Below the least power, the root magnifies rounding. Above the most, powers of numbers near 1 overflow.
 _LEAST_POWER, _MOST_POWER = 1 / 16, 512
 
 # A power with this many bits after the point gives an exact product with any exponent.
@@ -93,18 +93,18 @@ class LpPool(Reduction):
         if not _LEAST_POWER <= power <= _MOST_POWER:
             return NormOfRatios(stored, FLOAT64, math.inf, Parameter(power, FLOAT64))
         fits = power <= _LARGEST_UNSCALED_POWER.get(stored, 0)
-        # Halves of a power cost a square root, and would leave a scaled sum with half an exponent.
+        # A half-integer power costs a square root, and would give a scaled sum a fractional exponent.
         known = power if (power * (2 if fits else 1)).is_integer() and power <= LARGEST_KNOWN_POWER else None
         leading = math.ldexp(round(math.ldexp(power, _LEADING_BITS)), -_LEADING_BITS)
         numbers = (Parameter(each, FLOAT64) for each in (power, 1 / power, leading, power - leading))
         return (PowerSum if fits else ScaledPowerSum)(stored, known, *numbers)
 
     def residuals(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
-        """A copy of the norms spares `fused_gradient` computing them again."""
+        """Saves the inputs, and a copy of the norms if `fused_gradient` would otherwise recompute them."""
         return [*inputs, results[0] * 1] if self._is_fused(xp.dtype(inputs[0])) else inputs
 
     def _is_fused(self, dtype: str) -> bool:
-        """Whether `NormSlope` can take the powers of an element and of its norm apart."""
+        """Whether `NormSlope` can raise an element and its norm to their powers separately."""
         return (
             not self.pooling.footprint
             and _LEAST_POWER <= self.power <= _LARGEST_SEPARABLE_POWER[dtype]
@@ -170,7 +170,7 @@ class LpPool(Reduction):
         return [Series(count, term)]
 
     def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
-        """A state is the largest magnitude, and the sum of the powers of the ratios to it."""
+        """Folds states that hold the largest magnitude, and the sum of the powers of the ratios to it."""
         dtype, power, where = xp.dtype(inputs[0]), self.power, xp.namespace.where
         if power == math.inf:
             return xp.fold(
@@ -189,7 +189,10 @@ class LpPool(Reduction):
 
 
 def _disjoint_groups(xp: Algebra, pooling: Pooling, pooled: Array) -> tuple[int, Array]:
-    """How many groups of windows share no element within themselves, and the group of each window."""
+    """Divides the windows into groups within which none overlap.
+
+    Returns the number of groups, and each window's group.
+    """
     count, groups = 1, 0
     for axis, window in zip(pooling.axes, pooling.windows, strict=True):
         period, extent = ceil_divide(window.span, window.stride), pooled.shape[axis]
@@ -209,7 +212,7 @@ def _signed_power(xp: Algebra, base: Array, exponent: float) -> Array:
 
 @frozen
 class PlainNorm(Reducer):
-    """For a power of 1 or infinity."""
+    """Reduces to the sum or the maximum of the magnitudes, for a power of 1 or infinity."""
 
     stored: Type
     accumulator: Type
@@ -241,7 +244,7 @@ class PlainNorm(Reducer):
 
 @frozen
 class PowerSum(Reducer):
-    """The sum of the powers in float64, for dtypes and powers that cannot leave its range."""
+    """Adds up the powers in float64, for dtypes and powers that cannot leave its range."""
 
     stored: Type
     known: float | None  # the power, if it is compiled in
@@ -274,7 +277,7 @@ class PowerSum(Reducer):
         return [convert(self.root(state[0]), self.stored)]
 
     def root(self, total: Value, scale: Value | float = 0) -> Value:
-        """Of the total times 2**scale, where a known power has no scale."""
+        """Returns the p-th root of `total * 2**scale`. The scale must be 0 if the power is compiled in."""
         if self.known in (2, 4):
             return square_root(total if self.known == 2 else square_root(total))
         exponent, factor = split(total, denormal=False)
@@ -284,7 +287,7 @@ class PowerSum(Reducer):
 
 @frozen
 class ScaledPowerSum(PowerSum):
-    """A sum and a whole exponent of 2 that scales it, which together have a range that no power leaves."""
+    """Keeps the sum together with a whole exponent of 2 that scales it, so that no power overflows."""
 
     @property
     def state(self) -> tuple[Type, ...]:
@@ -324,13 +327,13 @@ class ScaledPowerSum(PowerSum):
         return [convert(root * power_of_two(half) * power_of_two(exponent - half), self.stored)]
 
     def _excess(self, exponent: Value, scale: Value) -> Value:
-        """exponent * power - scale, without losing the digits that cancel."""
+        """Computes `exponent * power - scale` without losing the digits that cancel."""
         return exponent * self.leading.get() - scale + exponent * self.trailing.get()
 
 
 @frozen
 class NormOfRatios(PlainNorm):
-    """For extreme powers: finds the largest magnitude, then sums powers of ratios to it."""
+    """Serves extreme powers: it finds the largest magnitude, and then sums powers of the ratios to it."""
 
     exponent: Parameter
 

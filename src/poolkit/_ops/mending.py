@@ -36,10 +36,10 @@ class Mended(Operation):
 
     @abstractmethod
     def may_overflow(self, source: str) -> bool:
-        """Whether the quick reducer can, for an input of this dtype."""
+        """Whether the quick reducer can overflow for an input of this dtype."""
 
     def least_trusted(self, source: str) -> float:
-        """Below this magnitude, a quick result may have lost digits to underflow."""
+        """Returns the magnitude below which a quick result may have lost digits to underflow."""
         return 0
 
     def is_careful(self, isa: Isa, source: Type) -> bool:
@@ -64,12 +64,12 @@ class Mended(Operation):
 
 @functools.cache
 def mending_kind(kind: type) -> Any:
-    """The same class of operation, with `is_mending` set."""
+    """Returns a subclass of an operation that has `is_mending` set."""
     return type(kind.__name__, (kind,), {"is_mending": True})
 
 
 class _IntoScratch(PlanBuilder):
-    """Has an operation write to `mended`, in place of its result."""
+    """Redirects an operation's result to the scratch array `mended`."""
 
     def __init__(self, isa: Isa, layouts: Sequence[Layout]) -> None:
         super().__init__(isa, layouts)
@@ -82,7 +82,7 @@ class _IntoScratch(PlanBuilder):
 
 @frozen
 class Mend(Pointwise):
-    """The second operand where the first is not finite or is below `least`, and else the first."""
+    """Keeps the quick result, but takes the careful one where that is not finite or is below `least`."""
 
     least: float
 

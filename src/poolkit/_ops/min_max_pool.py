@@ -108,7 +108,10 @@ class MinMaxPool(Reduction):
         )
 
     def for_training(self, *, any_extent: bool = False) -> Self:
-        """Taps take the least memory, but their dtype depends on the window, and so may on the extents."""
+        """Adds the winners' taps to the results, since they take the least memory.
+
+        Their dtype depends on the window's size, so a symbolic window saves indices instead.
+        """
         if "taps" in self.results:
             return self
         if any_extent and type(self.pooling.taps) is not int:

@@ -1,4 +1,4 @@
-"""Boundaries in an array library's own terms: for derivatives, and for exported programs."""
+"""Writes out boundaries with an array library's own operations, for derivatives and exported programs."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from poolkit._ops.jacobian import Algebra, along
 
 
 def source_indices(xp: Algebra, pooling: Pooling, shape: Shape, like: Array) -> Array:
-    """For each element of the padded array, the index of the one that it copies, or -1."""
+    """Returns, for each element of the padded array, the index of the one that it copies, or -1."""
     padded = pooling.on_padded(shape)[1]
     positions = [
         along(xp.arange(length, like) + start, axis, len(shape))
@@ -22,13 +22,13 @@ def source_indices(xp: Algebra, pooling: Pooling, shape: Shape, like: Array) -> 
 
 
 def indices_in_source(xp: Algebra, pooling: Pooling, shape: Shape, indices: Array) -> Array:
-    """From indices into the padded array."""
+    """Converts indices into the padded array to indices into the array itself."""
     extents = extents_of(shape, pooling.axes)
     return index_in_source(indices, _box(pooling, shape), extents, _modes(pooling), xp.namespace.where)
 
 
 def padded_copy(xp: Algebra, pooling: Pooling, array: Array, number: bool | None = None) -> Array:
-    """As `numpy.pad`. For a mask, `number` replaces the boundary's own."""
+    """Pads an array as `numpy.pad` would. For a mask, `number` replaces a numeric boundary."""
     for axis, boundary in pooling.filled.items():
         window, extent = pooling.windows[pooling.axes.index(axis)], array.shape[axis]
         filling = boundary if number is None or isinstance(boundary, str) else number

@@ -52,7 +52,7 @@ _NETWORK_TAPS, _SMALL_NETWORK_TAPS = 81, 32
 # a box that can be written out.
 _FOOTPRINT_TAPS, _FOOTPRINT_BOX = 49, 125
 
-# The keys of a full window that a GPU's thread can take through a network which its neighbours share.
+# A GPU's thread can take this many bytes of keys through a network that its neighbours share.
 _SHARED_NETWORK_BYTES = 500
 
 
@@ -84,13 +84,15 @@ class QuantilePool(Reduction):
         return not is_element and self.may_hit_nodata(source, stays_between=True)
 
     def skips_cheaply(self, isa: Isa) -> bool:
-        """A network for a known number of elements is several times as fast as one for any number. And the
-        slabs of a boundary need the kernel for a known number anyway.
+        """Is false where a sorting network could serve, or where there is a boundary.
+
+        A network for a known number of elements is several times as fast as one for any number, and a
+        boundary's slabs need the kernel for a known number anyway.
         """
         return not self._fits(_NETWORK_TAPS) and not self.pooling.boundary
 
     def _fits(self, network_taps: int) -> bool:
-        """Whether a network of so many taps takes the window."""
+        """Whether the window is small enough for a network of at most this many taps."""
         if not self.pooling.footprint:
             return self.pooling.taps <= network_taps
         return (
@@ -147,7 +149,7 @@ class QuantilePool(Reduction):
 
 @operation("quantile_taps")
 class QuantileTaps(QuantilePool):
-    """The taps of the lower and the upper element, and the upper one's share."""
+    """Gives the taps of the two elements around the quantile, and the upper one's weight."""
 
     returns_list: ClassVar[bool] = True
 
@@ -198,7 +200,10 @@ class Quantile(RankReducer):
         return [self.selector.marked(self.selector.lacks(count), result) if self.selector else result]
 
     def _rank(self, count: Value) -> tuple[Integer, Value | None]:
-        """The lower element's rank and, if it has any, the next one's share. The median's is 1 for a half."""
+        """Returns the lower element's rank, and the next element's weight if it has one.
+
+        For a median, the weight is an integer in which 1 stands for a half.
+        """
         last = maximum(count - 1, 0)
         if self.q is None:
             rank, fraction = last >> 1, last & 1
@@ -239,7 +244,7 @@ class Quantile(RankReducer):
         return self._converted(nearest, small_as_type(rest, FLOAT64) > exact)
 
     def _converted(self, key: Value, rounded_up: Condition = False) -> Value:
-        """A key as a result. An integer that the result cannot hold saturates."""
+        """Converts a key to the result's type. An integer that does not fit saturates."""
         result, selector = self.result, self.selector
         if result.is_float:
             return rounded(selector, convert(key, FLOAT64) if selector and selector.beside else key, result)
@@ -248,7 +253,11 @@ class Quantile(RankReducer):
 
 
 def _mixed(low: Value, high: Value, fraction: Value | None) -> Value:
-    """None stands for a half. Stepping from the nearer end is monotonic, but the distance may overflow."""
+    """Interpolates between two floats. A `fraction` of None stands for a half.
+
+    Stepping from the nearer end keeps the result monotonic. If the distance overflows, a weighted sum is
+    used.
+    """
     if fraction is None:
         return low * 0.5 + high * 0.5
     distance, remainder = high - low, 1 - fraction

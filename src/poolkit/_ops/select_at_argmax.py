@@ -1,4 +1,4 @@
-"""Reading each window at the tap that won it, and the transpose of that: a max pool's gradient."""
+"""Reads each window at its winning tap. The transpose of that is a max pool's gradient."""
 
 from collections.abc import Sequence
 

@@ -23,7 +23,11 @@ from poolkit._schedules import dispatch
 
 @frozen
 class Slope(Reducer):
-    """Its operands are `sources` with a number for each window, the gradient, and then `x` and its masks."""
+    """The reducer of a fused gradient.
+
+    Its operands are `sources` arrays with a number for each window, then the gradient that it writes, and
+    then `x` and its masks.
+    """
 
     sources: ClassVar[int] = 1
     reads_x: ClassVar[bool] = True
@@ -63,7 +67,7 @@ class Slope(Reducer):
 
 @frozen
 class MeanSlope(Slope):
-    """The source is the upstream gradient over the divisor."""
+    """The gradient of a masked mean. Its source is the upstream gradient over the divisor."""
 
     reads_x: ClassVar[bool] = False
 
@@ -73,7 +77,11 @@ class MeanSlope(Slope):
 
 @frozen
 class VarianceSlope(Slope):
-    """The sources are the upstream gradient, the mean, and the divisor of `x - mean`, which is 0 for none."""
+    """The gradient of a variance.
+
+    Its sources are the upstream gradient, the mean, and the divisor of `x - mean`, which is 0 for a window
+    without a result.
+    """
 
     sources: ClassVar[int] = 3
 
@@ -95,14 +103,17 @@ class VarianceSlope(Slope):
 
 @frozen
 class DeviationSlope(VarianceSlope):
-    """A fourth source, the deviation, divides too."""
+    """The gradient of a standard deviation, which is a fourth source and also divides."""
 
     sources: ClassVar[int] = 4
 
 
 @frozen
 class NormSlope(Slope):
-    """The sources are the upstream gradient and the norm. The slope is `sign(x) * |x / norm| ** (p - 1)`."""
+    """The gradient of a norm, whose slope is `sign(x) * |x / norm| ** (p - 1)`.
+
+    Its sources are the upstream gradient and the norm.
+    """
 
     sources: ClassVar[int] = 2
 
@@ -124,7 +135,10 @@ class NormSlope(Slope):
 
 @frozen
 class SpreadSlopes(WindowOperation):
-    """From the operands that a `Slope` reads to the gradient. It is no operator, and serves only CPUs."""
+    """Computes a gradient from the operands that a `Slope` reads.
+
+    It serves only CPUs, and is not registered as an operator.
+    """
 
     name: ClassVar[str] = "spread_slopes"
 

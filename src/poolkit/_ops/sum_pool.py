@@ -1,4 +1,4 @@
-"""Each window's sum over a divisor, and the transpose of that."""
+"""Sums and means of windows, as a sum over a divisor, and their transpose, which is their gradient."""
 
 import functools
 import math
@@ -85,12 +85,12 @@ class SumPool(Mended, Reduction):
         return 0 if self.selection.min_count == 0 and not isinstance(self.divisor, str) else super().fewest
 
     def avoids_nodata(self, source: str) -> bool:
-        """A mean does. A sum is left as it is, and so is what makes an empty window 0."""
+        """Is true only for a mean. Sums are left as they are, as is a mean whose empty windows give 0."""
         is_mean = self.divisor != 1 and self.fewest > 0
         return is_mean and self.may_hit_nodata(source, stays_between=self.divisor == "real")
 
     def skips_cheaply(self, isa: Isa) -> bool:
-        """Where a footprint meets padding, the mean must count its taps as well as add them.
+        """Is false for a CPU's mean over a footprint, which must also count its taps where it meets padding.
 
         A GPU counts them everywhere, which spares it a dozen launches for the edges.
         """
@@ -101,7 +101,9 @@ class SumPool(Mended, Reduction):
         return _can_overflow(source)
 
     def least_trusted(self, source: str) -> float:
-        """A mean's weighted elements may underflow in float32, although dividing would bring them back."""
+        """Is above 0 for a weighted mean, whose products may underflow in float32 though the mean does
+        not.
+        """
         is_weighted = self.pooling.footprint is not None and bool(self.pooling.footprint.weights)
         is_exposed = is_weighted and isinstance(self.divisor, str) and source != "float64"
         return 2.0**-126 / precision.LEAST_FLOAT32_WEIGHT if is_exposed else 0
@@ -170,7 +172,9 @@ class SumPool(Mended, Reduction):
         return [*kept, count_data(xp, self, inputs)] if self._counts_data or self.fewest > 1 else kept
 
     def jacobian(self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array]) -> Sequence[Term | Series]:
-        """The sum of the elements that count, in the windows that have enough, over the divisor."""
+        """Differentiates the sum of the kept elements over the divisor, in windows that have enough of
+        them.
+        """
         linear = self.replace(nodata=None, selection=EVERYTHING)
         if not (self._counts_data or self.fewest > 1):
             return [Term(linear, x.dtype, inner=residuals)]
@@ -271,7 +275,7 @@ class SumPoolBackward(Mended, Backward):
         return (self.dtype,)
 
     def may_overflow(self, source: str) -> bool:
-        """Not if each element's gradient is one of the source's over a fixed divisor."""
+        """Is false if each element's gradient is a single upstream value over a fixed divisor."""
         is_lone = all(each.span <= each.stride and not each.bins for each in self.pooling.windows)
         is_padded = self.pooling.ceil_mode or any(each.before or each.after for each in self.pooling.windows)
         is_lone = is_lone and not self.pooling.footprint
@@ -304,7 +308,10 @@ class SumPoolBackward(Mended, Backward):
         dispatch.run(plan, make_loop_nest(reducer, [gradient], [result], windows, transposed=True))
 
     def _schedule_footprint(self, plan: PlanBuilder, windows: Windows) -> None:
-        """Takes the forward pass's reducer. Divisors that differ from window to window come first."""
+        """Spreads the gradient over a footprint with the forward pass's reducer.
+
+        If the divisors differ from window to window, the gradient is divided by them first.
+        """
         (gradient, result), divisor = plan.arrays(), self.divisor
         real = precision.float_accumulator(gradient.type, result.type)
         if isinstance(divisor, str) and windows.skips_padding:
@@ -361,23 +368,24 @@ def _can_overflow(source: str, accumulator: str = "float32") -> bool:
 
 
 def _room_for(weights: Sequence[Sequence[float]]) -> float:
-    """A power of two that keeps a weighted sum within the range of its elements, which it multiplies.
+    """Returns a power of two that scales a weighted sum to stay within the range of its elements.
 
-    It is bounded, since it takes digits from the tiniest elements. Sums that need more are all rounding.
+    The scale is bounded, since it takes digits from the tiniest elements. A sum that would need more has
+    cancelled so far that only rounding error is left.
     """
     growth = math.prod(max(sum(map(abs, vector)), 1) for vector in weights)
     return 2.0 ** -math.ceil(math.log2(min(growth, 2**24)) - 1e-6)
 
 
 def _first_finite(xp: Algebra, plain: Array, shrunk: Array) -> Array:
-    """A sum where it is finite, and elsewhere the same sum from its terms times `_SHRINKING`."""
+    """Takes the plain sum where it is finite, and else rescales the sum of the shrunk terms."""
     return xp.namespace.where(abs(plain) < math.inf, plain, shrunk / _SHRINKING)
 
 
 def _summing(
     operation: Mended, isa: Isa, source: Type, result: Type, chain: int, terms: int
 ) -> tuple[Type, tuple[float, ...]]:
-    """The type in which an operation adds up floats, and its `Sum.scales`."""
+    """Returns the type in which an operation adds up floats, and its `Sum.scales`."""
     accumulator = FLOAT64 if operation.is_mending else precision.float_accumulator(source, result, chain)
     if not operation.is_careful(isa, source) or not _can_overflow(source.name, accumulator.name):
         return accumulator, UNSCALED
@@ -407,6 +415,7 @@ def kept_weights(
 
 
 def _divisors(xp: Algebra, pooling: Pooling, divisor: Divisor, shape: Shape, like: Array) -> Array:
+    """Converts each window's number of kept elements to its divisor."""
     if not isinstance(divisor, str):
         return xp.namespace.asarray(divisor)
     return count_elements(xp, pooling, shape, like, padded=divisor == "padded").clip(1, None)

@@ -80,7 +80,7 @@ class VarPool(Mended, Reduction):
         return source in FLOAT_BITS and source != "float16"
 
     def least_trusted(self, source: str) -> float:
-        """Squares lose digits only if the variance is a denormal."""
+        """Returns the result below which the variance is a denormal. Only then do squares lose digits."""
         least = 2.0**-1022 if source == self.dtype == "float64" else 2.0**-126
         return math.sqrt(least) if self.root else least
 
@@ -130,13 +130,15 @@ class VarPool(Mended, Reduction):
         return Deviations(result, self.root, ddof, selector, pivot, real, recentres, tuple(scales))
 
     def residuals(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
-        """A copy of the deviations spares `fused_gradient` computing them again."""
+        """Saves the inputs, and a copy of the standard deviations, which `fused_gradient` needs."""
         return [*inputs, results[0] * 1] if self.root and FLOAT_BITS[self.dtype] > 16 else inputs
 
     def fused_gradient(
         self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array], dy: Array
     ) -> Fused | None:
-        """Only for a narrower `x` does float64 have the digits to spare for the two terms that cancel."""
+        """Fuses the gradient unless `x` is float64, which leaves no spare digits for two terms that
+        cancel.
+        """
         if self.pooling.footprint or self.is_composite or x.dtype == "float64":
             return None
         inputs, saved = residuals[: self._inputs], residuals[self._inputs :]
@@ -205,7 +207,7 @@ class VarPool(Mended, Reduction):
         ]
 
     def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
-        """A state is a mean, the sum of the squares about it, and a count."""
+        """Folds states that hold a mean, the sum of the squares about it, and a count."""
         x, where = inputs[0], xp.namespace.where
         check_summable(xp.dtype(x))
 
@@ -221,7 +223,7 @@ class VarPool(Mended, Reduction):
         weighed = (lambda one, weight: [one[0], one[1] * weight, one[2] * weight]) if is_weighted else None
 
         def at_scale(scale: float) -> tuple[Array, Array]:
-            """The squares of the scaled elements about their mean, and the result that they give."""
+            """Returns the scaled elements' sum of squares about their mean, and the result that it gives."""
             _, squares, count = xp.fold(
                 merge, [values * scale, values * 0, ones], [0, 0, 0], self.pooling, weighed
             )
@@ -240,7 +242,7 @@ class VarPool(Mended, Reduction):
         return [marked(xp, self, inputs, xp.astype(result, self.dtype))]
 
     def _frame(self, xp: Algebra, inputs: Sequence[Array]) -> tuple[Array, Array]:
-        """For each plane of float64: a pivot, and a power of two to multiply the distances from it by.
+        """Returns a pivot for each plane of float64, and a power of two, the zoom, to scale distances by.
 
         The pivot is the number nearest to 0 within the plane's range, so it is no farther from any element
         than 0 is. The zoom keeps sums of huge elements finite, or else reciprocals of tiny deviations.

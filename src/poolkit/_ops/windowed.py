@@ -1,4 +1,4 @@
-"""What operations on windows inherit: their checks, shapes, batching, scheduling and halos."""
+"""The base classes of operations on windows, with their checks, shapes, batching and scheduling."""
 
 import functools
 import math
@@ -38,9 +38,9 @@ Nodata = int | float | None
 
 
 class Selection(NamedTuple):
-    """Beside nodata: which elements count, how many a result needs, and what a window with fewer gives."""
+    """Which elements count (nodata apart), how many a result needs, and what a window with fewer gives."""
 
-    mask: bool | None = None  # what the second input, if there is one, holds where an element counts
+    mask: bool | None = None  # the value of the second input, if any, where an element counts
     min_count: int | None = None
     fill: Nodata = None
 
@@ -49,7 +49,7 @@ EVERYTHING = Selection()
 
 
 class WindowOperation(Operation):
-    """From an unpooled array to one element per window."""
+    """An operation from an unpooled array to one element for each window."""
 
     pooling: Pooling
 
@@ -74,7 +74,7 @@ class WindowOperation(Operation):
         return bool(self.pooling.boundary)
 
     def factors(self, xp: Algebra, shape: Shape, like: Array, positions: Sequence[Array]) -> Sequence[Factor]:
-        """A boundary is a gather, in which a number, having no derivative, is 0."""
+        """Splits off a boundary as a gather that pads the input. A constant boundary has derivative 0."""
         if not self.is_composite:
             return super().factors(xp, shape, like, positions)
         padding = Gather(self.pooling.axes, self.order), [source_indices(xp, self.pooling, shape, like)]
@@ -82,7 +82,7 @@ class WindowOperation(Operation):
 
 
 class Reduction(WindowOperation):
-    """An operation that is its reducer. Every schedule of every device then serves it, and so does Dask."""
+    """An operation defined by a reducer alone. Every schedule of every device serves it, as does Dask."""
 
     may_be_adaptive: ClassVar[bool] = False
     tap_numbers: ClassVar[tuple[str, ...]] = ()  # which of "weights" and "heights" it takes
@@ -93,7 +93,7 @@ class Reduction(WindowOperation):
 
     @abstractmethod
     def reducer(self, isa: Isa, types: Sequence[Type], windows: Windows) -> Reducer:
-        """The reducer for inputs and results of these types."""
+        """Returns the reducer for inputs and results of these types."""
 
     def check(self, inputs: Sequence[TensorMeta]) -> None:
         super().check(inputs)
@@ -135,14 +135,20 @@ class Reduction(WindowOperation):
         return False
 
     def may_hit_nodata(self, source: str, *, stays_between: bool) -> bool:
-        """Whether a real result could equal a finite nodata. It may be known to stay between its elements."""
+        """Whether a real result could equal a finite nodata.
+
+        `stays_between` says that a result always lies between its window's elements.
+        """
         if self.nodata is None or not abs(self.nodata) < math.inf:
             return False
         keeps_range = stays_between and self.result_dtypes()[0] == source
         return not (keeps_range and self.nodata in INTEGER_RANGES.get(source, ()))
 
     def selector(self, windows: Windows, stored: Type, *others: Type) -> Selector | None:
-        """None if all elements count, and no window has too few. It holds nodata in all of these types."""
+        """Returns the `Selector`, which holds nodata in all of these types.
+
+        It is None if every element counts and no window can have too few.
+        """
         mask, min_count, fill = self.selection
         may_lack = min_count and (
             windows.skips_padding or self.fewest > min(windows.terms, self.pooling.present_taps)
@@ -161,7 +167,7 @@ class Reduction(WindowOperation):
 
     @property
     def indices_result(self) -> int | None:
-        """Which result, if any, holds indices."""
+        """The number of the result that holds indices, if there is one."""
         return None
 
     def skips_cheaply(self, isa: Isa) -> bool:

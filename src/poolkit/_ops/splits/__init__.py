@@ -17,7 +17,7 @@ from poolkit._ops.windowed import Backward, Reduction
 
 
 def split_of(operation: Operation, shapes: Sequence[Shape]) -> Split:
-    """The split of an operation on inputs of these shapes."""
+    """Returns the `Split` for an operation on inputs of these shapes."""
     match operation:
         case Reduction() if operation.pooling.is_adaptive:
             return AdaptiveSplit(operation, shapes)

@@ -48,7 +48,7 @@ class AdaptiveSplit(ReductionSplit):
         return self._run_on_copies(apply, local, [x, functools.reduce(operator.and_, masks)], origins)
 
     def _bounds(self, axis: int, first: Array, end: Array) -> tuple[Array, Array]:
-        """Where window `first` starts, and where the window before `end` stops."""
+        """Returns where window `first` starts, and where the window before `end` stops."""
         extent, bins = self.shapes[0][axis], self.result_shape[axis]
         return first * extent // bins, ceil_divide(end * extent, bins)
 

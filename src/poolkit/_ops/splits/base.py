@@ -35,14 +35,14 @@ class Split:
         self.result_shape = operation.result_shape(shapes)
 
     def cuts(self, axis: int, edges: Sequence[int]) -> list[int]:
-        """For each edge between chunks of the first input, an edge between results. They may repeat."""
+        """Maps each edge between chunks of the first input to an edge between results. Those may repeat."""
         if axis not in self.operation.coupled_axes:
             return list(edges)
         count = self.result_shape[axis]
         return [*(min(cut, count) for cut in self._cuts(axis, edges)[:-1]), count]
 
     def halo(self, axis: int) -> int:
-        """How many elements of the first input two neighbouring pieces both read."""
+        """Returns how many elements of the first input two neighbouring pieces both read."""
         return 0
 
     def piece(self, axis: int, wanted: range) -> Piece:
@@ -58,7 +58,10 @@ class Split:
         return piece._replace(reads=reads)
 
     def run(self, apply: Apply, pieces: Sequence[Piece], parts: Sequence[Array]) -> list[Array]:
-        """The wanted results of one piece along each axis. `parts` holds what those read of each input."""
+        """Computes the wanted results of a box, given as a piece for each axis.
+
+        `parts` holds what the box reads of each input.
+        """
         wanted = [
             slice(piece.wanted.start - piece.computed.start, piece.wanted.stop - piece.computed.start)
             for piece in pieces
@@ -76,5 +79,5 @@ class Split:
 
 
 def along(axis: int, index: object) -> tuple[object, ...]:
-    """An index for one axis of an array."""
+    """Returns a subscript that applies `index` to one axis of an array."""
     return (*[slice(None)] * axis, index)

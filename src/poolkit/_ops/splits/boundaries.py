@@ -45,7 +45,9 @@ class BoundarySplit(ReductionSplit):
         return window_piece(window, self.padded.ceil_mode, self.padded_shape[axis], wanted)
 
     def _origins(self, axis: int, wanted: range) -> tuple[Array, range, Array]:
-        """Which elements lie under these windows: in the padding before the data, in it, and after it."""
+        """Returns the elements under these windows: those copied before the data, in it, and copied
+        after it.
+        """
         places, extent = self._padded_piece(axis, wanted).reads[0][0], self.shapes[0][axis]
         start, stop = (place - self._window(axis).before for place in (places.start, places.stop))
         mode = mode_of(self.operation.pooling.filled[axis])
@@ -63,7 +65,7 @@ class BoundarySplit(ReductionSplit):
 
 
 def _merged(ranges: Sequence[range]) -> list[range]:
-    """The same positions, in as few ascending ranges as hold them."""
+    """Merges ranges into as few ascending ones as hold the same positions."""
     merged: list[range] = []
     for each in sorted(filter(None, ranges), key=lambda each: each.start):
         if merged and each.start <= merged[-1].stop:
@@ -79,7 +81,7 @@ def _widened(mask: Array, axis: int, reads: Sequence[range]) -> Array:
 def _written_out(
     part: Array, axis: int, reads: Sequence[range], before: Array, middle: range, after: Array, number: object
 ) -> Array:
-    """The part's elements at these origins along one axis, with `number` at an origin of -1."""
+    """Pads a part along one axis with its elements at these origins. An origin of -1 gives `number`."""
     if not before.size and not after.size:
         return part
     starts = np.array([each.start for each in reads])

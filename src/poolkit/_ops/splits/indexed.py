@@ -18,7 +18,7 @@ _GROUPS = 4096
 
 
 class _Reach:
-    """Along one axis: for each group of indices, the lowest and highest position that they name."""
+    """The lowest and highest position along one axis that each group of indices names."""
 
     def __init__(self, count: int, extent: int) -> None:
         self.count, self.extent, self.group = count, extent, ceil_divide(max(count, 1), _GROUPS)
@@ -32,12 +32,12 @@ class _Reach:
         np.maximum.at(self.highest, groups, positions.max(others, where=is_named, initial=-1))
 
     def named_by(self, indices: range) -> range:
-        """A range, never empty, that holds all the positions which these indices name."""
+        """Returns a range, never empty, that holds all the positions which these indices name."""
         groups = slice(indices.start // self.group, ceil_divide(indices.stop, self.group))
         return range(self.lowest[groups].min(), self.highest[groups].max() + 1) or range(1)
 
     def naming(self, positions: range) -> range:
-        """A range, never empty, that holds all the indices which name these positions."""
+        """Returns a range, never empty, that holds all the indices which name these positions."""
         groups = np.flatnonzero((self.lowest < positions.stop) & (self.highest >= positions.start))
         if not groups.size:
             return range(min(self.count, 1))
@@ -59,7 +59,7 @@ class IndexedSplit(Split):
         raise NotImplementedError
 
     def survey(self, region: Sequence[range], indices: Array) -> None:
-        """Takes note of one region of the indices, which are in range. All regions must come, or none."""
+        """Records how far one region of valid indices reaches. Either all regions are surveyed, or none."""
         is_named = indices >= 0
         for axis, extent, positions in self._positions(indices):
             if axis not in self.reaches:
@@ -72,14 +72,14 @@ class IndexedSplit(Split):
         return [edge * self.result_shape[axis] // edges[-1] for edge in edges]
 
     def _positions(self, indices: Array) -> Iterator[tuple[int, int, Array]]:
-        """For each pooled axis from the last: its number, its extent, and the indices' positions along it."""
+        """Yields each pooled axis from the last, with its extent and the indices' positions along it."""
         rest = indices.astype(np.int64)
         for axis, extent in zip(self.operation.axes[::-1], self._plane[::-1], strict=True):
             rest, positions = np.divmod(rest, extent)
             yield axis, extent, positions
 
     def _renumbered(self, indices: Array, box: dict[int, range]) -> Array:
-        """The indices as those of a box within the plane, and -1 for any outside it."""
+        """Renumbers indices relative to a box within the plane. Any outside it become -1."""
         if not self.reaches:
             return indices
         local, is_inside, step = np.zeros(indices.shape, np.int64), indices >= 0, 1
@@ -107,7 +107,7 @@ class GatherSplit(IndexedSplit):
 
 
 class ScatterSplit(IndexedSplit):
-    """A piece reads a box of the values, so repeated indices keep their order."""
+    """Splits a scatter. Each piece reads one box of the values, so repeated indices keep their order."""
 
     @property
     def _plane(self) -> Shape:

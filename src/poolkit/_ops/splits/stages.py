@@ -1,4 +1,4 @@
-"""A window of a whole plane is too large for a piece. Its tiles are pooled, and then their results."""
+"""Pools a whole plane that is too large for one piece in two stages: its tiles, and then their results."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _TILE_ELEMENTS = 1 << 14
 
 
 class Stages(NamedTuple):
-    """`of_plane` runs on the result of each of `of_tiles`.
+    """The operations of both stages. `of_plane` runs on the result of each of `of_tiles`.
 
     A float64 sum has two: its tiles' sums, which may overflow, and their fractions, which may underflow.
     """
@@ -46,7 +46,10 @@ class Stages(NamedTuple):
 def stages_of(
     operation: Operation, x: TensorMeta, chunk: Sequence[int] | None = None, *, is_masked: bool
 ) -> Stages | None:
-    """None unless the operation can be taken in stages and its planes are large. `chunk` shapes the tiles."""
+    """Returns the stages of a global pool, or None if it cannot be staged or its planes are small.
+
+    The tiles follow the shape of `chunk` if that is given.
+    """
     if not isinstance(operation, (MinMaxPool, SumPool)) or not _is_global(operation, x):
         return None
     axes = operation.pooling.axes

@@ -15,7 +15,7 @@ from poolkit._plan.loop_nest import Windows, windows_by_axis
 
 
 def window_piece(window: Window, ceil_mode: bool, extent: int, wanted: range, reach: int = 1) -> Piece:
-    """The piece for these windows. It reads from the first one's start, and at least up to `reach`."""
+    """Returns the piece for these windows. It reads from the first one's start, and at least to `reach`."""
     # A piece must hold an element, so a window that starts past the data cannot be its first.
     first = min(wanted.start, (extent - 1 + window.before) // window.stride)
     start = first * window.stride - window.before
@@ -43,7 +43,7 @@ class _ForwardSplit(_WindowSplit):
         return max(window.span - window.stride, 0)
 
     def _cuts(self, axis: int, edges: Sequence[int]) -> list[int]:
-        """Window `i` goes with the chunk that holds element `i * stride`, so aligned chunks stay aligned."""
+        """Puts window `i` with the chunk that holds element `i * stride`, so aligned chunks stay aligned."""
         return [ceil_divide(edge, self._window(axis).stride) for edge in edges]
 
     def _piece(self, axis: int, wanted: range) -> Piece:
@@ -53,7 +53,7 @@ class _ForwardSplit(_WindowSplit):
 
 
 class SelectionSplit(_ForwardSplit):
-    """The second input has one element for each window."""
+    """Splits `SelectAtArgmax`, whose second input has one element for each window."""
 
     def _piece(self, axis: int, wanted: range) -> Piece:
         piece = super()._piece(axis, wanted)
@@ -102,7 +102,7 @@ class ReductionSplit(_ForwardSplit):
 
 @frozen
 class _MinMaxOfPiece(MinMaxPool):
-    """Its indices step as those of an input of the shape `whole` do."""
+    """Pools a piece, but numbers its indices with the strides of an input of the shape `whole`."""
 
     whole: Shape = ()
 
@@ -116,7 +116,7 @@ class _MinMaxOfPiece(MinMaxPool):
 
 
 class BackwardSplit(_WindowSplit):
-    """A piece reads the gradients of all the windows that cover its results."""
+    """Splits a backward pass. Each piece reads the gradients of all the windows that cover its results."""
 
     operation: Backward
 
