@@ -1,22 +1,22 @@
-"""Rows of states that belong to one CPU thread."""
+"""Buffers of reducer states that are private to one CPU thread."""
 
 from collections.abc import Sequence
 
 from poolkit._kernels.reducer import State
 from poolkit._lang import Integer, Pointer, Type, Value, gather_lanes, local, shuffle, splat
 
-# Of stack, for all of a kernel's buffers. The smallest thread stacks in use have twice as much.
+# The stack that all of a kernel's buffers may take. The smallest thread stacks in use are twice as large.
 BUFFER_BYTES = 64 << 10
 
 
 def capacity(state: Sequence[Type], buffers: int) -> int:
-    """How many states each buffer holds."""
+    """Returns how many states each buffer holds, if the stack is divided into this many buffers."""
     return BUFFER_BYTES // (buffers * sum(element.size for element in state)) // 64 * 64
 
 
 class Buffer:
     def __init__(self, state: Sequence[Type], length: Integer, scratch: Pointer | None = None) -> None:
-        """Makes room for so many states: on the stack, or else from `scratch` on."""
+        """Makes room for `length` states, on the stack unless `scratch` is given."""
         self.fields, before = [], 0
         for element in state:
             if scratch is None:
@@ -27,7 +27,7 @@ class Buffer:
             before += element.size
 
     def get(self, place: Integer, lanes: int, *, past: Integer = 0) -> State:
-        """The states from `place` on, counted from element `past`."""
+        """Loads a vector of states from position `past + place` on."""
         chunk = lanes & -lanes
 
         def field(element: Type, start: Pointer) -> Value:

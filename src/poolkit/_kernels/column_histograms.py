@@ -46,7 +46,7 @@ class Columns(Protocol[Window_co]):
 
 
 class WholeColumns:
-    """Every move changes all of the window's bins."""
+    """Column histograms in which every move of the window updates all of its bins."""
 
     def __init__(self, bins: Bins, columns: Pointer, window: Pointer, width: Value) -> None:
         self._bins, self._columns, self._width = bins, columns, width
@@ -110,7 +110,7 @@ class TwoLevels:
 
     def replace(self, column: Value, entering: Value, leaving: Value | None) -> None:
         def step(lane: Value) -> Value:
-            """Gives 1 from this lane on."""
+            """Returns a vector that is 1 from this lane on, and 0 before it."""
             return self._steps.past(_LANES - lane).start.reload(self._columns.type, _LANES)
 
         def add(number: Integer, change: Value) -> None:
@@ -150,13 +150,17 @@ class TwoLevels:
         return Bin(group * _LANES + number, before_group + before, through - before)
 
     def _search(self, number: Integer, vector: Value, rank: Value) -> tuple[Value, Value, Value]:
-        """Keeps one of the window's vectors. Gives its first lane past the rank, and the counts there."""
+        """Stores one of the window's vectors, and finds its first lane whose count exceeds the rank.
+
+        Returns that lane, with the cumulative counts before it and through it.
+        """
         kept = self._kept(number)
         kept.start.store(vector)
         lane = (_LANES - count_lanes(vector > rank)) & (_LANES - 1)  # An empty window has none.
         return lane, kept[lane - 1], kept[lane]
 
     def _caught_up(self, group: Value) -> Value:
+        """Brings one group's vector up to date with the window's position, and returns it."""
         first, made_for = self._first.get(), self._made_for[group]
         self._made_for[group] = first
         vector, is_stale = (

@@ -32,7 +32,7 @@ class Comparator:
 
     @property
     def height(self) -> Type | None:
-        """The type of the heights that it adds to keys, if it adds any."""
+        """The type of the heights that are added to keys, or None if there are none."""
         return None
 
     def key(self, value: Value) -> Value:
@@ -42,7 +42,7 @@ class Comparator:
         return narrow_exactly(key, self.stored)
 
     def identity(self) -> Value:
-        """What an empty window gives."""
+        """Returns the worst key, which is what an empty window gives."""
         return constant(self.compared, self.stored.lowest if self.largest else self.stored.highest)
 
     def better(self, one: Value, other: Value) -> Value:
@@ -56,7 +56,7 @@ class Comparator:
 
 @frozen
 class RaisingComparator(Comparator):
-    """Adds heights to keys. An integer's key is twice as wide as it, so that it can saturate at the end."""
+    """Adds heights to keys. An integer's key is twice its width, so that it need saturate only at the end."""
 
     @property
     def height(self) -> Type:
@@ -66,7 +66,7 @@ class RaisingComparator(Comparator):
         return convert(self._saturated(key), self.stored)
 
     def identity(self) -> Value:
-        """So far out of range that no height brings it back."""
+        """Returns a key so far out of range that no height brings it back."""
         return (
             constant(self.compared, (self.compared.lowest if self.largest else self.compared.highest) // 2)
             if not self.stored.is_float
@@ -82,14 +82,17 @@ class RaisingComparator(Comparator):
 
 
 def keeps_nan(element: Type) -> bool:
-    """Whether `lesser` and `greater` give NaN if either operand is, since that costs the device no more."""
+    """Whether `lesser` and `greater` propagate NaN. They do where that costs the device nothing."""
     if isa().is_gpu:
         return element.bits < 64 and isa().capability >= 80
     return isa().family != "x86"
 
 
 def lesser(one: Value, other: Value) -> Value:
-    """Of two values that are no NaN. x86's own instruction means just this, and else gives `other`."""
+    """Returns the smaller of two values that are not NaN.
+
+    This is one instruction on x86, which gives `other` if either is NaN.
+    """
     return minimum(one, other) if keeps_nan(one.type) else select(one < other, one, other)
 
 
@@ -99,7 +102,7 @@ def greater(one: Value, other: Value) -> Value:
 
 @frozen
 class NoNaNComparator(Comparator):
-    """For floats that are known to be no NaN, which x86 compares in a third of the instructions."""
+    """Compares floats that are known not to be NaN, which takes x86 a third of the instructions."""
 
     def better(self, one: Value, other: Value) -> Value:
         return (greater if self.largest else lesser)(one, other)
@@ -110,7 +113,7 @@ class NoNaNComparator(Comparator):
 
 @frozen
 class NaNSkippingComparator(NoNaNComparator):
-    """For x86. NaN is the worst of all, so it can stand for a window without elements."""
+    """Ranks NaN below every number on x86, so that NaN can stand for an empty window."""
 
     def identity(self) -> Value:
         return constant(self.compared, math.nan)
@@ -121,12 +124,12 @@ class NaNSkippingComparator(NoNaNComparator):
 
 @frozen
 class PairComparator(Comparator):
-    """16-bit floats on a GPU, which holds two in a register. Its predicates would select them one by one."""
+    """Compares 16-bit floats on a GPU two at a time, where predicates would select them one by one."""
 
     def better(self, one: Value, other: Value) -> Value:
         if isa().capability >= 80 or not compares_pairs(one):
             return super().better(one, other)
-        return select(self.beats(one, other), one, other)  # Older chips have no maximum of halves.
+        return select(self.beats(one, other), one, other)  # Older chips have no 16-bit maximum.
 
     def beats(self, later: Value, earlier: Value) -> Value:
         if not compares_pairs(later):
@@ -136,18 +139,17 @@ class PairComparator(Comparator):
 
 
 def sorted_bits(bits: Value) -> Value:
-    """A float's bits as a signed integer that rises with it, and back: a negative magnitude is flipped."""
+    """Maps a float's bits to a signed integer of the same order. It is its own inverse."""
     return bits ^ ((bits >> (bits.type.bits - 1)) & int(bits.type.highest))
 
 
 @frozen
 class KeyComparator(Comparator):
-    """Floats as integer keys of their own width. A better key is larger.
+    """Compares floats as integer keys of their own width. A better key is larger.
 
-    Twice as many halves then fit a vector, and x86 takes a maximum that keeps NaN in one instruction.
-
-    The sorted bits have NaNs at both ends. Subtracting the number of NaNs at the bottom wraps them round to
-    the top.
+    Twice as many 16-bit floats then fit a vector, and x86 takes a maximum that keeps NaN in one instruction.
+    The sorted bits have NaNs at both ends, so the number of NaNs at the bottom is subtracted, which wraps
+    them round to the top.
     """
 
     @property

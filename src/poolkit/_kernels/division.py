@@ -40,16 +40,17 @@ _UINT16 = unsigned(16)
 
 
 def tabled_divisors(isa: Isa) -> int:
-    """Divisors below this have their reciprocals in one register, in which each lane can look up its own."""
+    """Returns the bound below which all divisors' reciprocals fit one register, as a lookup table."""
     return isa.vector_bytes // _UINT16.size if isa.family == "x86" and isa.vector_bytes >= 32 else 0
 
 
 def divide_to_even(
     total: Value, divisor: Integer, total_bits: int, *, small_divisor: bool, tabled: bool = False
 ) -> Value:
-    """The rounded quotient of a positive divisor and a signed total, two bits wider than `total_bits`.
+    """Divides a total by a positive divisor, and rounds half to even.
 
-    Or else the total is a uint16, with room for half of the divisor.
+    The total is either signed and two bits wider than `total_bits`, or a uint16 with room to add half the
+    divisor.
     """
     if isinstance(divisor, int) and divisor & (divisor - 1) == 0 and divisor.bit_length() <= total_bits:
         shift = divisor.bit_length() - 1
@@ -77,7 +78,7 @@ def divide_to_even(
 
 
 def _by_reciprocal(total: Value, divisor: Integer) -> Value:
-    """All in 16 bits, and so on twice as many lanes as a float32 has."""
+    """Divides in 16-bit arithmetic, which has twice as many lanes as float32."""
     narrow = as_type(divisor, _UINT16)
     raised = total + (narrow >> 1)
     if isinstance(divisor, int) and divisor % 2:
@@ -88,7 +89,7 @@ def _by_reciprocal(total: Value, divisor: Integer) -> Value:
     else:
         # In floats, which never trap, so that LLVM may work it out ahead of a loop.
         reciprocal = round_to_integer((2**16 - 0.5) / as_type(divisor, FLOAT32) - 0.5)
-    short = multiply_high(raised, convert(reciprocal, _UINT16))  # by at most one
+    short = multiply_high(raised, convert(reciprocal, _UINT16))  # too small by at most one
     excess = raised - short * narrow
     remainder = minimum(excess, excess - narrow)
     # Only an even divisor has ties, which adding half of it has rounded up.
@@ -98,7 +99,7 @@ def _by_reciprocal(total: Value, divisor: Integer) -> Value:
 
 
 def _long_division(dividend: Value, divisor: Value, digit_bits: int) -> tuple[Value, Value]:
-    """The quotient and the remainder, for which LLVM would call a runtime library at 128 bits."""
+    """Returns the quotient and the remainder. At 128 bits, LLVM would call a runtime library for them."""
     if dividend.type == UINT64:
         return dividend // divisor, dividend % divisor
     lanes = max(dividend.lanes, divisor.lanes)

@@ -40,7 +40,11 @@ class Carry(dict[_Part, list[Variable]]):
 
 
 class DoubledRow(PeeledRow):
-    """A vector by itself, which works out the parts of the one before. No window may reach past that one.
+    """Computes one vector without a carry, by working out the previous vector's parts itself.
+
+    No window may reach past that previous vector.
+
+    The row has at least a vector of sources beyond the group, on each side whose end is not near.
 
     The row has at least a vector of sources beyond the group, on each side that has no end in sight.
     """
@@ -68,14 +72,18 @@ class DoubledRow(PeeledRow):
         return [_RowReduction(fold_row, self.bounds)]
 
     def carry_into(self, coords: Sequence[OutputCoord]) -> Carry:
-        """What the vector before would have passed on."""
+        """Computes the parts that the previous vector would have passed on."""
         carry = Carry()
         before = _RowReduction(functools.partial(self.windows, exchange=carry.begin, back=True), self.bounds)
         OutputVector(self.stencil, coords, self, before).fold(self.stencil.reducer.fold())
         return carry
 
     def windows(self, fold: Fold, visit: Visit, exchange: _Exchange, *, back: bool = False) -> State:
-        """The windows' states. Of the vector `back` from this one, only the lanes that it passes on hold."""
+        """Returns the windows' states, merged from their parts.
+
+        With `back`, it works on the previous vector instead, and only the lanes that this vector needs from
+        it are valid.
+        """
         window, step = self.row.window, self.row.source_step
         pick = self.deinterleaving(fold, visit)
 
@@ -98,7 +106,7 @@ class DoubledRow(PeeledRow):
         return part(window.size, window.lead)
 
     def _lagging(self, earlier: State, later: State, groups: int) -> State:
-        """From two vectors in a row, the one that begins so many groups before the later."""
+        """Joins two consecutive vectors into the one that begins `groups` before the later."""
         places = [
             (pixel >= groups, self.order.index((pixel - groups) % self.pixels) * self.channels + channel)
             for pixel in self.order

@@ -26,7 +26,11 @@ from poolkit._lang import (
 
 @frozen
 class MinMax(Reducer):
-    """The value alone. A `counter` in the state says whether any element counted or, if need be, how many."""
+    """Finds the extreme value alone.
+
+    An optional `counter` in the state tracks whether any element counted or, if `min_count` needs it, how
+    many.
+    """
 
     comparator: Comparator
     selector: Selector | None
@@ -95,13 +99,12 @@ class MinMax(Reducer):
 
 @frozen
 class ArgMinMax(MinMax):
-    """The first best element and its tap."""
+    """Finds the first best element and its tap."""
 
     tap: Type
     results: tuple[tuple[str, Type], ...]
-    marks_empty: (
-        bool  # by the tap -1. Otherwise only padding is skipped, which `finish` can tell by the bounds.
-    )
+    # Whether the tap -1 marks an empty state. If not, only padding is skipped, which the bounds reveal.
+    marks_empty: bool
 
     @property
     def state(self) -> tuple[Type, ...]:

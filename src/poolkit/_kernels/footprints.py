@@ -43,7 +43,7 @@ class OverFootprint(Wrapper):
         return self.reducer.finish(state, _RestrictedOutput(output, self))
 
     def restricted(self, fold: Fold, weights: Table | None = None) -> Fold:
-        """Gives a fold that takes absent taps for padding."""
+        """Returns a fold that treats absent taps as padding."""
 
         def lift(element: Element) -> State:
             tap = element.tap()
@@ -81,7 +81,7 @@ class _RestrictedElement(NamedTuple):
 
 
 class _RestrictedOutput(NamedTuple):
-    """Restricts the folds by which a reducer reads its window again."""
+    """Applies the footprint to the folds with which a reducer reads its window again."""
 
     output: OutputVector
     reducer: OverFootprint
@@ -105,14 +105,15 @@ class _RestrictedOutput(NamedTuple):
 
 @frozen
 class CountingFootprint(Wrapper):
-    """For a reducer that counts its window's taps by their bounds, which tell only of the box.
+    """Makes a reducer count a footprint's taps, where its window's bounds would count the whole box.
 
     A last field of the state counts the real taps, or adds up their weights, if any window lacks some.
     """
 
     counter: Type | None
-    # The same for a window with its declared padding. There is one for each subset of the `overhanging` axes:
-    # bit `n` of its place says that the window reaches past the padding of the `n`th.
+    # The count, or the weights' sum, of a window with its declared padding. There is one for each subset of
+    # the `overhanging` axes: bit `n` of its position says that the window reaches past the padding of the
+    # `n`th.
     padded: tuple[Parameter, ...]
     overhanging: tuple[int, ...]  # by rank
 
@@ -159,7 +160,7 @@ class CountingFootprint(Wrapper):
 
 
 class _TapCounts(NamedTuple):
-    """Stands for an `OutputVector` whose windows lie along one axis, and have so many taps."""
+    """Stands in for an `OutputVector`, and reports these tap counts as the bounds of its one axis."""
 
     real: Value
     padded: Value

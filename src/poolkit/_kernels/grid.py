@@ -1,4 +1,4 @@
-"""From numbered units of work to their coordinates in a grid, whose extents are parameters."""
+"""Maps numbered units of work to their coordinates in a grid, whose extents are parameters."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -47,7 +47,10 @@ class Grid(NamedTuple):
         return [unit, *found]
 
     def iterate(self, begin: Value, end: Value, position: Type) -> Iterator[list[Value]]:
-        """A CPU thread's units. Only the first costs divisions; the rest are counted off like an odometer."""
+        """Loops over a CPU thread's units.
+
+        Only the first takes divisions; the rest are counted up like an odometer.
+        """
         *index, first = (Variable(convert(coordinate, position)) for coordinate in self.coordinates(begin))
         left = Variable(end - begin)
         for _ in repeat_while(lambda: left.get() > 0):
@@ -65,7 +68,7 @@ class Grid(NamedTuple):
                 carry = convert(wraps, position)
 
     def own_unit(self, block: Value, thread: Value, position: Type) -> Iterator[list[Value]]:
-        """A GPU thread's unit, if there is one left for it."""
+        """Yields the coordinates of a GPU thread's unit, if there is one left for it."""
         unit = convert(block, position) * BLOCK_THREADS + convert(thread, position)
         for _ in when(unit < self.units.get(position)):
             yield self.coordinates(unit)

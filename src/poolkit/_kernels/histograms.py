@@ -1,4 +1,4 @@
-"""Counts of codes in a CPU's memory, which are added, subtracted and searched a vector at a time."""
+"""Histograms in a CPU's memory, which are added, subtracted and searched a vector at a time."""
 
 import itertools
 import operator
@@ -45,7 +45,7 @@ class Bin(NamedTuple):
 
 @frozen
 class Bins:
-    """The layout of a histogram. A code is the place of a counter."""
+    """The layout of a histogram. A *code* is the position of a bin's counter in memory."""
 
     counter: Type
     vectors: Integer  # of bins
@@ -68,11 +68,14 @@ class Bins:
         return self.reserved * self.lanes
 
     def code(self, number: Value) -> Value:
-        """Gives a bin's code `for_ranks`. Consecutive bins share a lane, so a sum of vectors runs."""
+        """Returns a bin's code in the layout `for_ranks`.
+
+        Consecutive bins share a lane, so that adding vectors gives running sums.
+        """
         return (number % self.vectors) * self.lanes + number // self.vectors + self.first_code
 
     def histogram(self, start: Pointer, number: Integer = 0) -> "Histogram":
-        """One of the histograms that follow each other from `start` on."""
+        """Returns one of the histograms that follow each other from `start` on."""
         return Histogram(self, start.advance(number, (self.vectors + self.reserved) * isa().vector_bytes))
 
 
@@ -102,7 +105,7 @@ class Histogram(NamedTuple):
         return self.count_of(self.bins.nan)
 
     def bin_at(self, rank: Integer) -> Bin:
-        """Finds the rank's stretch of bins by the running sums at their ends, and then its bin in that."""
+        """Finds the bin that holds a rank: first its group, by running sums, and then the bin within that."""
         counter, wanted = self.bins.counter, as_type(rank, self.bins.counter)
         vectors = [self._vector(number) for number in self._each_vector(self.bins.reserved)]
         length = max(len(vectors) // _CHECKPOINTS, 1)

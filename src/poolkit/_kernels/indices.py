@@ -1,4 +1,4 @@
-"""Indices, which number the pooled positions in row-major order: from taps, and to addresses."""
+"""Converts taps to indices, and indices to addresses. An index is a row-major pooled position."""
 
 import math
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ class FlatAxis(NamedTuple):
         return convert(index, UINT64) < self.length.get(UINT64)
 
     def offset(self, index: Value) -> Value:
-        """The bytes from the first position to this one."""
+        """Returns the distance in bytes from the first position to this one."""
         rest, offset = convert(index, INT64), constant(INT64, 0)
         for extent, stride in reversed(self.dims[1:]):
             offset, rest = offset + rest % extent.get() * stride.get(), rest // extent.get()

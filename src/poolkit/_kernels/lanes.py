@@ -1,4 +1,4 @@
-"""The ways to lay a vector's lanes over the last axes that several schedules share."""
+"""The lane layouts that several schedules share: how a vector lies over the last two axes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -30,7 +30,9 @@ class LaneLayout(ABC):
 
     @abstractmethod
     def reductions(self) -> Sequence[AxisReduction | None]:
-        """What each vector of results folds along the row; None if the lanes do not lie along the row."""
+        """Returns what each vector of results folds along the row, or None if the lanes do not lie
+        along it.
+        """
 
     @abstractmethod
     def load(self, operand: int, pointer: Pointer, offset: Offset) -> Value: ...
@@ -39,7 +41,7 @@ class LaneLayout(ABC):
     def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None: ...
 
     def pointer(self, operand: int, positions: Sequence[Value]) -> Pointer:
-        """What the other methods take, for these positions along the leading axes."""
+        """Returns the pointer that the other methods take, for these positions along the leading axes."""
         return self.stencil.pointer(operand, positions)
 
     def anchor(self, operand: int, pointer: Pointer) -> tuple[Pointer, Value]:
@@ -53,19 +55,19 @@ class LaneLayout(ABC):
         return False
 
     def collect(self, fold: Fold, state: State) -> State:
-        """From the state of the lanes to the state of the results."""
+        """Converts the lanes' states to the results' states, which differ if several lanes share a window."""
         return state
 
     def view(self, operand: int, pointer: Pointer) -> RowView:
         return RowView(self.stencil, operand, pointer, self.channels)
 
     def along(self, first: Value) -> Value:
-        """The position of each lane's pixel."""
+        """Returns the position of each lane's pixel."""
         return first + lane_numbers(first.type, self.pixels, repeat=self.channels)
 
 
 class ChannelLanes(LaneLayout):
-    """Consecutive channels of one pixel. With one lane it is the plain schedule, which takes any problem."""
+    """Lays lanes over consecutive channels of one pixel. With one lane, it takes any problem."""
 
     def __init__(self, stencil: Stencil, channel: Value, lanes: int) -> None:
         super().__init__(stencil, 1, lanes)
@@ -75,7 +77,7 @@ class ChannelLanes(LaneLayout):
         return [None]
 
     def pointer(self, operand: int, positions: Sequence[Value]) -> Pointer:
-        """Counts from the channel on, or LLVM would keep every tap's pixel in a stack slot of its own."""
+        """Advances to the channel first, or LLVM would keep every tap's pixel in a stack slot of its own."""
         start = self.view(operand, array(operand)).moved_across(self.channel).pointer
         return self.stencil.pointer(operand, positions, start)
 
@@ -94,7 +96,7 @@ class ChannelLanes(LaneLayout):
 
 
 class PixelLanes(LaneLayout):
-    """Consecutive pixels, read wherever a reduction says and written from `position` on."""
+    """Lays lanes over consecutive pixels, which are read at a tap's offset and written from `position` on."""
 
     def __init__(self, stencil: Stencil, position: Value, pixels: int, channels: int) -> None:
         super().__init__(stencil, pixels, channels)
@@ -115,7 +117,7 @@ class PixelLanes(LaneLayout):
 
 
 class BroadcastLanes(PixelLanes):
-    """Consecutive results under long windows, each of which is read once for all lanes."""
+    """Lays lanes over consecutive gradients under long windows, each of which is read once for all lanes."""
 
     def reductions(self) -> Sequence[AxisReduction | None]:
         return [

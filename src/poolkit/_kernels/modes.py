@@ -25,10 +25,13 @@ _UNROLLED_TAPS = 16
 
 @frozen
 class MostFrequent(KeyReducer):
-    """Each element counts its equals. That is quadratic in the taps, and free of branches and tables."""
+    """Finds the mode by counting each element's equals.
+
+    That is quadratic in the taps, but needs no branch or table.
+    """
 
     stored: Type
-    by_tap: bool  # are ties settled; or else by label
+    by_tap: bool  # whether the earliest tap wins a tie, rather than the smallest label
 
     @property
     def traits(self) -> Traits:
@@ -42,7 +45,10 @@ class MostFrequent(KeyReducer):
         return counting(self.counter, counts)
 
     def electing(self, votes: Callable[[Value], Value]) -> Fold:
-        """Its state is a label, its `votes`, and what settles a tie."""
+        """Returns a fold that picks the label with the most `votes`.
+
+        Its state is a label, its votes, and the number that settles a tie.
+        """
         identity = tuple(
             constant(each, 0) for each in (self.key, self.counter, self.counter if self.by_tap else self.key)
         )
@@ -66,7 +72,7 @@ class MostFrequent(KeyReducer):
         return self._marked(state[0], self.mode(output))
 
     def results(self, count: Value, has_nan: Condition, label: Value) -> Sequence[Value]:
-        """For a schedule that finds the most frequent number itself, or any in an empty window."""
+        """Finishes a mode that a schedule has found by itself. The label of an empty window is ignored."""
         label = select(count.equals(0), 0, label)
         return self._marked(count, select(has_nan, math.nan, label) if self.key.is_float else label)
 
@@ -77,7 +83,7 @@ class MostFrequent(KeyReducer):
 
 @frozen
 class Tallied(MostFrequent):
-    """One window at a time: a first pass counts its labels in a table, and a second looks their votes up."""
+    """Finds one window's mode in two passes: the first counts labels in a table, and the second reads it."""
 
     table: TallySpec
 

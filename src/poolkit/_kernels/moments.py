@@ -33,7 +33,11 @@ from poolkit._lang import (
 
 
 class Range(NamedTuple):
-    """Sums of squares above `huge` are taken from deviations times `shrinking`; below `tiny`, `growing`."""
+    """The limits of a safe sum of squares, and the scales that bring other sums within them.
+
+    A sum above `huge` is taken from deviations times `shrinking`, and one below `tiny` from deviations times
+    `growing`.
+    """
 
     huge: float
     shrinking: float
@@ -57,7 +61,10 @@ class Variance(Reducer):
     def quotient(
         self, squares: Value, count: Value, scale: Value | int = 1, unit: Value | None = None
     ) -> Sequence[Value]:
-        """The result, from `scale` times the sum of the squares of deviations that are counted in `unit`s."""
+        """Finishes the result from `squares`, which is `scale` times the sum of squared deviations.
+
+        If the deviations were scaled, `unit` undoes that.
+        """
         freedom = count - convert(self.ddof.get(), count.type)
         if self.result.bits < squares.type.bits:
             # Lanes often share a reciprocal, and rounding to the result dwarfs its error.
@@ -73,7 +80,7 @@ class Variance(Reducer):
 
 @frozen
 class Moments(Variance):
-    """Plain sums of each element's powers, and their count unless the window's bounds tell it."""
+    """Keeps plain sums of the elements' powers, and their count unless the window's bounds give it."""
 
     sums: tuple[Type, ...]
     real: Type  # in which they are finished
@@ -83,7 +90,7 @@ class Moments(Variance):
 
     @abstractmethod
     def from_sums(self, count: Value, *sums: Value) -> Sequence[Value]:
-        """The result, from `real` numbers."""
+        """Finishes the result from the count and the sums, which have the type `real`."""
 
     @property
     def state(self) -> tuple[Type, ...]:
@@ -116,9 +123,9 @@ class Moments(Variance):
 
 @frozen
 class PowerSums(Moments):
-    """For small integers, whose sums are exact."""
+    """Adds up small integers and their squares, which is exact."""
 
-    recentres: bool  # on the integer nearest the mean, since the products of the sums would be rounded
+    recentres: bool  # whether to move to the integer nearest the mean, where products of the sums would round
 
     def powers(self, value: Value) -> State:
         return value, convert(value, self.sums[1]) * convert(value, self.sums[1])
@@ -134,7 +141,7 @@ class PowerSums(Moments):
 
 @frozen
 class SplitSums(Moments):
-    """For floats of at most 24 bits, whose squares are added up in two halves.
+    """Adds up floats of at most 24 bits in float64, with each square split into a high and a low part.
 
     Squares cancel only where the elements are of one magnitude, and there all three sums are exact.
     """
@@ -145,7 +152,7 @@ class SplitSums(Moments):
         return value, high, square - high
 
     def from_sums(self, count: Value, *sums: Value) -> Sequence[Value]:
-        """Moves the sums to a pivot of 24 bits beside the mean, which rounds nothing either."""
+        """Moves the sums to a 24-bit pivot near the mean, which is also exact, and finishes the result."""
         share = 1 / count
         pivot = convert(convert(sums[0] * share, FLOAT32), FLOAT64)
         total, high, low = (
@@ -157,15 +164,15 @@ class SplitSums(Moments):
 
 @frozen
 class Deviations(Variance):
-    """A pivot, the sum of deviations from it, the sum of their squares, and their count.
+    """Keeps a pivot, the sum of the deviations from it, the sum of their squares, and their count.
 
-    The pivot is one of the elements, so a large mean costs no digits, and equal elements give exactly 0.
-    Both sums follow again for each further scale, which the deviations are multiplied by.
+    The pivot is one of the elements, so a large mean costs no digits, and equal elements give exactly 0. For
+    each further scale, the state ends with both sums again, of the deviations times that scale.
     """
 
     pivot: Type  # 64-bit integers stay so, since no float holds them
     real: Type
-    recentres: bool  # on the mean, whenever a state is normalised
+    recentres: bool  # whether the pivot moves to the mean whenever a state is normalised
     scales: tuple[float, ...]  # 1, and then perhaps those of the `Range`
 
     @property
@@ -201,7 +208,7 @@ class Deviations(Variance):
         return fold._replace(normalize=recentre) if self.recentres else fold
 
     def _joined(self, kept: State, added: State) -> State:
-        """The elements of both, as deviations from the first's pivot."""
+        """Merges two states, and expresses all deviations from the first one's pivot."""
         pivot, own, count, sums = kept[0], added[0], added[3], []
         for scale, held, (total, squares) in zip(self.scales, _sums(kept), _sums(added), strict=True):
             shift = self._shift(pivot, own, count, scale)
@@ -210,7 +217,7 @@ class Deviations(Variance):
         return pivot, *sums[:2], kept[3] + count, *sums[2:]
 
     def _shift(self, pivot: Value, own: Value, count: Value, scale: float) -> Value:
-        """From one pivot to another, which has this many elements, times the scale."""
+        """Returns `(own - pivot) * scale`, where `own` is the pivot of a state of `count` elements."""
         if not pivot.type.is_float:
             distance = convert(convert(select(own > pivot, own - pivot, pivot - own), UINT64), self.real)
             return select(own > pivot, distance, -distance)
@@ -236,5 +243,5 @@ class Deviations(Variance):
 
 
 def _sums(state: State) -> list[State]:
-    """The two sums of `Deviations` at each scale."""
+    """Returns the two sums of `Deviations` at each scale."""
     return [state[first : first + 2] for first in (1, *range(4, len(state), 2))]

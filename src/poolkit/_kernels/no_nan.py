@@ -20,7 +20,7 @@ _ACCUMULATORS = 4
 
 
 class NaNDetector:
-    """Adds values up, since a NaN survives that. Opposite infinities give a false alarm, and no more."""
+    """Detects a NaN by adding values up. Opposite infinities give a false alarm, which costs only time."""
 
     def __init__(self, element: Type, lanes: int) -> None:
         self._lanes = min(lanes, isa().vector_bytes // element.size)

@@ -22,7 +22,7 @@ class Padding(NamedTuple):
         return (not may_precede or position >= 0) & (not may_follow or position < extent)
 
     def source(self, position: Value, *, may_precede: bool = True, may_follow: bool = True) -> Value:
-        """Gives the position to read for one under a window. For a skip or a number, it is the nearest."""
+        """Returns the position to read in place of this one. For a skip or a number, it is the nearest."""
         extent = self.extent.get(position.type)
         found: Value = position
         if self.mode in ("skip", "number", "edge"):

@@ -13,7 +13,7 @@ from poolkit._lang import MASK, Condition, Pointer, Value, constant, gather_lane
 
 
 class PeeledRow(RowLanes):
-    """Near an end of the row, the distance to it is known, so no load or store needs a mask.
+    """Lays lanes along a row at a known distance from its ends, so that no load or store needs a mask.
 
     `left` groups lie before `group`, and `right` from it on; None means too many to matter.
     """
@@ -34,7 +34,7 @@ class PeeledRow(RowLanes):
         size = stencil.operands[0].type.size
         is_plain = channels == 1 and stencil.operands[0].dense and stencil.reducer.state[0].size == size
         if isa().vector_bytes == 32 and is_plain and row.source_step in (2, 4):
-            # AVX2 is slow to cross the halves of a register, so only the results do.
+            # AVX2 is slow to move lanes between the 128-bit halves of a register, so only the results move.
             self.order.sort(key=lambda pixel: (pixel * size // 32, pixel * row.source_step * size // 16 % 2))
 
     def valid(self, offset: int, fold: Fold) -> Condition:
@@ -46,7 +46,7 @@ class PeeledRow(RowLanes):
         )
 
     def folds_row_last(self, fold: Fold) -> bool:
-        """Where order does not matter, rows are merged as they lie, and only the outcome is deinterleaved.
+        """Whether to merge the rows as they lie in memory, and deinterleave only the outcome.
 
         This changes a sum's rounding, so all the vectors of a row that threads share must agree on it.
         """

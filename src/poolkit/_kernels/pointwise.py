@@ -9,7 +9,7 @@ from poolkit._lang import Type, Value, constant, convert, select
 
 @frozen
 class Pointwise(Reducer):
-    """The state is the first operand's element at the result's own position."""
+    """A reducer whose state is the first operand's element at the result's own position."""
 
     loaded: Type
     result: Type
@@ -39,7 +39,7 @@ class Fill(Pointwise):
 
 @frozen
 class Quotient(Pointwise):
-    """The first operand over the second, which has the result's type. It is 0 where that is."""
+    """Divides the first operand by the second, which has the result's type. A divisor of 0 gives 0."""
 
     @property
     def state(self) -> tuple[Type, ...]:

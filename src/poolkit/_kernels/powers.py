@@ -17,7 +17,10 @@ def known_power(power: float) -> float | Parameter:
 
 
 def raised(base: Value, power: float | Parameter, bits: int = 32) -> Value:
-    """Raises a magnitude to a `known_power`. A parameter's is right to so many bits."""
+    """Raises a magnitude to a `known_power`.
+
+    If that is a parameter, the result is accurate to `bits` bits.
+    """
     if isinstance(power, Parameter):
         exponent, factor = split(base, denormal=False)
         return unless_special(base, exponential((exponent + logarithm(factor, bits)) * power.get(), bits))
@@ -30,5 +33,5 @@ def raised(base: Value, power: float | Parameter, bits: int = 32) -> Value:
 
 
 def unless_special(magnitude: Value, power: Value) -> Value:
-    """0, infinity and NaN are their own powers."""
+    """Returns `power`, unless the magnitude is 0, infinity or NaN, which are their own powers."""
     return select((magnitude > 0) & (magnitude < math.inf), power, magnitude)

@@ -1,4 +1,4 @@
-"""Asks a CPU for memory in address order, ahead of a stencil that reads and writes it in another.
+"""Prefetches a CPU's memory in address order, ahead of a stencil that reads and writes it in another.
 
 Hardware follows one ascending stream per page, and loses track of neighbouring rows that are used by turns.
 Such kernels took up to twice as long without this.
@@ -11,12 +11,13 @@ from poolkit._kernels.stencil import Axis, Stencil
 from poolkit._kernels.tiles import first_group
 from poolkit._lang import INT64, Value, constant, convert, maximum
 
-# How far ahead of each of several streams, and of a lone one. Further hides more latency, and evicts more.
+# How far ahead to prefetch each of several streams, and a lone one. A longer distance hides more latency, but
+# evicts more.
 PREFETCH_BYTES, LONE_PREFETCH_BYTES = 4096, 8192
 
 
 def fresh_offsets(axis: Axis, *, source: bool) -> Sequence[int]:
-    """The offsets from a tile's first position that no earlier tile has used."""
+    """Returns the offsets from a tile's first position that no earlier tile has used."""
     if not source:
         return range(axis.tile * axis.result_step)
     read = {offset for result in range(axis.tile * axis.result_step) for _, offset in axis.taps(result)}
@@ -61,12 +62,12 @@ def divide_ahead(stencil: Stencil) -> None:
 
 
 def _rows_within(distance: int, stride: Value) -> tuple[Value, Value]:
-    """The whole rows, and the offset in a row from which there is one more."""
+    """Returns how many whole rows fit in `distance`, and the offset from which one more row ends in it."""
     length, way = maximum(stride, 1), constant(INT64, distance)
     return way // length, length - way % length
 
 
 def _rows_ended(offset: Value, distance: int, stride: Value) -> Value:
-    """How many rows end within `distance` of an offset."""
+    """Returns how many rows end within `distance` of an offset."""
     rows, threshold = _rows_within(distance, stride)
     return rows + convert(offset >= threshold, INT64)

@@ -31,13 +31,13 @@ _LEADING_BITS, _MOST_MOVES = 22, 4
 
 @frozen
 class Column:
-    """Scalars in memory that the kernel writes."""
+    """An array of scalars in memory that the kernel writes."""
 
     start: Pointer
     type: Type
 
     def past(self, place: Integer) -> "Column":
-        """The same scalars, counted from this place."""
+        """Returns the same array, indexed from this position on."""
         return Column(self.start.advance(place, self.type.size), self.type)
 
     def __getitem__(self, place: Integer) -> Value:
@@ -62,7 +62,10 @@ class _Digit:
 
 
 def sort_slots(keys: Column, slots: Column, spare: Column, count: Value) -> Column:
-    """The first `count` slots, in the order of their unsigned keys: in one of the two columns."""
+    """Sorts the first `count` slots by their unsigned keys.
+
+    Returns whichever of `slots` and `spare` holds the outcome.
+    """
     lowest, highest = Variable(constant(UINT64, -1)), Variable(constant(UINT64, 0))
     for place in loop(0, count):
         key = convert(keys[slots[place]], UINT64)
@@ -95,7 +98,7 @@ def sort_slots(keys: Column, slots: Column, spare: Column, count: Value) -> Colu
 
 
 def _distribute(digit: _Digit, source: Column, target: Column, count: Value, starts: Column) -> None:
-    """A counting sort by one digit."""
+    """Copies slots from `source` to `target` by a counting sort on one digit."""
     total = Variable(constant(UINT32, 0))
     for each in loop(0, digit.values):
         starts[each] = constant(UINT32, 0)
@@ -114,7 +117,7 @@ def _distribute(digit: _Digit, source: Column, target: Column, count: Value, sta
 
 
 def _insert_all(keys: Column, slots: Column, count: Value) -> Value:
-    """An insertion sort that may give up. Whether it finished."""
+    """Runs an insertion sort that gives up after too many moves. Returns whether it finished."""
     place, budget = Variable(constant(INT64, 1)), Variable(count * _MOST_MOVES)
     for _ in repeat_while(lambda: (place.get() < count) & (budget.get() > 0)):
         slot, hole = slots[place.get()], Variable(place.get())

@@ -49,13 +49,16 @@ from poolkit._lang import (
 
 
 class Ranks(Protocol):
-    """The elements that count in some windows, in rising order. Answers hold only where `wanted`."""
+    """Access by rank to the elements that count in some windows. Answers are valid only where `wanted`."""
 
     def neighbours(self, rank: Integer, wanted: Condition, needs_next: Condition) -> tuple[Value, Value]:
-        """The keys at `rank` and at the next."""
+        """Returns the keys at `rank` and at the next rank."""
 
     def tap_at(self, rank: Integer, key: Value, wanted: Condition, last_tap: Value) -> Value:
-        """The tap of the element at `rank`, which has this key. Equal keys rank in row-major order."""
+        """Returns the tap of the element at `rank`, which has this key.
+
+        Equal keys rank in row-major order.
+        """
 
 
 @frozen
@@ -71,7 +74,7 @@ class KeyReducer(Reducer):
         return (self.counter,)
 
     def read(self, element: Loadable) -> tuple[Value, Condition]:
-        """An element's key, and whether it counts."""
+        """Returns an element's key, and whether it counts."""
         return selected(self.selector, element, self.key)
 
     def fold(self) -> Fold:
@@ -80,10 +83,10 @@ class KeyReducer(Reducer):
 
 @frozen
 class RankReducer(KeyReducer):
-    """`results` asks for the elements at the ranks which the window's count calls for."""
+    """A reducer whose `results` are made from the elements at ranks that depend on the window's count."""
 
     network: int  # the highest rank that a sorting network must give, plus one; 0 to use bisection
-    unrolled: int  # taps
+    unrolled: int  # the most taps whose code is written out
     shares_rows: bool
     lanes_across_taps: bool
 
@@ -122,7 +125,7 @@ class RankReducer(KeyReducer):
 
 @frozen
 class RanksOfBools(Wrapper):
-    """Bools are in order once the true ones are counted, so their ranks take a sum."""
+    """Finds the ranks of bools from a sum, since counting the true ones sorts them."""
 
     reducer: RankReducer
     taps: Parameter | None  # if they all count in every window
@@ -219,7 +222,7 @@ class _VectorRanks(NamedTuple):
         return self._by_network(rank) if self.network else self._by_bisection(rank, wanted)
 
     def _by_network(self, rank: Integer) -> tuple[Value, Value]:
-        """For a window that is written out.
+        """Finds the keys with a sorting network, for a window whose taps are all written out.
 
         The state is the sorted keys, so neighbouring windows share their sorted rows. LLVM then drops every
         comparison that the wanted ranks do not depend on.
@@ -244,7 +247,10 @@ class _VectorRanks(NamedTuple):
         return lower, upper
 
     def _by_bisection(self, rank: Integer, wanted: Condition) -> tuple[Value, Value]:
-        """For any window, with no memory: each round counts the keys up to the middle of a range."""
+        """Finds the keys by bisection, which suits any window and needs no memory.
+
+        Each round counts the keys up to the middle of a range.
+        """
         lowest, highest = self._extremes(lambda _: True, lambda _: True)
         limit = self._least_holding(in_order(lowest), in_order(highest), rank, wanted, self._is_up_to)
         is_up_to = self._is_up_to(limit)
@@ -261,7 +267,7 @@ class _VectorRanks(NamedTuple):
         return self._least_holding(first, splat(last_tap, key.lanes), rank, wanted, is_up_to, exactly=True)
 
     def _count(self, holds: Callable[[Value, Integer], Value]) -> Value:
-        """How many elements count and satisfy `holds(key, tap)`."""
+        """Counts the elements that are kept and satisfy `holds(key, tap)`."""
 
         def counts(element: Element) -> Condition:
             key, kept = self.read(element)
@@ -274,7 +280,7 @@ class _VectorRanks(NamedTuple):
         return lambda key, _: key <= limit
 
     def _extremes(self, *among: Callable[[Value], Condition]) -> Sequence[Value]:
-        """The least key that satisfies the first condition, and the greatest that satisfies the second."""
+        """Returns the least key that satisfies the first condition, and the greatest for the second."""
         identity = (constant(self.key, self.key.highest), constant(self.key, self.key.lowest))
 
         def lift(element: Element) -> State:
@@ -298,7 +304,10 @@ class _VectorRanks(NamedTuple):
         *,
         exactly: bool = False,
     ) -> Value:
-        """The least limit up to which more than `rank` elements lie or, unless `exactly`, any with as few."""
+        """Bisects for the least limit up to which more than `rank` elements lie.
+
+        Unless `exactly`, it may stop at any limit with just `rank + 1` elements.
+        """
         low = Variable(select(wanted, start, stop))
         high = Variable(splat(stop, low.get().lanes))
         for _ in repeat_while(lambda: any_lane(low.get() < high.get())):
@@ -313,7 +322,7 @@ class _VectorRanks(NamedTuple):
 
 
 def in_order(key: Value) -> Value:
-    """An unsigned integer that rises with the key."""
+    """Maps a key to an unsigned integer of the same order."""
     bits = bitcast(key, signed(key.type.bits))
     if key.type.is_float:
         bits = sorted_bits(bits)
@@ -321,7 +330,7 @@ def in_order(key: Value) -> Value:
 
 
 def sort_key(key: Value) -> Value:
-    """`in_order`, with the two zeros of a float tied."""
+    """Acts like `in_order`, but gives the two zeros of a float the same number."""
     return in_order(key + 0.0 if key.type.is_float else key)
 
 

@@ -22,13 +22,13 @@ class OutputVector(Protocol):
     def fold(self, fold: "Fold") -> State: ...
 
     def bounds(self) -> Sequence[WindowBounds]:
-        """The results' windows, along each pooled axis."""
+        """Returns where the results' windows lie along each pooled axis."""
 
     def load(self, result: int) -> Value:
-        """The elements at these positions of an input that the loop nest lists as a result. Only on a CPU."""
+        """Loads an input that the loop nest lists as a result, at the results' positions. Only a CPU can."""
 
     def anchor(self, operand: int) -> tuple[Pointer, Value]:
-        """Where an operand's elements at the results' positions are: an address, and each lane's offset."""
+        """Locates an operand's elements at the results' positions: an address, and each lane's offset."""
 
 
 class Loadable(Protocol):
@@ -36,13 +36,13 @@ class Loadable(Protocol):
 
 
 class Element(Loadable, Protocol):
-    """One of the things that each result of a vector folds."""
+    """One tap of a window, for each result of a vector. Backward, it is one covering window."""
 
     @property
     def output(self) -> OutputVector: ...
 
     def tap(self) -> Integer:
-        """The element's number within the window. Only a fold that `reads_taps` may ask."""
+        """Returns the element's number within the window. Only a fold that `reads_taps` may call this."""
 
     def is_valid(self) -> Condition: ...
 
@@ -58,11 +58,12 @@ class Fold(NamedTuple):
     exact: bool = False
     # Whether `lift` itself gives the identity for an element in the padding.
     masks: bool = False
-    # Whether `lift` asks for the element's tap. Windows can then share no states, and padding no element's.
+    # Whether `lift` uses the element's tap. If so, windows cannot share states, and the nearest element
+    # cannot stand in for padding.
     reads_taps: bool = False
-    # For a merge that needs its operands in order: one that does not.
+    # If `merge` needs its operands in order, this is a merge that does not.
     merge_unordered: Callable[[State, State], State] | None = None
-    # A quicker merge, for states whose first field is no NaN.
+    # A quicker merge, for states whose first field is not NaN.
     merge_nnan: Callable[[State, State], State] | None = None
     # Merges after applying a tap's weight, or its height, to the later state.
     merge_weighted: Callable[[State, State, Value], State] | None = None
@@ -121,7 +122,7 @@ class Traits(NamedTuple):
 
     # What it asks of a schedule.
     needs_bounds: bool = False  # `finish` asks where its windows lie.
-    counts_taps: bool = False  # It asks that only to count their taps.
+    counts_taps: bool = False  # `finish` uses those bounds only to count taps.
     gives_indices: bool = False  # A result holds positions, so no other axis may be merged into a pooled one.
     loads_results: bool = False  # `finish` calls its output's `load`.
     has_scale: bool = False  # The fold has a `scale`.
@@ -134,7 +135,7 @@ class Traits(NamedTuple):
     shares_taps: bool = True  # Neighbouring results have enough work in common to be computed together.
     drops_absent_taps: bool = False  # Its code shrinks enough to be worth compiling for each footprint.
     unrolled_taps: int = 64  # The most taps whose code is worth writing out.
-    merges_per_tap: int | None = 1  # Roughly, in unrolled code. None means one for every other tap.
+    merges_per_tap: int | None = 1  # An estimate, for unrolled code. None means one for each other tap.
 
 
 # The traits of a plain associative and commutative merge, such as a sum's or a maximum's.
@@ -166,7 +167,7 @@ class Reducer(ABC):
 
 @frozen
 class Wrapper(Reducer):
-    """Does what another reducer does, and has its traits. A subclass overrides only what it changes."""
+    """Delegates to another reducer, and has its traits. A subclass overrides only what it changes."""
 
     reducer: Reducer
 
@@ -187,7 +188,7 @@ class Wrapper(Reducer):
 
 @frozen
 class PartialReduction(Wrapper):
-    """One pass of a reducer over some of the axes. Between passes, its state waits in arrays."""
+    """One pass of a reducer over some of the axes. Between passes, its state is kept in scratch arrays."""
 
     resumes: bool
     finishes: bool

@@ -1,4 +1,4 @@
-"""What one result, or one vector of results, folds along one axis."""
+"""The ways to fold the elements of one result, or one vector of results, along one axis."""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
@@ -92,7 +92,7 @@ class Accumulator:
 
 
 def merge_in_loop(fold: Fold, states: Iterable[State], lanes: int) -> State:
-    """`states` comes from traced loops, which run as it is consumed."""
+    """Merges states into an accumulator. `states` comes from traced loops, which run as it is consumed."""
     accumulator = Accumulator(fold, lanes)
     for state in states:
         accumulator.set(fold.merge(accumulator.get(), state))
@@ -111,7 +111,7 @@ def original_bounds(axis: Axis, position: Value, *, inside: bool = False) -> Win
 
 
 class UnrolledTaps(NamedTuple):
-    """The result at an offset from a group, with code for each tap. A tile's results share that code."""
+    """Folds the result at an offset from a group, with code for each tap. A tile's results share it."""
 
     axis: Axis
     group: Value
@@ -151,7 +151,7 @@ class UnrolledTaps(NamedTuple):
 
 
 class TapLoop(NamedTuple):
-    """A loop over a window's real taps. A member of a team takes every `team`-th."""
+    """Loops over a window's real taps. In a team of GPU threads, each member takes every `team`-th."""
 
     axis: Axis
     position: Value
@@ -204,7 +204,7 @@ class CoveringWindowLoop(NamedTuple):
 
 
 class SingleTap(NamedTuple):
-    """One source, for a schedule that does the merging along this axis itself."""
+    """Reads one source, for a schedule that does the merging along this axis itself."""
 
     axis: Axis
     tap: Tap

@@ -46,7 +46,7 @@ from poolkit._lang import (
 
 
 class RingAxis(NamedTuple):
-    """The ring's axis or one of a slab's. One that is not pooled has windows of one tap."""
+    """The ring's axis, or an axis of a slab. An axis that is not pooled has windows of one tap."""
 
     tile: Parameter  # results
     stride: Parameter
@@ -75,7 +75,7 @@ class _Span(NamedTuple):
 class _Ring(NamedTuple):
     lines: Buffer
     oldest: Variable  # where that slab lies, counted from the first
-    terms: Column  # where in the buffer each term lies, as the ring is turned now
+    terms: Column  # where in the buffer each term lies, at the ring's present rotation
 
 
 @frozen
@@ -133,7 +133,7 @@ class Chords:
             self._finish(ring, [*batches, band.first + result], inner)
 
     def _located(self, ring: _Ring, place: Value) -> Value:
-        """Gives the element of the buffer at which a place of the tables lies, as the ring is turned now."""
+        """Converts a place in the tables to an element of the buffer, at the ring's present rotation."""
         turn, onward = self.size.get() - self.spare.get(), place + select(place < 0, 0, ring.oldest.get())
         return self.spare.get() + onward - select(onward < turn, 0, turn)
 
@@ -262,7 +262,7 @@ def _nested(lengths: Sequence[Value]) -> Iterator[list[Value]]:
 
 
 class _Pixels(NamedTuple):
-    """Some pixels of a row. It has what a separable reducer asks of an `Element` or an `OutputVector`."""
+    """Some pixels of a row, which serve a separable reducer as both `Element` and `OutputVector`."""
 
     layout: PixelLanes
     positions: Sequence[Value]  # along the axes before the row

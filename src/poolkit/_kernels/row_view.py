@@ -12,7 +12,10 @@ def power_of_two_within(number: int) -> int:
 
 
 def chunk_start(wanted: int, chunk: int, origin: int, readable: range) -> int:
-    """The start of the chunk that holds `wanted`: counted off from `origin`, and kept readable."""
+    """Returns the start of the chunk that holds `wanted`.
+
+    Chunks are counted off from `origin`, and shifted inward to stay `readable`.
+    """
     return max(min(wanted - (wanted - origin) % chunk, readable.stop - chunk), readable.start)
 
 
@@ -86,7 +89,7 @@ class RowView(NamedTuple):
         self.write([(vector, lane) for lane in range(vector.lanes)])
 
     def offsets(self, pixels: Sequence[int]) -> Value:
-        """The bytes from `pointer` to each element of these pixels."""
+        """Returns the distance in bytes from `pointer` to each element of these pixels."""
         along = constant(INT64, [pixel for pixel in pixels for _ in range(self.channels)])
         across = constant(INT64, list(range(self.channels)) * len(pixels))
         pixel, channel = (axis.strides[self.operand] for axis in self.stencil.axes[-2:])

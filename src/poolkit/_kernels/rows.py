@@ -34,13 +34,13 @@ class RowLanes(LaneLayout):
 
     @abstractmethod
     def valid(self, offset: int, fold: Fold) -> Condition:
-        """Which lanes' sources at this offset count. False if none does."""
+        """Returns which lanes have a real source at this offset, or False if none has."""
 
     def reductions(self) -> Sequence[AxisReduction | None]:
         return [_AlongRow(self, phase) for phase in range(self.row.result_step)]
 
     def deinterleaving(self, fold: Fold, visit: Visit) -> Visit:
-        """`visit`, or one that folds the other axes over whole runs of pixels and deinterleaves after."""
+        """Returns `visit`, or a variant that folds the other axes first and deinterleaves afterwards."""
         return visit
 
     def sources(self, offset: int) -> list[int]:
@@ -53,7 +53,7 @@ class RowLanes(LaneLayout):
         return original_bounds(self.row, self.along(self.group), inside=self.inside)
 
     def interleaved(self, vectors: Sequence[Value]) -> list[Lane]:
-        """The lanes of each phase's results, in the order of memory."""
+        """Returns the lanes of all phases' results, in the order of memory."""
         full = [splat(vector, self.lanes) for vector in vectors]
         lanes = [
             (vector, pixel * self.channels + channel)

@@ -11,7 +11,10 @@ from poolkit._lang import FLOAT32, Condition, Parameter, Type, Value, convert, r
 
 
 class Selector(NamedTuple):
-    """Kernels take the bits of nodata as parameters, so one serves every value."""
+    """Decides which elements count, and fills windows that have too few.
+
+    Nodata is a parameter, so one kernel serves every value of it.
+    """
 
     nodata: tuple[Parameter, ...]  # in each type that the reducer holds it in, if there is one
     nodata_is_nan: bool
@@ -27,7 +30,10 @@ class Selector(NamedTuple):
         return Selector(values, number != number, mask, Parameter(least) if least > 1 else None)
 
     def keeps(self, element: Loadable, value: Value) -> Condition:
-        """`value` may be wider than it was stored, since nodata is rounded to the stored type first."""
+        """Whether an element counts.
+
+        Its `value` may have been widened, since nodata is rounded to the stored type first.
+        """
         kept: Condition = True
         if self.nodata:
             kept = value.equals(value) if self.nodata_is_nan else value.differs(self._nodata(value.type))
@@ -40,7 +46,7 @@ class Selector(NamedTuple):
         return count < convert(self.least.get(), count.type) if self.least else count.equals(0)
 
     def marks(self, result: Type) -> bool:
-        """Whether a window without a result can be told from one of padding alone."""
+        """Whether a window with too few elements gets a special result: fill, nodata or NaN."""
         return bool(self.fill or self.nodata) or result.is_float
 
     def marked(self, lacking: Condition, result: Value) -> Value:
@@ -50,7 +56,7 @@ class Selector(NamedTuple):
         return select(lacking, mark, result)
 
     def off_nodata(self, result: Value, rounded_up: Condition) -> Value:
-        """A result that equals nodata becomes its neighbour: the lower one if the result was rounded up."""
+        """Moves a result that equals nodata to a neighbour: the lower one if the result was rounded up."""
         if not self.beside:
             return result
         compared = FLOAT32 if result.type.is_half else result.type
@@ -62,7 +68,7 @@ class Selector(NamedTuple):
 
 
 def rounded(selector: Selector | None, exact: Value, result: Type) -> Value:
-    """A float as the nearest value of the result's type, other than a nodata that is to be avoided."""
+    """Rounds a float to the result's type, and moves it off nodata if the selector asks for that."""
     nearest = convert(exact, result)
     if not (selector and selector.beside):
         return nearest
@@ -72,7 +78,7 @@ def rounded(selector: Selector | None, exact: Value, result: Type) -> Value:
 
 
 def neighbours(nodata: Any, source: str, result: str) -> tuple[float, float]:
-    """The values of the result's dtype just below and above a finite nodata.
+    """Returns the values of the result's dtype just below and just above a finite nodata.
 
     At either end of the dtype's range, the only neighbour is given twice.
     """
@@ -91,6 +97,6 @@ def neighbours(nodata: Any, source: str, result: str) -> tuple[float, float]:
 
 
 def selected(selector: Selector | None, element: Loadable, compared: Type) -> tuple[Value, Condition]:
-    """An element in the type that it is compared in, and whether it counts."""
+    """Returns an element in the type that it is compared in, and whether it counts."""
     value = convert(element.load(0), compared)
     return value, not selector or selector.keeps(element, value)

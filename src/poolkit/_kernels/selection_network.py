@@ -12,7 +12,7 @@ Spot = tuple[int, ...]
 
 
 def merge_sorted(first: State, second: State) -> State:
-    """Batcher's odd-even merge, for any lengths."""
+    """Merges two sorted sequences of any lengths, by Batcher's odd-even network."""
     if not (first and second):
         return first + second
     if len(first) == len(second) == 1:

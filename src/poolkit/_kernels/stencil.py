@@ -15,7 +15,10 @@ from poolkit._lang import CACHE_LINE, Constant, Integer, Parameter, Pointer, Typ
 
 
 class Scan(NamedTuple):
-    """A unit of work makes a block of results that lie `phases` apart, so that their taps coincide."""
+    """How an axis is scanned.
+
+    A unit of work makes a block of results that lie `phases` apart, so that their taps coincide.
+    """
 
     block: Parameter
     phases: Constant | Parameter
@@ -33,7 +36,7 @@ class Axis(NamedTuple):
     transposed: bool = False
     rolled: bool = False  # folded by a loop, one result at a time
     scan: Scan | None = None  # or else by a scan, which counts as rolled
-    covered: bool = False  # by a single window
+    covered: bool = False  # one window covers the whole axis
     tile: int = 1  # groups per unit of work
     input_tail: int = 0  # sources past those of the last group, or minus those missing
     output_tail: int = 0  # results that the last group lacks
@@ -52,7 +55,7 @@ class Axis(NamedTuple):
         return self.window.stride if self.transposed and not self.rolled else 1
 
     def taps(self, result: int) -> list[tuple[int, int]]:
-        """The tap and source offset of everything that the result at this offset from a group folds."""
+        """Returns the tap number and source offset of all that a group's result at this offset folds."""
         window = self.window
         offsets = list(enumerate(range(-window.before, window.lead + 1, window.dilation)))
         if not self.transposed:
@@ -62,7 +65,7 @@ class Axis(NamedTuple):
 
     @property
     def reach(self) -> range:
-        """The source offsets that one group reads, and those between them."""
+        """The range of source offsets that one group reads, with any gaps between them."""
         if not self.transposed:
             window = self.window
             return range(-window.before, window.lead + 1)
@@ -70,7 +73,10 @@ class Axis(NamedTuple):
         return range(min(offsets), max(offsets) + 1)
 
     def margins(self, *, complete: bool) -> tuple[int, int]:
-        """How many groups at each end meet padding or, if they must be `complete`, read windows that do."""
+        """Returns how many groups at each end meet padding.
+
+        With `complete`, it also counts those that read a window which does.
+        """
         step, reach, window = self.source_step, self.reach, self.window
         left = ceil_divide(-reach.start, step)
         right = ceil_divide(reach.stop - self.input_tail, step) - 1
@@ -92,7 +98,10 @@ class Operand(NamedTuple):
 
 
 class Stencil(NamedTuple):
-    """The axes are in memory order, and nothing is folded along the last, the channels."""
+    """A kernel's axes and operands.
+
+    The axes are in memory order, and nothing is folded along the last, the channels.
+    """
 
     axes: tuple[Axis, ...]
     operands: tuple[Operand, ...]  # the reducer's sources, then its results
@@ -105,7 +114,10 @@ class Stencil(NamedTuple):
         return self._replace(axes=tuple(axis._replace(tile=1) for axis in self.axes))
 
     def prefetched_bytes(self, operand: int, elements: int) -> int:
-        """A mask moves too few bytes at a step to be prefetched for its own sake, but it stalls the data."""
+        """Returns how many bytes of an operand to prefetch for this many elements.
+
+        A mask gets as many as the data, up to a cache line: it is small, but a miss in it stalls the data.
+        """
         own, first = (self.operands[each].type.size * elements for each in (operand, 0))
         return max(own, min(first, CACHE_LINE)) if operand < self.sources else own
 
@@ -113,7 +125,7 @@ class Stencil(NamedTuple):
         return self.axes[axis].strides[operand].get()
 
     def pointer(self, operand: int, positions: Sequence[Integer], start: Pointer | None = None) -> Pointer:
-        """The element at these positions along the leading axes."""
+        """Returns the address of an operand's element at these positions along the leading axes."""
         pointer = start or array(operand)
         for axis, position in enumerate(positions):
             pointer = pointer.advance(position, self.stride(operand, axis))

@@ -42,10 +42,10 @@ class Sum(Reducer):
     selector: Selector | None = None
     counter: Type | None = None  # of the elements that count
     sum_bits: int = 0  # for integers: enough for the sum's magnitude
-    count_bits: int = 0  # at the bottom of an integer sum, if those hold the count
+    count_bits: int = 0  # the low bits of an integer sum that hold the count, if any do
     small_divisor: bool = True
     tabled: bool = False  # whether the divisor is among the `tabled_divisors`
-    # Floats are added up once for each of these powers of two, times it. The first finite sum is taken.
+    # Floats are added up once at each of these scales, which are powers of two. The first finite sum is used.
     scales: tuple[float, ...] = UNSCALED
 
     @property
@@ -87,13 +87,13 @@ class Sum(Reducer):
         ]
 
     def unpacked(self, state: State) -> State:
-        """The sum and, if there is one, the count, though the state may hold both in one number."""
+        """Returns the sum and any count as separate fields, even if the state packs them into one number."""
         if self.counter and self.count_bits:
             return state[0] >> self.count_bits, convert(state[0] & (2**self.count_bits - 1), self.counter)
         return state
 
     def _at_one_scale(self, state: State) -> tuple[State, Value | None]:
-        """The state with only the sum that is taken, and the factor that undoes its scale."""
+        """Chooses the first finite sum. Returns the state with only that, and the factor to unscale it."""
         if self.scales == UNSCALED:
             return state, None
         undoings = [constant(self.accumulator, 1 / scale) for scale in self.scales]
@@ -103,7 +103,7 @@ class Sum(Reducer):
         return (select(is_finite, *state[:2]), *state[2:]), select(is_finite, *undoings)
 
     def saturated(self, integer: Value) -> Value:
-        """The nearest integer that the result's type holds."""
+        """Clamps an integer to the range of the result's type."""
         result, own = self.result, integer.type
         return clamp(integer, max(result.lowest, own.lowest), min(result.highest, own.highest))
 
@@ -148,7 +148,7 @@ def count_in_window(output: OutputVector, divisor: Counted) -> Integer:
 
 @frozen
 class MeansGradient(Sum):
-    """The sum over the covering windows, each scaled up for the taps that its divisor left out."""
+    """Adds up the covering windows' gradients, each scaled up for the taps that its divisor left out."""
 
     counted: Counted | None = None
 

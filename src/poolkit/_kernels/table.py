@@ -28,7 +28,10 @@ class Table:
 
 @frozen
 class WriteTable:
-    """Stores its parameters. Unlike a copy from the host, that works in any stream and in a CUDA graph."""
+    """A kernel that writes its parameters into a table.
+
+    Unlike a copy from the host, that works in any stream and in a CUDA graph.
+    """
 
     words: tuple[Parameter, ...]
     start: Parameter  # bytes

@@ -39,7 +39,7 @@ class TallySpec(NamedTuple):
 
     @staticmethod
     def of(label: Type, elements: int, most_slots: int) -> "TallySpec":
-        """A byte is its own slot. Other labels are hashed into a sparse table, where they seldom collide."""
+        """Sizes the table. A byte is its own slot, and other labels are hashed into a sparse table."""
         slots = max(min(power_of_two_within(4 * elements), most_slots), _CLEARED_SLOTS)
         if label.bits == 8:
             slots = most_slots = 256
@@ -47,7 +47,10 @@ class TallySpec(NamedTuple):
 
 
 class Tally:
-    """If the labels are too many for it, they are taken in shares, by their hash."""
+    """A hash table of counts.
+
+    If the labels are too many, it takes several rounds, each for one share of their hashes.
+    """
 
     def __init__(self, spec: TallySpec, counter: Type) -> None:
         self._spec, self._counter, self._bits = spec, counter, unsigned(spec.label.bits)
@@ -57,7 +60,7 @@ class Tally:
         self._most = Variable(constant(counter, 0))
 
     def shares(self, add_all: Callable[[], object]) -> Iterator[None]:
-        """A loop in which every label is in the table at least once, fully counted by `add_all`."""
+        """Loops over the rounds. In each, `add_all` fills the table with one share's complete counts."""
         for _ in repeat_while(lambda: self._share.get() < self._shares.get()):
             self._used.set(0)
             self._most.set(0)
@@ -86,7 +89,7 @@ class Tally:
                 self._used.set(self._used.get() + convert(count.equals(0), UINT64))
 
     def count(self, label: Value) -> Value:
-        """0 for a label of another share."""
+        """Returns how often a label occurs, or 0 if it belongs to another round's share."""
         return self._count_at(self._slot(self._canonical(label))).reload(self._counter)
 
     def most(self) -> Value:
@@ -102,7 +105,7 @@ class Tally:
         return self._counts.advance(slot, self._counter.size)
 
     def _slot(self, bits: Value) -> Value:
-        """The label's slot, or else the free one that it would take."""
+        """Returns the label's slot, or else the free one that it would take."""
         if self._bits.bits == 8:
             return convert(bits, UINT64)
         slot = Variable(convert(bits, UINT64) * _SPREAD >> (64 - self._spec.slot_bits.get()))

@@ -39,7 +39,7 @@ class OutputCoord(NamedTuple):
 
 
 def first_group(stencil: Stencil, number: int, tile: Value) -> Value:
-    """A tile's first group. The last tile is shifted inward, and so computes some results a second time."""
+    """Returns a tile's first group. The last tile is shifted inward, and so repeats some results."""
     size = stencil.axes[number].tile
     return tile if size == 1 else minimum(tile * size, stencil.axes[number].groups.get() - size)
 
@@ -57,7 +57,7 @@ def groups_of(stencil: Stencil, tiles: Sequence[Value]) -> Iterator[list[Value]]
 
 
 def output_coords(stencil: Stencil, number: int, tile: Value) -> Iterator[OutputCoord]:
-    """The results of a tile along leading axis `number`."""
+    """Yields the coordinates of a tile's results along leading axis `number`."""
     axis, group = stencil.axes[number], first_group(stencil, number, tile)
     if axis.rolled:
         yield OutputCoord(
@@ -72,12 +72,12 @@ def output_coords(stencil: Stencil, number: int, tile: Value) -> Iterator[Output
 
 
 def tile_coords(stencil: Stencil, tiles: Sequence[Value]) -> Iterator[Sequence[OutputCoord]]:
-    """Those of every result of a tile."""
+    """Yields the coordinates of every result of a tile."""
     return itertools.product(*[output_coords(stencil, *each) for each in enumerate(tiles)])
 
 
 def first_coords(stencil: Stencil, tiles: Sequence[Value]) -> list[OutputCoord]:
-    """The only result of a tile that has one along each leading axis."""
+    """Returns the coordinates of a tile that has only one result along each leading axis."""
     return [next(output_coords(stencil, number, tile)) for number, tile in enumerate(tiles)]
 
 
@@ -97,9 +97,9 @@ def trace_tile(stencil: Stencil, tiles: Sequence[Value], layout: LaneLayout) -> 
 
 
 def _by_aliasing(layout: LaneLayout) -> Iterator[LaneLayout]:
-    """Branches to a layout with plain stores, if the result starts just past the source's place in a page.
+    """Branches to a layout with plain stores if the result starts just after the source within a page.
 
-    With rows that alias too, nontemporal stores then take eight times as long on a Zen 3, and plain ones two.
+    If the rows alias too, nontemporal stores then take eight times as long on a Zen 3, and plain ones twice.
     """
     stencil, number = layout.stencil, layout.stencil.sources
     if not (stencil.operands[number].nontemporal and isa().vector_bytes == 32):
@@ -149,7 +149,9 @@ class OutputVector:
         return not any(axis.rolled for axis in self.stencil.axes)
 
     def fold(self, fold: Fold) -> State:
-        """The state of each result: a nest of reductions, one per folded axis, around the lifted elements."""
+        """Folds each result's window, by one nested reduction for each folded axis, and returns the
+        states.
+        """
         specs = {number: axis.spec for number, axis in enumerate(self.stencil.axes) if axis.spec}
         # Ties go to the first in the array's order; anything else is best read in memory's.
         order = sorted(specs, key=lambda number: specs[number].rank if fold.offset_index else number)

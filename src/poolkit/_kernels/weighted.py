@@ -41,7 +41,10 @@ from poolkit._lang import (
 
 @frozen
 class Weighted(Reducer):
-    """With a selector, the last two fields of the state are the weights' sum and the elements' count."""
+    """The base of weighted reducers.
+
+    With a selector, the state ends with the weights' sum and the elements' count.
+    """
 
     real: Type  # of the weights, and of every field
     result: Type
@@ -65,7 +68,7 @@ class Weighted(Reducer):
 
 @frozen
 class WeightedSum(Weighted):
-    """The weighted sum over a number, or over the weights of the "real" or the "padded" taps."""
+    """Divides a weighted sum by a number, or by the weights of the "real" or the "padded" taps."""
 
     divisor: str | Parameter
     needs_elements: bool  # or else an empty window gives 0
@@ -133,7 +136,7 @@ class WeightedSum(Weighted):
 
 @frozen
 class WeightedVariance(Weighted):
-    """A pivot, the mean's distance from it, the weighted squares about the mean, and the weights' sum.
+    """Keeps a pivot, the mean's distance from it, the weighted squares about the mean, and the weights' sum.
 
     The pivot is one of the elements, so a large mean costs no digits. The squares are about the mean, so a
     pivot that has next to no weight costs none either.
@@ -180,9 +183,9 @@ class WeightedVariance(Weighted):
 
 @frozen
 class FirstInRange(Wrapper):
-    """A weighted variance side by side with the same at a small scale, and perhaps at a large one.
+    """Computes a weighted variance at its own scale, at a small one, and perhaps at a large one.
 
-    Those give the result where its own squares are `huge`, or `tiny`.
+    The small scale gives the result where the squares are `huge`, and the large one where they are `tiny`.
     """
 
     others: tuple[WeightedVariance, ...]

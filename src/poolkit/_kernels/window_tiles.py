@@ -76,15 +76,15 @@ class Tiles(NamedTuple):
             yield tile
 
     def offset(self, steps: Sequence[Integer]) -> Integer:
-        """How many slots lie between two that are this far apart along each axis."""
+        """Converts a distance along each axis to a distance in slots."""
         return sum(step * axis.slot_stride.get() for axis, step in zip(self.axes, steps, strict=True))
 
     def first_slot(self, place: Sequence[Integer]) -> Integer:
-        """The slot at which the window of a tile's result begins."""
+        """Returns the slot at which the window of a tile's result begins."""
         return self.offset([along * axis.step.get() for axis, along in zip(self.axes, place, strict=True)])
 
     def tap(self, offset: Value) -> Value:
-        """The number of the tap that lies this many slots past the beginning of its window."""
+        """Returns the number of the tap that lies this many slots past the start of its window."""
         tap = self.first_tap.get()
         for axis in self.axes:
             along = offset // axis.slot_stride.get()
@@ -94,7 +94,7 @@ class Tiles(NamedTuple):
 
 
 class Tile:
-    """One tile. A place counts its results along each axis, and a spot counts its slots."""
+    """One tile. A *place* is a position among its results, and a *spot* is a position among its slots."""
 
     def __init__(self, tiles: Tiles, unit: Sequence[Value]) -> None:
         self.tiles = tiles
@@ -120,7 +120,7 @@ class Tile:
             self.lengths.append((self.results[-1] - 1) * axis.step.get() + axis.size.get())
 
     def elements(self) -> Iterator[tuple[Integer, "TileElement"]]:
-        """A CPU's loop over the slots and their elements. Only a row's ends look for padding."""
+        """Loops over the slots and their elements on a CPU. Only the ends of a row test for padding."""
         axis, length = self.tiles.axes[-1], self.lengths[-1]
         ends = [constant(length.type, 0), length]
         if axis.padding:
@@ -138,7 +138,10 @@ class Tile:
                     )
 
     def element(self, spot: Sequence[Integer], *, is_in_row: bool = False) -> "TileElement":
-        """The element at a spot within the tile's `lengths`, perhaps known to lie inside the last axis."""
+        """Returns the element at a spot within the tile's `lengths`.
+
+        `is_in_row` says that it is known not to be padding along the last axis.
+        """
         pointers, padded = self._starts[: self.tiles.sources], []
         for axis, first, along in zip(self.tiles.axes, self._first_results, spot, strict=True):
             position = first * axis.stride.get() + axis.first.get() + along * axis.dilation.get()
@@ -152,7 +155,7 @@ class Tile:
         return TileElement(pointers, self.tiles.types, padded)
 
     def nearest_element(self, spot: Sequence[Integer]) -> "TileElement":
-        """The element at any spot. Past the tile's `lengths` it is the last, for want of another."""
+        """Returns the element at any spot, which is clamped to the tile's `lengths`."""
         return self.element(
             [minimum(length - 1, along) for length, along in zip(self.lengths, spot, strict=True)]
         )
@@ -174,21 +177,20 @@ class Tile:
 class TileElement(NamedTuple):
     pointers: Sequence[Pointer]
     types: Sequence[Type]
-    padded: Sequence[
-        tuple[Padding, Condition]
-    ]  # each axis with padding, and whether it lies inside that axis
+    # Each axis with padding, and whether the element lies inside that axis.
+    padded: Sequence[tuple[Padding, Condition]]
 
     def load(self, operand: int) -> Value:
         return filled(self.pointers[operand].load(self.types[operand]), operand, self.padded)
 
     def is_valid(self) -> Condition:
-        """Whether it is anything but padding that is skipped."""
+        """Whether the element counts, which all do but padding that is skipped."""
         skipped = [is_inside for padding, is_inside in self.padded if padding.mode == "skip"]
         return functools.reduce(operator.and_, skipped, True)
 
 
 def nested(counts: Sequence[Integer]) -> Iterator[list[Integer]]:
-    """Loops within loops, the last innermost. A count that is known at trace time must be 1."""
+    """Traces nested loops, the last innermost. A count that is known at trace time must be 1."""
     if not counts:
         yield []
         return

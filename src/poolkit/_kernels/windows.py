@@ -12,7 +12,7 @@ _UNKNOWN = -1
 
 
 class Reciprocals(NamedTuple):
-    """Of the parameters that divide, where all that they divide is small enough."""
+    """The reciprocals of the parameters that a kernel divides by, where its dividends are small enough."""
 
     size: Reciprocal | None
     tap_stride: Reciprocal | None
@@ -46,19 +46,21 @@ class WindowSpec(NamedTuple):
 
     @property
     def known(self) -> Window:
-        """What is compiled in of the window."""
+        """The window's numbers that are compiled in. Those that are parameters are -1."""
         numbers = (self.size, self.stride, self.dilation, self.before)
         return Window(*[number.value if type(number) is Constant else _UNKNOWN for number in numbers])
 
     def source_at(self, position: Value) -> Value:
-        """What is read for a tap at this position, unless it is skipped."""
+        """Returns the position that is read for a tap at this position, after applying the boundary."""
         if self.boundary == "skip":
             return position
         source: Value = nearby_source(position, self.extent.get() - 1, self.boundary, maximum, minimum)
         return source
 
     def bounds(self, number: Value, *, inside: bool = False) -> "WindowBounds":
-        """Window `number`, which the caller may know to lie wholly `inside` the axis."""
+        """Returns the bounds of window `number`, which the caller may know to lie wholly `inside` the
+        axis.
+        """
         size, dilation, extent = self.size.get(), self.dilation.get(), self.extent.get()
         if self.bins:
             start, stop = _adaptive_bounds(number, number, extent, self.bins.get(), self.reciprocals.bins)
@@ -73,7 +75,7 @@ class WindowSpec(NamedTuple):
         return WindowBounds(self, start, first, stop, padded, complete=False)
 
     def covering(self, first: Value, last: Value) -> tuple[Value, Value]:
-        """The range of the windows that cover any position from `first` to `last`."""
+        """Returns the range of the windows that cover any position from `first` to `last`."""
         if self.bins:
             return _adaptive_bounds(first, last, self.bins.get(), self.extent.get(), self.reciprocals.extent)
         stride, before = self.stride.get(), self.before.get()
@@ -96,7 +98,7 @@ class WindowBounds(NamedTuple):
         return self.padded if divisor == "padded" else self.stop - self.first
 
     def position(self, tap: Value) -> Value:
-        """Where the tap with this number in the whole window lies along the axis."""
+        """Returns where a tap lies along this axis, given its number within the whole window."""
         spec, number = self.spec, convert(tap, self.spec.position)
         along = _quotient(number, spec.tap_stride.get(), spec.reciprocals.tap_stride)
         if spec.rank > 0:
@@ -112,7 +114,10 @@ def _quotient(dividend: Value, divisor: Integer, reciprocal: Reciprocal | None) 
 def _adaptive_bounds(
     first: Value, last: Value, extent: Value, bins: Value, reciprocal: Reciprocal | None
 ) -> tuple[Value, Value]:
-    """The positions that bins `first` to `last` cover. With extent and bins swapped, the reverse."""
+    """Returns the range of positions that the bins `first` to `last` cover.
+
+    With extent and bins swapped, it returns the bins that cover those positions.
+    """
     wide = first.type if reciprocal else INT64
     low, high, length, parts = (convert(number, wide) for number in (first, last, extent, bins))
     start, stop = (

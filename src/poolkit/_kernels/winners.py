@@ -24,7 +24,10 @@ from poolkit._lang import (
 
 @frozen
 class AtTaps(Pointwise):
-    """Taps that name no real element count as none, so a wrong one never leads out of the array."""
+    """The base of reducers that read at saved taps.
+
+    A tap that names no real element counts as none, so a wrong one never leads out of the array.
+    """
 
     @property
     def traits(self) -> Traits:
@@ -50,7 +53,7 @@ class IndexAtTap(AtTaps):
 
 @frozen
 class WinnersGradient(Reducer):
-    """The sum of the gradients of the windows that an element won. Without overlap, it only moves bits."""
+    """Adds up the gradients of the windows that an element won. Without overlap, it only moves bits."""
 
     stored: Type
     accumulator: Type | None
@@ -99,7 +102,7 @@ class WinnersGradient(Reducer):
 
 @frozen
 class WinningRowsGradient(WinnersGradient):
-    """The gradient along a window's first axis alone: the sum for each row, and its winner's tap within it.
+    """Takes the gradient along a window's first axis alone: each row's sum, and its winner's tap within it.
 
     It needs `box_extremes`, by which one tap serves all the windows that chose a row. A row that none chose
     gets a tap past its end.

@@ -173,9 +173,8 @@ class Quantile(RankReducer):
     result: Type
     method: str
     q: Parameter | None  # None for the median
-    known: (
-        tuple[int, bool] | None
-    )  # for a full network: the lower rank, and whether the quantile lies past it
+    # For a network on full windows: the lower rank, and whether the quantile lies past it.
+    known: tuple[int, bool] | None
 
     @property
     def fixed_ranks(self) -> range | None:

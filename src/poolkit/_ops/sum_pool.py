@@ -101,9 +101,7 @@ class SumPool(Mended, Reduction):
         return _can_overflow(source)
 
     def least_trusted(self, source: str) -> float:
-        """Is above 0 for a weighted mean, whose products may underflow in float32 though the mean does
-        not.
-        """
+        """Is above 0 for a weighted mean, whose products may underflow though the mean does not."""
         is_weighted = self.pooling.footprint is not None and bool(self.pooling.footprint.weights)
         is_exposed = is_weighted and isinstance(self.divisor, str) and source != "float64"
         return 2.0**-126 / precision.LEAST_FLOAT32_WEIGHT if is_exposed else 0
@@ -172,9 +170,7 @@ class SumPool(Mended, Reduction):
         return [*kept, count_data(xp, self, inputs)] if self._counts_data or self.fewest > 1 else kept
 
     def jacobian(self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array]) -> Sequence[Term | Series]:
-        """Differentiates the sum of the kept elements over the divisor, in windows that have enough of
-        them.
-        """
+        """Differentiates the kept elements' sum over the divisor, in windows that have enough."""
         linear = self.replace(nodata=None, selection=EVERYTHING)
         if not (self._counts_data or self.fewest > 1):
             return [Term(linear, x.dtype, inner=residuals)]

@@ -136,9 +136,7 @@ class VarPool(Mended, Reduction):
     def fused_gradient(
         self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array], dy: Array
     ) -> Fused | None:
-        """Fuses the gradient unless `x` is float64, which leaves no spare digits for two terms that
-        cancel.
-        """
+        """Fuses the gradient unless `x` is float64, which has no spare digits for terms that cancel."""
         if self.pooling.footprint or self.is_composite or x.dtype == "float64":
             return None
         inputs, saved = residuals[: self._inputs], residuals[self._inputs :]

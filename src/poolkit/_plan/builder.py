@@ -1,4 +1,4 @@
-"""A plan while it is being made."""
+"""Builds a plan step by step."""
 
 import itertools
 import math
@@ -43,14 +43,14 @@ class View(NamedTuple):
         return self.moved(offset)._replace(shape=tuple(map(len, box)))
 
     def moved(self, offset: int) -> "View":
-        """The same array, from this many bytes further on."""
+        """Returns the same array, starting this many bytes further on."""
         return self._replace(alignment=gcd(self.alignment, offset), offset=self.offset + offset)
 
     def broadcast_to(self, shape: Shape) -> "View":
         return self.anchored([axis for axis, extent in enumerate(shape) if self.shape[axis] != extent], shape)
 
     def anchored(self, axes: Sequence[int], shape: Shape) -> "View":
-        """The first position along `axes`, repeated to another shape."""
+        """Returns a view of another shape, which repeats the first position along `axes`."""
         return self._replace(shape=shape, strides=with_extents(self.strides, axes, [0] * len(axes)))
 
 
@@ -59,7 +59,7 @@ def position_type(*largest: int) -> Type:
 
 
 def alignment_of(*offsets: int) -> int:
-    """The largest power of two, up to a GPU's widest access, that divides them all."""
+    """Returns the largest power of two, up to a GPU's widest access, that divides all the offsets."""
     return gcd(16, *offsets)
 
 
@@ -88,7 +88,7 @@ class PlanBuilder:
         return [self.array(number) for number in range(len(self.layouts))]
 
     def bits(self, number: int) -> View:
-        """An array whose elements are only moved, so that one kernel serves all dtypes of their size."""
+        """Views an array as unsigned integers, so that one kernel moves all dtypes of the same size."""
         return self.array(number, unsigned(8 * self.layouts[number].itemsize))
 
     def temporary(self, element: Type, shape: Sequence[int], order: Sequence[int] | None = None) -> View:
@@ -101,7 +101,7 @@ class PlanBuilder:
 
     @contextmanager
     def reusing_scratch(self) -> Iterator[None]:
-        """Temporaries that are made within this are dead after it."""
+        """Frees the temporaries that are made within this block at its end, for later steps to reuse."""
         before = self._scratch_in_use
         yield
         self._scratch_in_use = before
@@ -139,7 +139,7 @@ class PlanBuilder:
     def launch(
         self, kernel: Kernel, grid: Grid, arrays: Sequence[View], *, lanes: int, relative_cost: float = 1
     ) -> None:
-        """`relative_cost` is the kernel's time as a multiple of copying its arrays."""
+        """Adds a step that runs a kernel. `relative_cost` is its time as a multiple of copying its arrays."""
         units, arrays = grid.units.argument, (*arrays, *self._tables)
         work = ceil_divide(units * grid.team, BLOCK_THREADS) if self.isa.is_gpu else units
         cost = min(math.floor(relative_cost * sum(array.size for array in arrays)), 2**62)
@@ -155,7 +155,7 @@ class PlanBuilder:
 
 
 def together(plans: Sequence[Plan]) -> Plan:
-    """One plan for several that each make one result of the same input. Its results are theirs, in order."""
+    """Combines plans that each make one result of the same input. Its results are theirs, in order."""
     steps: list[Step] = []
     scratch: list[int] = []
     mendings: list[Mending] = []

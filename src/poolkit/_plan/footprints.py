@@ -98,7 +98,7 @@ def counting_footprint(reducer: Reducer, windows: Windows) -> Reducer:
 
 
 def in_box(nest: LoopNest, numbers: np.ndarray) -> np.ndarray:
-    """Gives numbers that go by tap an axis for each pooled dimension. A transposed nest's are reversed."""
+    """Reshapes one number per tap to an axis for each pooled dimension. A transposed nest's are flipped."""
     box = np.ndarray(
         [each.window.size for each in nest.reduced],
         numbers.dtype,

@@ -1,4 +1,4 @@
-"""A stencil's axes in memory order, merged until few are left."""
+"""The loop nest: a stencil's axes, sorted into memory order and merged until few are left."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -25,14 +25,14 @@ class AxisWindows(NamedTuple):
     windows: int
     rank: int  # among the pooled axes, in the array's order
     tap_stride: int  # what a step adds to a tap's number
-    index_stride: int  # and to an index
-    byte_stride: int = 0  # and to the address of an array that is read at taps
+    index_stride: int  # what a step adds to an index
+    byte_stride: int = 0  # what it adds to the address of an array that is read at taps
     # On a GPU, any mode. On a CPU, one of `NEARBY` if no window has more than half its span in the padding.
     boundary: str = "skip"
     numbers: tuple[int | float, ...] = ()  # what each source holds in the padding, if that is a "number"
 
     def padding(self, sources: Sequence[Type]) -> Padding:
-        """The boundary as a kernel reads it, for sources of these types."""
+        """Returns the boundary as a kernel reads it, for sources of these types."""
         is_near = max(self.window.before, self.window.after) < self.extent
         numbers = tuple(map(Parameter, self.numbers, sources))
         return Padding(self.boundary, is_near, Parameter(self.extent), self.rank, numbers)
@@ -89,7 +89,10 @@ class AxisWindows(NamedTuple):
         return self.windows == self.window.dilation == 1 and not (self.window.before or self.window.bins)
 
     def cut(self, piece: int) -> tuple["AxisWindows", "AxisWindows"]:
-        """The one window as pieces of this many taps, and the window that joins those."""
+        """Cuts the one window into pieces of this many taps.
+
+        Returns those, and the window that joins them.
+        """
         pieces = ceil_divide(self.terms, piece)
         return (
             self._replace(window=Window(piece, piece), extent=self.terms, windows=pieces),
@@ -97,7 +100,10 @@ class AxisWindows(NamedTuple):
         )
 
     def grouped(self, group: int) -> tuple["AxisWindows", "AxisWindows"]:
-        """Groups of so many taps, which divides size and stride, and the windows that join those."""
+        """Splits the windows into groups of taps, and windows that join those.
+
+        `group` must divide both the size and the stride.
+        """
         window = self.window
         before, lead = divmod(window.before, group)
         groups = ceil_divide(self.extent + lead, group)
@@ -136,7 +142,10 @@ class Windows(dict[int, AxisWindows]):
 
 
 def windows_by_axis(pooling: Pooling, shape: Shape, pooled: Shape | None = None) -> Windows:
-    """The windows on an array of this shape, as many as `pooled` says. Equal ones are spelled alike."""
+    """Returns the windows on an array of this shape, in a canonical form so that equal ones share kernels.
+
+    `pooled` overrides how many there are along each axis.
+    """
     axes = Windows()
     axes.footprint = pooling.footprint
     tap_stride = index = 1
@@ -169,7 +178,7 @@ class Dimension(NamedTuple):
 
 
 class LoopNest(NamedTuple):
-    """A stencil, with every number known."""
+    """What a schedule is asked to compute: a reducer, its arrays and their axes, with every number known."""
 
     reducer: Reducer
     arrays: tuple[View, ...]
@@ -191,7 +200,7 @@ class LoopNest(NamedTuple):
         return Windows({number: each.reduced for number, each in enumerate(self.dimensions) if each.reduced})
 
     def views(self) -> list[View]:
-        """The arrays, with one axis for each dimension."""
+        """Returns the arrays, with one axis for each dimension."""
         return [
             array._replace(
                 shape=tuple(self.extent(each, number) for each in self.dimensions),
@@ -206,7 +215,9 @@ class LoopNest(NamedTuple):
 
     @property
     def passes(self) -> list[Pass]:
-        """One for each folded axis, from the last pooled axis to the first, which keeps the order of ties."""
+        """One pass for each folded axis, from the last pooled axis to the first, which keeps the order of
+        ties.
+        """
         return sorted(self.windows.items(), key=lambda axis: -axis[1].rank)
 
     @property
@@ -223,7 +234,7 @@ class LoopNest(NamedTuple):
 
     @property
     def relative_cost(self) -> float:
-        """Roughly, the time as a multiple of a copy's."""
+        """A rough estimate of the kernel's time, as a multiple of a copy's."""
         if not self.reducer.traits.splittable:
             return 4 * self.overlap * self.taps
         return 1 + self.overlap / 8
@@ -232,7 +243,10 @@ class LoopNest(NamedTuple):
         return dimension.sources if array < self.sources else dimension.results
 
     def part(self, number: int, results: range) -> "LoopNest":
-        """The forward nest of these results along one dimension, none of whose windows is empty."""
+        """Restricts a forward nest to these results along one dimension.
+
+        None of their windows may be empty.
+        """
         dimensions, sources = list(self.dimensions), results
         _, _, strides, pooled, original = dimensions[number]
         if pooled:
@@ -284,7 +298,10 @@ def make_loop_nest(
     transposed: bool = False,
     folds: bool = True,
 ) -> LoopNest:
-    """The nest of a reducer over these arrays. Unless it `folds`, it only asks where the windows lie."""
+    """Builds the nest of a reducer over these arrays.
+
+    Without `folds`, the reducer is element-wise, and is only told where the windows lie.
+    """
     dimensions, indexes = [], reducer.traits.gives_indices
     # The unpooled array is the larger, so its order decides.
     for axis in (sources if folds and not transposed else results)[0].order:
@@ -310,7 +327,7 @@ def merge_batch(nest: LoopNest, outer: Dimension, inner: Dimension) -> Dimension
 
 
 def merge_global(nest: LoopNest, outer: Dimension, inner: Dimension) -> Dimension | None:
-    """Windows that hold whole rows are windows along the flattened axis: 7x7 of 7x7 is 49 of 49."""
+    """Flattens two axes if the windows hold whole rows: 7x7 of 7x7 becomes 49 of 49."""
     above, below = outer.reduced, inner.reduced
     if not (above and below and below.windows == 1 and below.tiles):
         return None
@@ -336,7 +353,7 @@ def merge_global(nest: LoopNest, outer: Dimension, inner: Dimension) -> Dimensio
 
 
 def merge_rows(nest: LoopNest) -> LoopNest:
-    """Rows that their windows tile exactly are one long row. Needs the trailing axes of `with_channels`."""
+    """Joins rows that their windows tile exactly into one long row. It needs a nest `with_channels`."""
     *leading, row, channels = nest.dimensions
     if not (leading and leading[-1].is_batch and row.reduced and row.reduced.tiles):
         return nest
@@ -350,7 +367,7 @@ def merge_rows(nest: LoopNest) -> LoopNest:
 
 
 def with_channels(nest: LoopNest) -> LoopNest:
-    """The nest with at least three axes, the last of which passes through."""
+    """Adds axes of length 1 until the nest has at least three, and the last is not pooled."""
     unit = Dimension(1, 1, tuple(array.type.size for array in nest.arrays))
     dimensions = (
         nest.dimensions if nest.dimensions and nest.dimensions[-1].is_batch else (*nest.dimensions, unit)

@@ -29,6 +29,6 @@ def wants_nontemporal(plan: PlanBuilder, sources: Sequence[View], result: View) 
 
 
 def nontemporal_bytes(*offsets: int) -> int:
-    """The width of stores at multiples of all these offsets, or 0 if they would be too narrow."""
+    """Returns the width of stores that is aligned with all these offsets, or 0 if it is too narrow."""
     width = gcd(CACHE_LINE, *offsets)
     return width if width >= CACHE_LINE // 2 else 0

@@ -25,14 +25,20 @@ def compared_type(stored: Type, isa: Isa) -> Type:
 
 
 def counter_type(most: int, beside: Type) -> Type:
-    """Counts to `most`, in lanes no narrower than those of `beside`, so that the two share their masks."""
+    """Returns a type that counts to `most`.
+
+    It is no narrower than `beside`, so that the two can share their masks.
+    """
     return signed(
         next(bits for bits in (8, 16, 32, 64) if bits >= min(beside.bits, 64) and most < 2 ** (bits - 1))
     )
 
 
 def longest_chain(windows: Windows) -> int:
-    """The most terms that are added one after another. Each axis has its own sum, unless it is merged."""
+    """Returns the most terms that are added one after another.
+
+    Each axis has a sum of its own, unless it is merged with another.
+    """
     footprint = windows.footprint
     if footprint and not footprint.is_by_axis:
         # Each weighted tap is added in turn, and so is each chord of a flat footprint.
@@ -44,7 +50,7 @@ def longest_chain(windows: Windows) -> int:
 
 
 def float_accumulator(source: Type, result: Type, chain: int = 1) -> Type:
-    """Long sums move to float64 before their error could show in the result."""
+    """Returns the type in which to add floats. Long sums move to float64 before their error could show."""
     is_long = chain > (_SHORT_CHAIN_FOR_HALVES if result.is_half else SHORT_CHAIN)
     return FLOAT64 if FLOAT64 in (source, result) or is_long else FLOAT32
 
@@ -63,7 +69,7 @@ def weighted_accumulator(source: Type, result: Type, windows: Windows) -> Type:
 
 
 def integer_accumulator(source: Type, terms: int, divisor: int = -1) -> tuple[Type, int]:
-    """A type for the sum of this many elements, and a bound on the bits of the sum's magnitude.
+    """Returns a type for the sum of this many elements, and a bound on the bits of the sum's magnitude.
 
     It is unsigned only if the sum will be divided by at most this positive `divisor`, and nothing else.
     """
@@ -75,7 +81,7 @@ def integer_accumulator(source: Type, terms: int, divisor: int = -1) -> tuple[Ty
 
 
 def counting_bits(source: Type, accumulator: Type, sum_bits: int, terms: int) -> int:
-    """The bits that an `integer_accumulator` has to spare, if they can count its terms; or else 0."""
+    """Returns the spare bits of an `integer_accumulator` if they can count its terms, and else 0."""
     if accumulator.is_float or accumulator.bits > 64:
         return 0
     is_signed = accumulator.kind == "int"

@@ -1,4 +1,4 @@
-"""From a loop nest to a stencil: what its code is specialised on, and what it takes as parameters."""
+"""Turns a loop nest into a stencil, by deciding what is compiled in and what is a parameter."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -28,7 +28,10 @@ def can_unroll(nest: LoopNest, pooled: AxisWindows | None, *, along_row: bool = 
 
 
 def rolled_axes(nest: LoopNest, *, row: bool | None = None, vectors: int = 1) -> set[int]:
-    """The axes that would make the code too long for this many `vectors`. `row` settles the row axis."""
+    """Returns the axes to loop over, since unrolling them for this many `vectors` would be too long.
+
+    `row` overrides the choice for the row axis.
+    """
     rolled, taps = set(), vectors
     for number, dimension in reversed(list(enumerate(nest.dimensions))):
         if pooled := dimension.reduced:
@@ -46,7 +49,7 @@ def rolled_axes(nest: LoopNest, *, row: bool | None = None, vectors: int = 1) ->
 
 
 def groups(nest: LoopNest, dimension: Dimension, *, rolled: bool = False) -> int:
-    """How many stride groups an axis has."""
+    """Returns how many stride groups an axis has."""
     if nest.transposed and dimension.reduced and not rolled:
         return ceil_divide(dimension.results, dimension.reduced.window.stride)
     return dimension.results
@@ -67,7 +70,7 @@ def is_uniform(nest: LoopNest, array: int, *, along_row: bool) -> bool:
 
 
 def strided_operand(nest: LoopNest, array: int, *, along_row: bool) -> Operand:
-    """The operand of an array that is not dense."""
+    """Describes an array that is not dense."""
     return Operand(nest.arrays[array].type, False, 0 if is_uniform(nest, array, along_row=along_row) else 1)
 
 
@@ -88,7 +91,7 @@ def make_stencil(
     operands: Sequence[Operand],
     threads: int = 1,
 ) -> Stencil:
-    """The stencil that loops over the `rolled` axes' windows, and has the other windows compiled in.
+    """Builds the stencil that loops over the `rolled` axes' windows, and has the others compiled in.
 
     Extents and strides are always parameters, so that images of many sizes share their kernels.
     """
@@ -176,7 +179,7 @@ def tile_depth(nest: LoopNest, number: int, most: int) -> int:
 
 
 def shared_rows(nest: LoopNest, rolled: Collection[int], most: int) -> dict[int, int]:
-    """Tiles for the axis above the row, if its windows overlap enough for neighbours to share their work."""
+    """Returns a tile for the axis above the row, if its windows overlap enough to share their work."""
     number = len(nest.dimensions) - 3
     pooled = nest.dimensions[number].reduced
     if rolled or not pooled or pooled.window.stride > 1 or not nest.traits.shares_taps:
@@ -185,7 +188,7 @@ def shared_rows(nest: LoopNest, rolled: Collection[int], most: int) -> dict[int,
 
 
 def leading_grid(nest: LoopNest, stencil: Stencil, axes: int) -> list[int]:
-    """How many tiles each of the first `axes` has."""
+    """Returns how many tiles there are along each of the first `axes`."""
 
     def tiles(dimension: Dimension, axis: Axis) -> int:
         if not axis.scan:

@@ -20,7 +20,7 @@ _MOST_PADDED = 4
 
 
 class Lattice(NamedTuple):
-    """The windows along one axis, as a tile holds them: with no dilation, and in phases if they had one."""
+    """The windows along one axis, as a tile holds them. Dilated windows become several undilated phases."""
 
     dimension: int
     pooled: AxisWindows
@@ -52,7 +52,7 @@ class Lattice(NamedTuple):
         return min(self.size / self.step, self.results)
 
     def length(self, results: int) -> int:
-        """The slots under so many results."""
+        """Returns how many slots lie under this many results."""
         return (results - 1) * self.step + self.size
 
 
@@ -104,7 +104,7 @@ class Tiling(NamedTuple):
 
     @staticmethod
     def within(window: TiledWindow, slots: int) -> "Tiling":
-        """Gives tiles of up to so many slots, but of at least one window, in the shape of a window."""
+        """Returns tiles shaped like the window, of at most this many slots but at least one window."""
         lattices = window.lattices
         results = [1] * len(lattices)
         # The axes that have least room to grow go first, and leave the rest of the slots to the others.
@@ -118,7 +118,7 @@ class Tiling(NamedTuple):
         return Tiling(window, results)
 
     def stretched(self, longer: int, shorter: int, factor: int) -> "Tiling":
-        """Gives tiles of about as many results, which are up to so many times as long along one axis."""
+        """Reshapes the tiles to be up to `factor` times as long along one axis, and shorter along another."""
         results, lattice = list(self.results), self.lattices[longer]
         results[longer] = ceil_divide(lattice.results, ceil_divide(lattice.results, factor * results[longer]))
         results[shorter] = ceil_divide(results[shorter] * self.results[longer], results[longer])
@@ -169,7 +169,7 @@ class Tiling(NamedTuple):
 
 
 def narrowest_position(nest: LoopNest) -> Type:
-    """The type that holds every position under the nest's windows, and the number of every tile."""
+    """Returns the type that holds every position under the nest's windows, and every tile's number."""
     reaches = [each.windows * each.window.stride + each.window.span + each.extent for each in nest.reduced]
     return position_type(
         nest.result_count * 2 ** len(reaches), *reaches, *(each.window.before for each in nest.reduced)
@@ -202,6 +202,6 @@ def _axis(nest: LoopNest, lattice: Lattice, results: int, slot_stride: int, posi
 
 
 def _strides(strides: Sequence[int], position: Type) -> tuple[Parameter, ...]:
-    """A GPU multiplies a narrow position by a narrow stride in one instruction."""
+    """Makes strides 32-bit where they fit, since a GPU then multiplies them in one instruction."""
     is_narrow = position == INT32 and all(abs(stride) < 2**31 for stride in strides)
     return tuple(Parameter(stride, INT32 if is_narrow else INT64) for stride in strides)

@@ -45,9 +45,7 @@ class BoundarySplit(ReductionSplit):
         return window_piece(window, self.padded.ceil_mode, self.padded_shape[axis], wanted)
 
     def _origins(self, axis: int, wanted: range) -> tuple[Array, range, Array]:
-        """Returns the elements under these windows: those copied before the data, in it, and copied
-        after it.
-        """
+        """Returns the elements under these windows: before the data, within it, and after it."""
         places, extent = self._padded_piece(axis, wanted).reads[0][0], self.shapes[0][axis]
         start, stop = (place - self._window(axis).before for place in (places.start, places.stop))
         mode = mode_of(self.operation.pooling.filled[axis])
