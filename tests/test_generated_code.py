@@ -165,10 +165,11 @@ def share_of_pairs(family, turn):
 
     The 16-bit floats, whose instructions differ most, go to all four. The rest take turns.
     """
+    dtypes = FAMILIES[family][1]
     return [
         (dtype, SETTINGS[(place + turn) % len(SETTINGS)])
-        for place, dtype in enumerate(FAMILIES[family][1])
-        if dtype.endswith("float16") or place % 4 == turn
+        for place, dtype in enumerate(dtypes)
+        if dtype.endswith("float16") or place % 4 == turn % len(dtypes)
     ]
 
 
