@@ -87,6 +87,23 @@ def test_footprints_and_weights(backend, function, window, weights, dtype):
         )
 
 
+@pytest.mark.parametrize("library", ["torch", "jax"])
+@pytest.mark.parametrize("by", ["holes", "padding"])
+def test_a_mean_s_gradient_where_only_tiny_weights_are_left(library, by):
+    x, dy = np.float32([1, 5, 2]), np.float32([7])
+    if by == "holes":
+        options = {"weights": [1, 1e-60, 3e-60], "nodata": 1}
+    else:
+        options = {"weights": [1, 0, 1e-60, 3e-60], "padding": [(1, 0)]}
+    pool = functools.partial(pk.avg_pool, window=len(options["weights"]), **options)
+    if library == "jax":
+        (gradient,) = jax.vjp(pool, x)[1](dy)
+    else:
+        leaf = torch.tensor(x, requires_grad=True)
+        (gradient,) = torch.autograd.grad(pool(leaf), leaf, torch.tensor(dy))
+    assert_allclose(gradient, [0, 1.75, 5.25], rtol=1e-6)
+
+
 def test_a_mean_of_tiny_elements_with_tiny_weights():
     x = np.float32([1, 5, 2, 8]) * np.float32(1e-37)
     means = pk.avg_pool(x, 3, 1, weights=[1, 1e-9, 1e-9], where=x > x[0])

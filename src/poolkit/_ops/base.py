@@ -26,7 +26,6 @@ class Operation(ABC):
     name: ClassVar[str]
     operands: ClassVar[tuple[str, ...]]  # the names of the inputs that it always has
     returns_list: ClassVar[bool] = False  # whether its PyTorch operator returns a list
-    derivative_cancels: ClassVar[bool] = False  # if so, it needs float64 even where the caller has that off
     is_audited: ClassVar[bool] = False  # whether results whose values can be seen must pass `audit`
 
     order: Order  # the memory order of the results that are allocated for it
@@ -40,6 +39,11 @@ class Operation(ABC):
 
     def replace(self, **changes: Any) -> Self:
         return cast(Self, dataclasses.replace(cast(Any, self), **changes))
+
+    @property
+    def derivative_needs_float64(self) -> bool:
+        """Whether the derivative takes steps in float64, even where the caller has switched that off."""
+        return False
 
     @property
     @abstractmethod

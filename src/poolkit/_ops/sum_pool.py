@@ -163,6 +163,15 @@ class SumPool(Mended, Reduction):
         """Whether the data decides the divisor."""
         return isinstance(self.divisor, str) and (self.nodata is not None or self.selection.mask is not None)
 
+    @property
+    def derivative_needs_float64(self) -> bool:
+        """Beside holes only tiny weights may be left, whose sum's reciprocal float32 cannot hold."""
+        return self._counts_data and precision.has_tiny_weight(self.pooling.footprint)
+
+    def _wide(self, source: str) -> str:
+        """The dtype of the derivative's steps, for an input of this dtype."""
+        return "float64" if "float64" in (source, self.dtype) or self.derivative_needs_float64 else "float32"
+
     def residuals(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
         kept = kept_elements(xp, self, inputs)
         if self._counts_data and self.pooling.footprint:
@@ -175,7 +184,7 @@ class SumPool(Mended, Reduction):
         if not (self._counts_data or self.fewest > 1):
             return [Term(linear, x.dtype, inner=residuals)]
         *kept, count = residuals
-        wide = "float64" if "float64" in (x.dtype, self.dtype) else "float32"
+        wide = self._wide(x.dtype)
         if self._counts_data and self.pooling.footprint:
             return [Term(linear.replace(divisor=1, dtype=wide), wide, kept, [count != 0, count])]
         enough = (
@@ -200,7 +209,7 @@ class SumPool(Mended, Reduction):
 
     def _shares(self, xp: Algebra, inputs: Sequence[Array]) -> Array:
         """Gives one over each divisor of a footprint's mean, and 0 where a window has no result."""
-        wide = "float64" if "float64" in (xp.dtype(inputs[0]), self.dtype) else "float32"
+        wide = self._wide(xp.dtype(inputs[0]))
         total = kept_weights(xp, self, inputs, wide)
         # The mean of ones tells what share of the divisor the padding has.
         ones = kept_weights(xp, self, inputs, wide, "padded") if self.divisor == "padded" else 1
@@ -310,6 +319,7 @@ class SumPoolBackward(Mended, Backward):
         """
         (gradient, result), divisor = plan.arrays(), self.divisor
         real = precision.float_accumulator(gradient.type, result.type)
+        real = FLOAT64 if precision.has_tiny_weight(self.pooling.footprint) else real
         if isinstance(divisor, str) and windows.skips_padding:
             planes = [extent if axis in windows else 1 for axis, extent in enumerate(gradient.shape)]
             one, divisors = (
@@ -343,7 +353,7 @@ class SumPoolBackward(Mended, Backward):
         (dy,), shape = inputs, self.result_shape([inputs[0].shape])
         wide = (
             "float64"
-            if self.pooling.is_adaptive
+            if self.pooling.is_adaptive or precision.has_tiny_weight(self.pooling.footprint)
             else summing_dtype(self.pooling.taps, xp.dtype(dy), self.dtype)
         )
         if self.pooling.footprint and isinstance(self.divisor, str):

@@ -45,7 +45,6 @@ _SPLIT_TERMS = 2**24
 @operation("variance")
 class VarPool(Mended, Reduction):
     tap_numbers: ClassVar[tuple[str, ...]] = ("weights",)
-    derivative_cancels: ClassVar[bool] = True
 
     pooling: Pooling
     root: bool
@@ -71,6 +70,11 @@ class VarPool(Mended, Reduction):
     @property
     def keeps_unit(self) -> bool:
         return self.root
+
+    @property
+    def derivative_needs_float64(self) -> bool:
+        """Its two terms cancel."""
+        return True
 
     @property
     def fewest_unmasked(self) -> int:

@@ -2,6 +2,7 @@
 
 import math
 
+from poolkit._footprint import Footprint
 from poolkit._kernels.division import FLOAT32_BITS, FLOAT64_BITS, SNAPPED_BITS
 from poolkit._lang import BOOL, FLOAT32, FLOAT64, Isa, Type, signed, unsigned
 from poolkit._plan.loop_nest import MERGED_LANES, SHORT_CHAIN, Windows
@@ -55,15 +56,20 @@ def float_accumulator(source: Type, result: Type, chain: int = 1) -> Type:
     return FLOAT64 if FLOAT64 in (source, result) or is_long else FLOAT32
 
 
+def has_tiny_weight(footprint: Footprint | None) -> bool:
+    """Whether a tap's weight is too small for arithmetic in float32, as in the tails of a Gaussian."""
+    least = 1.0
+    for vector in footprint.weights if footprint else ():
+        least *= min([abs(each) for each in vector if each] or [1])
+    return least <= LEAST_FLOAT32_WEIGHT
+
+
 def weighted_accumulator(source: Type, result: Type, windows: Windows) -> Type:
     """Gives float64 where float32 could cancel, lose a tiny weight, or round to the wrong integer."""
     assert windows.footprint
     vectors = windows.footprint.weights
-    smallest = math.prod(min(filter(None, vector), default=1) for vector in vectors)
-    is_tame = (
-        min(map(min, vectors)) >= 0
-        and LEAST_FLOAT32_WEIGHT < smallest <= math.prod(map(max, vectors)) < 2**60
-    )
+    is_tame = min(map(min, vectors)) >= 0 and 0 < math.prod(map(max, vectors)) < 2**60
+    is_tame = is_tame and not has_tiny_weight(windows.footprint)
     is_narrow = result.is_float and (source.is_float or source.bits <= 16)
     return float_accumulator(source, result, longest_chain(windows)) if is_tame and is_narrow else FLOAT64
 

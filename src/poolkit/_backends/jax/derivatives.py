@@ -45,7 +45,7 @@ def transpose(
 
 def _with_float64(operation: Operation, *arrays: Any) -> contextlib.AbstractContextManager[Any]:
     """Switches 64-bit dtypes on for a derivative that needs them, and for the derivatives of its parts."""
-    is_needed = operation.derivative_cancels or any(array.dtype == jnp.float64 for array in arrays)
+    is_needed = operation.derivative_needs_float64 or any(array.dtype == jnp.float64 for array in arrays)
     return jax.enable_x64() if is_needed else contextlib.nullcontext()
 
 
