@@ -124,3 +124,13 @@ def test_the_headline_is_that_of_the_measured_tables():
 
     written = manual.read_block(manual.README, "headline").strip()
     assert written == headline.headline(), "run `python -m benchmarks.headline`"
+
+
+def test_the_architecture_s_tables_list_every_schedule():
+    from poolkit._schedules import cpu, gpu
+
+    text = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    for device, schedules in (("CPU", cpu.SCHEDULES), ("GPU", gpu.SCHEDULES)):
+        section = text.partition(f"### On a {device}\n")[2].partition("\n##")[0]
+        listed = re.findall(r"\w+", " ".join(re.findall(r"^\| (`.+?) \|", section, re.M)))
+        assert sorted(listed) == sorted(each.name for each in schedules)

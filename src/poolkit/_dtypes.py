@@ -45,7 +45,10 @@ def sum_dtype(dtype: str, widest: str = "int64") -> str:
 
 
 def tap_dtype(taps: int) -> str:
-    """Returns the narrowest dtype that numbers a window's taps and leaves all ones for "no winner"."""
+    """Returns the narrowest dtype that numbers a window's taps and leaves all ones for "no winner".
+
+    Training saves each winner's tap, and not its index or the input: one byte per output, for up to 255 taps.
+    """
     for dtype in ("uint8", "int16", "int32"):
         if taps <= INTEGER_RANGES[dtype][1]:
             return dtype

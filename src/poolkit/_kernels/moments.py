@@ -1,4 +1,7 @@
-"""The reducers of a variance or its root, none of which cancels however large the mean is."""
+"""The reducers of a variance or its root, none of which cancels however large the mean is.
+
+Rounded sums of squares would cancel, and a running mean would need a division for every merge.
+"""
 
 import math
 from abc import abstractmethod

@@ -42,6 +42,7 @@ class Sum(Reducer):
     selector: Selector | None = None
     counter: Type | None = None  # of the elements that count
     sum_bits: int = 0  # for integers: enough for the sum's magnitude
+    # A masked sum of integers keeps its count in the accumulator's spare bits, so one addition merges both.
     count_bits: int = 0  # the low bits of an integer sum that hold the count, if any do
     small_divisor: bool = True
     tabled: bool = False  # whether the divisor is among the `tabled_divisors`

@@ -1,4 +1,8 @@
-"""The numbers in a kernel's description: those that are compiled in, and those that each launch supplies."""
+"""The numbers in a kernel's description: those that are compiled in, and those that each launch supplies.
+
+Small windows are compiled in. Extents, strides and large windows are parameters, so that a stream of images
+of different sizes does not keep compiling.
+"""
 
 from typing import Any, NamedTuple
 

@@ -8,6 +8,8 @@ A CPU notes both in sticky flags, at no cost, and neither NaN nor infinity in th
         result = where(result is suspect, mended, result)
 
 Any other device always runs the careful reducer.
+
+A GPU has no such flags, and on most layers a second launch would cost more than that reducer's additions.
 """
 
 import functools

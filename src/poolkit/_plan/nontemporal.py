@@ -1,4 +1,8 @@
-"""When a CPU writes a result past its caches."""
+"""When a CPU writes a result past its caches.
+
+Such a store need not read its cache line first. It pays only for aligned rows: passing other rows through a
+buffer to align them is slower than plain stores.
+"""
 
 import functools
 from collections.abc import Sequence

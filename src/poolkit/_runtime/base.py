@@ -10,6 +10,7 @@ from poolkit._runtime.llvm_lock import compiling
 
 BLOCK_THREADS = 256
 
+# A CPU keeps this many of its latest kernels, and any other that a plan or an XLA program still holds.
 _MOST_CPU_KERNELS = 1024
 
 # Most of a kernel's members. Each new shape searches its kernels, so these are passed over first.

@@ -2,6 +2,8 @@
 
 An entry is named by a hash of everything that decides its code, and begins with a checksum of that name and
 the code. Whatever goes wrong with the folder or an entry, the code is compiled again.
+
+The hash covers the traced IR, so no change to a kernel or a plan can meet stale code.
 """
 
 import contextlib

@@ -1,4 +1,7 @@
-"""Spreads a CPU launch over threads: the array library's own, or a private pool that survives fork."""
+"""Spreads a CPU launch over threads: the array library's own, or a private pool that survives fork.
+
+Tensors use PyTorch's threads, because its idle OpenMP threads spin and would fight with a second pool.
+"""
 
 import array
 import ctypes

@@ -1,4 +1,8 @@
-"""What `rolling` and `coarsen` share: xarray's own object says where the windows lie, and checks them."""
+"""What `rolling` and `coarsen` share: xarray's own object says where the windows lie, and checks them.
+
+Arguments and errors are then xarray's. Coordinates are left to it too, since labels that differed in their
+last bit would not align.
+"""
 
 import operator
 from abc import ABC, abstractmethod

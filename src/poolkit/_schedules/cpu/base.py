@@ -92,7 +92,10 @@ class CpuSchedule(ABC):
         return self.stencil.axes[self.vector_axis].groups.get()
 
     def steps(self, start: Value, stop: Value, step: int, margin: Integer = 0) -> Iterator[Value]:
-        """A loop whose last step is shifted inward, to end `margin` before the axis does."""
+        """A loop whose last step is shifted inward, to end `margin` before the axis does.
+
+        No byte outside an array is then touched, and no instruction set needs masked loads.
+        """
         for position in loop(start, stop, step):
             yield minimum(position, self.extent() - (margin + step)) if step > 1 else position
 

@@ -4,6 +4,9 @@ if tile meets no padding along the leading axes:
     sweep(tile), with no bounds or masks, and as if there were no NaN
 if it does meet padding, or held a NaN:
     sweep(tile), by code that assumes nothing
+
+With few channels or short rows, bounds and masks take as long as the arithmetic. And on x86, a maximum that
+keeps NaN takes three instructions in place of one.
 """
 
 from collections.abc import Callable, Sequence
