@@ -131,9 +131,10 @@ def headline() -> str:
     rows = gains + ([["**Little or no gain:**", "", "", ""], *others] if others else [])
     names = [f"<sup>{number}</sup> {name}" for number, name in enumerate(machines, 1)]
     return (
+        "Each figure says how many times as fast poolkit is: the geometric mean of the cases, and in\n"
+        "brackets the worst case.\n\n"
         f"{table(['Work', 'Compared with', 'CPU', 'GPU'], rows, align=False)}\n\n"
-        "A figure says how many times as fast poolkit is: the geometric mean of the cases, and in brackets "
-        f"the worst case.\nMeasured on {'; '.join(names if len(machines) > 1 else machines)}."
+        f"Measured on {'; '.join(names if len(machines) > 1 else machines)}."
     )
 
 
