@@ -5,13 +5,20 @@ PYTHON ?= python3
 WORKERS ?= 2
 ARGS ?=
 
-.PHONY: demo demo-filters test pytest test-slow lint bench model-gpu check-gpu test-gpu bench-gpu sanitize-gpu clean
+.PHONY: demo demo-filters docs test pytest test-slow lint bench model-gpu check-gpu test-gpu bench-gpu sanitize-gpu clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
 demo-filters: .venv-filters/installed
 	.venv-filters/bin/python examples/filters.py
+
+# A broken link fails the build. The site's search works only through a web server.
+docs: .venv-docs/installed
+	rm -rf build/pages && mkdir -p build/pages
+	cp -R README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs examples requirements build/pages
+	PATH="$(CURDIR)/.venv-docs/bin:$$PATH" mkdocs build
+	@echo "To read it at http://127.0.0.1:8000, run: $(PYTHON) -m http.server --bind 127.0.0.1 --directory build/site"
 
 lint: .venv-test/installed
 	.venv-test/bin/ruff check
@@ -69,7 +76,7 @@ sanitize-gpu:
 	done
 
 clean:
-	rm -rf .venv-demo .venv-filters .venv-test .venv-bench build dist
+	rm -rf .venv-demo .venv-docs .venv-filters .venv-test .venv-bench build dist
 
 # Compiling every module ahead of use would double the time that an install takes. So Python must be free to
 # keep the bytecode of those that it imports, which container images often forbid.
