@@ -73,7 +73,7 @@ def schedule(plan: PlanBuilder, whole: Reduce) -> None:
         # Whole rows keep the stores aligned. The slabs then overwrite what is wrong.
         whole.run(whole.sources, whole.results, windows_by_axis(pooling, source.shape, result.shape))
     else:
-        _reduce_box(plan, whole, interior, may_turn=False)
+        _reduce_box(plan, whole, interior, may_transpose=False)
     for slab in slabs:
         for box in _halved(whole, slab, room):
             with plan.reusing_scratch():
@@ -173,7 +173,7 @@ def _scratch_order(result: View, order: Order) -> Order:
     return (*(axis for axis in order if axis != longest), longest)
 
 
-def _reduce_box(plan: PlanBuilder, whole: Reduce, box: Box, *, may_turn: bool = True) -> None:
+def _reduce_box(plan: PlanBuilder, whole: Reduce, box: Box, *, may_transpose: bool = True) -> None:
     (positions, pooling), source = _sources(whole, box), whole.sources[0]
     results = [result.sliced(box) for result in whole.results]
     filled = {
@@ -181,7 +181,7 @@ def _reduce_box(plan: PlanBuilder, whole: Reduce, box: Box, *, may_turn: bool = 
         for axis, boundary in whole.pooling.filled.items()
         if positions[axis].start < 0 or positions[axis].stop > source.shape[axis]
     }
-    order = _scratch_order(results[0], source.order) if may_turn else source.order
+    order = _scratch_order(results[0], source.order) if may_transpose else source.order
     if filled or order != source.order:
         sources = [plan.temporary(each.type, [*map(len, positions)], order) for each in whole.sources]
         masks: dict[int, Boundary] = {

@@ -23,7 +23,7 @@ from poolkit._schedules.cpu.block_scan import block_scan_lanes, scanning_stencil
 from poolkit._schedules.cpu.code_size import MOST_CODE, shorter_stencils, tile_code_size
 
 # A loop over taps waits on its own last step, unless it has several vectors in hand. More would spill.
-_VECTORS_IN_HAND = 8
+_UNROLLED_VECTORS = 8
 
 # Longer windows share too much with their neighbours to give up a large tile.
 _SMALL_WINDOW = 3
@@ -34,7 +34,7 @@ def across_channels(plan: PlanBuilder, nest: LoopNest) -> None:
     lanes = operands.state_lanes(plan.isa, nest)
     rolled, scan_lanes = stencils.rolled_axes(nest), block_scan_lanes(nest, lanes, -1)
     if len(nest.dimensions) - 2 in rolled and nest.traits.splittable:
-        lanes *= _VECTORS_IN_HAND // len(nest.reducer.state)
+        lanes *= _UNROLLED_VECTORS // len(nest.reducer.state)
     lanes = power_of_two_within(min(scan_lanes or lanes, nest.dimensions[-1].results))
     if operands.is_strided(nest, along_row=False):
         lanes = min(lanes, operands.STRIDED_LANES)

@@ -17,7 +17,7 @@ from poolkit._schedules import dispatch, scatter
 _SCATTERED_TAPS = 25
 
 # Along a row, asking is still the cheaper up to this overlap, however large the window.
-_ASKED_OVERLAP = 8
+_GATHERED_OVERLAP = 8
 
 
 @schedule("SendToWinners", serves=WinnersGradient)
@@ -41,4 +41,6 @@ def _pays(plan: PlanBuilder, nest: LoopNest) -> bool:
     # Windows that are not written out must be looked up for every vector.
     if row.reduced.window.bins or row.reduced.window.stride > UNROLLED_STRIDE:
         return True
-    return math.prod(each.terms for each in nest.reduced) >= _SCATTERED_TAPS and nest.overlap > _ASKED_OVERLAP
+    return (
+        math.prod(each.terms for each in nest.reduced) >= _SCATTERED_TAPS and nest.overlap > _GATHERED_OVERLAP
+    )
