@@ -30,9 +30,7 @@ class LaneLayout(ABC):
 
     @abstractmethod
     def reductions(self) -> Sequence[AxisReduction | None]:
-        """Returns what each vector of results folds along the row, or None if the lanes do not lie
-        along it.
-        """
+        """Returns what each vector folds along the row, or None if the lanes do not lie along it."""
 
     @abstractmethod
     def load(self, operand: int, pointer: Pointer, offset: Offset) -> Value: ...

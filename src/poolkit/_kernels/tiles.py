@@ -149,9 +149,7 @@ class OutputVector:
         return not any(axis.rolled for axis in self.stencil.axes)
 
     def fold(self, fold: Fold) -> State:
-        """Folds each result's window, by one nested reduction for each folded axis, and returns the
-        states.
-        """
+        """Folds each result's window, with a nested reduction for each axis, and returns the states."""
         specs = {number: axis.spec for number, axis in enumerate(self.stencil.axes) if axis.spec}
         # Ties go to the first in the array's order; anything else is best read in memory's.
         order = sorted(specs, key=lambda number: specs[number].rank if fold.offset_index else number)

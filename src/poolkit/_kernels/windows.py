@@ -58,9 +58,7 @@ class WindowSpec(NamedTuple):
         return source
 
     def bounds(self, number: Value, *, inside: bool = False) -> "WindowBounds":
-        """Returns the bounds of window `number`, which the caller may know to lie wholly `inside` the
-        axis.
-        """
+        """Returns the bounds of window `number`. The caller may know that it lies `inside` the axis."""
         size, dilation, extent = self.size.get(), self.dilation.get(), self.extent.get()
         if self.bins:
             start, stop = _adaptive_bounds(number, number, extent, self.bins.get(), self.reciprocals.bins)

@@ -23,7 +23,10 @@ _UNIT_LAST_PLACE = {32: (1.5 * 2**23, 0x4B40_0000), 64: (1.5 * 2**52, 0x4338 << 
 
 
 def select(condition: Condition, if_true: Number, if_false: Number) -> Value:
-    """The condition may also be integers that have all or none of their bits set."""
+    """Chooses between two values, lane by lane.
+
+    The condition is a mask, or integers that have all or none of their bits set.
+    """
     chosen, other = unify(if_true, if_false)
     if not isinstance(condition, Value):
         return chosen if condition else other
@@ -49,7 +52,7 @@ def absolute(value: Value) -> Value:
 
 
 def multiply_add(value: Value, factor: Number, term: Number) -> Value:
-    """Rounded once or twice, whichever the device does faster."""
+    """Computes `value * factor + term`, rounded once or twice, whichever the device does faster."""
     value, addend = unify(value, term)
     return intrinsic("fmuladd", *unify(value, factor), splat(addend, unify(value, factor)[0].lanes))
 
@@ -67,7 +70,7 @@ def maximum(first: Value, second: Number) -> Value: ...
 @overload
 def maximum(first: Integer, second: Integer) -> Integer: ...
 def maximum(first: Number, second: Number) -> Number:
-    """NaN if either is. Of -0 and +0, either."""
+    """Returns the larger number, or NaN if either is NaN. Of -0 and +0, it may return either."""
     return _extreme(first, second, largest=True)
 
 
@@ -76,7 +79,7 @@ def minimum(first: Value, second: Number) -> Value: ...
 @overload
 def minimum(first: Integer, second: Integer) -> Integer: ...
 def minimum(first: Number, second: Number) -> Number:
-    """NaN if either is. Of -0 and +0, either."""
+    """Returns the smaller number, or NaN if either is NaN. Of -0 and +0, it may return either."""
     return _extreme(first, second, largest=False)
 
 
@@ -102,7 +105,7 @@ def _extreme(first: Number, second: Number, *, largest: bool) -> Number:
 
 
 def multiply_high(vector: Value, other: Value) -> Value:
-    """The upper halves of the products of unsigned 16-bit numbers."""
+    """Returns the upper 16 bits of the products of unsigned 16-bit numbers."""
     factor, wide = splat(other, vector.lanes), unsigned(32)
     if isa().family == "x86" and vector.lanes >= 8 and other.lanes == 1:
         # Seeing the lanes equal or unchanged in a loop, LLVM would widen them first, at twice the cost.
@@ -111,7 +114,7 @@ def multiply_high(vector: Value, other: Value) -> Value:
 
 
 def round_to_integer(value: Value) -> Value:
-    """The nearest integer, ties to even, for magnitudes below 2**22 (float32) or 2**51 (float64).
+    """Rounds half to even, for magnitudes below 2**22 (float32) or 2**51 (float64).
 
     Adding a number whose last place is worth 1 makes the hardware round, and leaves the integer in the low
     bits. Baseline x86-64 has no rounding instruction, and AVX2 none from float64 to int64.
@@ -121,6 +124,9 @@ def round_to_integer(value: Value) -> Value:
 
 
 def small_to_float64(integer: Value) -> Value:
-    """The reverse of `round_to_integer`, for an int64. Without AVX-512, x86 converts it lane by lane."""
+    """Converts an int64 below 2**51 by reversing `round_to_integer`.
+
+    Without AVX-512, x86's own conversion goes lane by lane.
+    """
     shift, pattern = _UNIT_LAST_PLACE[64]
     return bitcast(integer + pattern, FLOAT64) - shift

@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 
 
 def padded(lanes: int) -> int:
-    """LLVM takes a vector apart lane by lane unless its length is a power of two, so it gets spare lanes."""
+    """Rounds a lane count up to a power of two. LLVM takes vectors of other lengths apart lane by lane."""
     return 1 << (lanes - 1).bit_length()
 
 
@@ -51,7 +51,10 @@ class Isa(NamedTuple):
 
 
 class Builder:
-    """The body may use `%array0`, ..., `%parameter0`, ... (i64) and `%shared`, which the target defines."""
+    """Collects the IR of a kernel's body.
+
+    The body may use `%array0`, ..., `%parameter0`, ... (i64) and `%shared`, which the target defines.
+    """
 
     def __init__(self, isa: Isa) -> None:
         self.isa = isa
@@ -72,11 +75,11 @@ class Builder:
         return f"%{stem}{next(self._numbers)}"
 
     def pure(self, instruction: str) -> str:
-        """The result of an instruction that gives the same value whenever it runs."""
+        """Emits an instruction that always gives the same value, or reuses an equal one. Returns its name."""
         return self.cse(instruction, lambda: self.impure(instruction))
 
     def cse(self, key: Hashable, trace: Callable[[], Result]) -> Result:
-        """What `trace` gave for this key, if that code is sure to have run; otherwise trace it now."""
+        """Returns what `trace` gave for this key if that code is sure to have run, and else traces it now."""
         for known in self._known:
             if key in known:
                 return known[key]  # type: ignore[no-any-return]
@@ -100,7 +103,7 @@ class Builder:
         return slot
 
     def reserve(self, size: int) -> str:
-        """Bytes on the stack, which may have had another use."""
+        """Reserves bytes on the stack. They may have had another use before."""
         free = [each for each in self._free if each[0] == size]
         if free:
             self._free.remove(free[0])
@@ -116,7 +119,7 @@ class Builder:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """Code that may not run, so nothing computed in it may be used after it."""
+        """Encloses code that may not run, so that nothing computed in it is reused after it."""
         self._known.append({})
         try:
             yield
@@ -132,7 +135,7 @@ class Builder:
             _current.reset(token)
 
     def module(self, signature: str, prologue: list[str], preamble: str = "") -> str:
-        """The whole module: the body as one function, after a prologue that defines what it uses."""
+        """Returns the whole module: the body as one function, after a prologue that defines what it uses."""
         lines = [*self._allocations, *prologue, *self._lines, "ret void"]
         return "\n".join(
             [preamble, *self.declarations, f"define {signature} {{", *lines, "}", "!0 = !{}", ""]

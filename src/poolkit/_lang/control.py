@@ -53,7 +53,7 @@ def repeat_while(condition: Callable[[], Value]) -> Iterator[None]:
 
 
 def loop(start: Integer, stop: Integer, step: Integer = 1) -> Iterator[Value]:
-    """Like `range`, upward. One of the bounds must be a value."""
+    """Traces a loop that counts upward, as `range` does. One of the bounds must be a traced value."""
     first, last = unify(start, stop)
     counter = Variable(first)
     for _ in repeat_while(lambda: counter.get() < last):

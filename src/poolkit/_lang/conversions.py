@@ -14,7 +14,11 @@ _EXPONENT_GAP = (127 - 15) << 23  # between the biases of float32 and float16
 
 
 def convert(value: Value, element: Type) -> Value:
-    """Integers are cut short or extended, and a mask gives 0 or 1. Floats need round_to_integer."""
+    """Converts a value to another type.
+
+    Integers are truncated or extended, and a mask gives 0 or 1. For a float to an integer, use
+    `round_to_integer` or `to_integer`.
+    """
     source = value.type
     if source == element:
         return value
@@ -43,12 +47,14 @@ def convert(value: Value, element: Type) -> Value:
 
 
 def as_type(number: Number, element: Type) -> Value:
-    """`convert`, for a number that may be known at trace time."""
+    """Acts like `convert`, but also takes a number that is known at trace time."""
     return convert(number, element) if isinstance(number, Value) else constant(element, number)
 
 
 def small_as_type(number: Number, element: Type) -> Value:
-    """`as_type`, for a number that is known to be of a magnitude below 2**51, as any count is."""
+    """Acts like `as_type`, but is quicker for a number known to be below 2**51 in magnitude, as any
+    count is.
+    """
     if isinstance(number, Value) and number.type == INT64 and element.is_float and isa().family == "x86":
         number = small_to_float64(number)
     return as_type(number, element)
@@ -67,7 +73,9 @@ def to_integer(value: Value, element: Type) -> Value:
 
 
 def narrow_exactly(value: Value, element: Type) -> Value:
-    """`convert`, for a value that was widened from `element` or is an all-ones NaN."""
+    """Acts like `convert`, but is quicker for a value that was widened from `element` or is an all-ones
+    NaN.
+    """
     if element == BFLOAT16 and value.type == FLOAT32:
         return _from_bits(bitcast(value, UINT32) >> 16, element)
     return convert(value, element)
@@ -122,7 +130,10 @@ def _drop_bits(bits: Value, count: int) -> Value:
 
 
 def _round_to_odd(value: Value) -> Value:
-    """float64 to a float32 whose last bit remembers what was lost, so that a second rounding is exact."""
+    """Converts float64 to float32, and sets the last bit if anything was lost.
+
+    Rounding that again gives the same result as rounding once.
+    """
     nearest = convert(value, FLOAT32)
     back = convert(nearest, FLOAT64)
     toward_zero = bitcast(nearest, UINT32) - convert(absolute(back) > absolute(value), UINT32)

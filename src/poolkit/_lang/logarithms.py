@@ -16,12 +16,12 @@ _SHIFT, _SHIFT_BITS = 1.5 * 2**52, 0x4338 << 48
 
 
 def nearest_whole(value: Value) -> Value:
-    """For magnitudes below 2**51."""
+    """Rounds a float64 of a magnitude below 2**51 to a whole number, which stays a float."""
     return value + _SHIFT - _SHIFT
 
 
 def exponent_of(magnitude: Value) -> Value:
-    """As it is stored, but at most 1022, so that `power_of_two` takes its negative."""
+    """Returns a float64's stored exponent, capped at 1022 so that `power_of_two` can take its negative."""
     pattern = bitcast(select(magnitude < 2.0**1022, magnitude, 2.0**1022), UINT64)
     return _unbiased(pattern >> _FRACTION_BITS)
 
@@ -31,7 +31,10 @@ def _unbiased(exponent: Value) -> Value:
 
 
 def split(value: Value, *, denormal: bool = True) -> tuple[Value, Value]:
-    """A positive, finite value, which may be `denormal`, as a whole exponent and a factor near 1."""
+    """Splits a positive, finite value into a whole exponent of 2 and a factor near 1.
+
+    With `denormal` false, the value must be normal.
+    """
     is_tiny = denormal and value < 2.0**-1022
     pattern = bitcast(select(is_tiny, value * 2.0**54, value), UINT64)
     biased = (pattern + (_ONE - _ROOT_OF_HALF)) >> _FRACTION_BITS
@@ -42,18 +45,18 @@ def split(value: Value, *, denormal: bool = True) -> tuple[Value, Value]:
 
 
 def logarithm(near_one: Value, bits: int) -> Value:
-    """Of a factor that `split` gave."""
+    """Returns the base-2 logarithm of a factor from `split`, to about this many bits."""
     ratio = (near_one - 1) / (near_one + 1)  # at most 0.172, so each term of artanh gains 5 bits
     return ratio * _polynomial(ratio * ratio, [2 / math.log(2) / (2 * term + 1) for term in range(bits // 5)])
 
 
 def power_of_two(whole: Value) -> Value:
-    """For a whole exponent within the normal range."""
+    """Raises 2 to a whole exponent within the normal range."""
     return bitcast(bitcast(whole + (_SHIFT + _BIAS), UINT64) << _FRACTION_BITS, FLOAT64)
 
 
 def exponential(value: Value, bits: int) -> Value:
-    """2 to a power within the normal range."""
+    """Raises 2 to a power within the normal range, to about this many bits."""
     whole = nearest_whole(value)
     coefficients = (math.log(2) ** term / math.factorial(term) for term in itertools.count())
     terms = itertools.takewhile(lambda pair: pair[1] / 2 ** pair[0] > 2.0**-bits, enumerate(coefficients))
@@ -61,7 +64,7 @@ def exponential(value: Value, bits: int) -> Value:
 
 
 def saturating_exponential(value: Value, bits: int) -> Value:
-    """2 to any power; 0 below the normal range, and infinity above it."""
+    """Raises 2 to any power. The result is 0 below the normal range, and infinity above it."""
     return select(value < 1 - _BIAS, 0, select(value > _BIAS, math.inf, exponential(value, bits)))
 
 

@@ -37,7 +37,10 @@ class Pointer(NamedTuple):
         return f"ptr addrspace({self.space})" if isa().family == "nvptx" else "ptr"
 
     def advance(self, count: Integer, stride: Integer = 1) -> "Pointer":
-        """The product is taken in 64 bits, whatever the operands' width."""
+        """Moves the address by `count * stride` bytes.
+
+        The product is taken in 64 bits, whatever the operands' width.
+        """
         if isa().is_gpu and _is_int32(stride) and _is_int32(count):
             # ptxas makes one instruction of these, and three of `mad.wide`. LLVM's own code takes four.
             product = inline("i64", "mul.wide.s32 $0, $1, $2", "=l,r,r", count, stride)
@@ -61,30 +64,32 @@ class Pointer(NamedTuple):
         return instruction(INT64, 1, f"ptrtoint {self} to i64")
 
     def load(self, element: Type, lanes: int = 1) -> Value:
-        """From memory that nothing writes while the kernel runs."""
+        """Loads from memory that nothing writes while the kernel runs."""
         return instruction(element, lanes, f"{self._load(element, lanes)}, !invariant.load !0")
 
     def reload(self, element: Type, lanes: int = 1) -> Value:
-        """From memory that the kernel also writes."""
+        """Loads from memory that the kernel also writes."""
         return Value(element, lanes, current().impure(self._load(element, lanes)))
 
     def store(self, value: Value) -> None:
         current().statement(f"store {value}, {self}, align {self._access(value.type.size * value.lanes)}")
 
     def overwrite(self, value: Value) -> None:
-        """A CPU's store of every lane. LLVM would mask those that keep their value, which is slow on AMD."""
+        """Stores every lane, on a CPU. LLVM would mask those that keep their value, which is slow on AMD."""
         current().statement(
             f"store volatile {value}, {self}, align {self._access(value.type.size * value.lanes)}"
         )
 
     def store_nontemporal(self, value: Value) -> None:
-        """A CPU's store past its caches, which saves reading the line first. It must be aligned."""
+        """Stores past a CPU's caches, which saves reading the line first. The address must be aligned."""
         size = min(value.type.size * value.lanes, CACHE_LINE)
         current().statement(f"store {value}, {self}, align {size}, !nontemporal !{{i32 1}}")
 
     def prefetch(self, size: int) -> None:
-        """A hint that never faults, so it may point past the array. It fills the second-level cache, which
-        keeps more requests in flight than the first: that made pooling a fifth faster.
+        """Prefetches this many bytes. It never faults, so it may point past the array.
+
+        It fills the second-level cache, which keeps more requests in flight than the first does. That made
+        pooling a fifth faster.
         """
         current().declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
         for offset in range(0, size if size >= CACHE_LINE // 2 else 0, CACHE_LINE):
@@ -92,12 +97,12 @@ class Pointer(NamedTuple):
             cse(call, partial(current().statement, call))
 
     def exchange(self, value: Value) -> Value:
-        """Atomically store an integer, and return what was there."""
+        """Stores an integer atomically, and returns what was there."""
         scope = ' syncscope("device")' if isa().family == "nvptx" else ""
         return Value(value.type, 1, current().impure(f"atomicrmw xchg {self}, {value}{scope} monotonic"))
 
     def gather(self, element: Type, offsets: Value, wanted: Condition) -> Value:
-        """One element per byte offset, and 0 where not wanted. This address itself must be readable.
+        """Loads an element at each byte offset, and 0 where it is not wanted. This address must be readable.
 
         Scalar loads match AVX2's gather instruction on most processors, and serve every element size.
         """
@@ -109,7 +114,7 @@ class Pointer(NamedTuple):
         return f"load {isa().llvm_type(element, lanes)}, {self}, align {self._access(element.size * lanes)}"
 
     def _access(self, size: int) -> int:
-        """The alignment to declare."""
+        """Returns the alignment to declare for an access of this many bytes."""
         if size != padded(size):
             raise TypeError(f"an access of {size} bytes would touch its vector's spare lanes")
         return min(size, 16) if isa().family == "nvptx" else 1
@@ -120,7 +125,7 @@ def _is_int32(number: Integer) -> bool:
 
 
 def array(number: int) -> Pointer:
-    """The first element of one of the launch's arrays. A negative number counts from the last."""
+    """Returns the address of one of the launch's arrays. A negative number counts from the last."""
     builder, (count, offsets) = current(), _launched.get()
     number += count if number < 0 else 0
     builder.arrays = max(builder.arrays, number + 1)
@@ -130,7 +135,7 @@ def array(number: int) -> Pointer:
 
 @contextmanager
 def launched_with(arrays: int, offsets: Sequence[Parameter]) -> Iterator[None]:
-    """A kernel that is traced within this takes so many arrays, from any `offsets` in bytes on."""
+    """Tells a kernel that is traced within this block how many arrays it has, and their byte offsets."""
     token = _launched.set((arrays, offsets))
     try:
         yield
@@ -139,23 +144,23 @@ def launched_with(arrays: int, offsets: Sequence[Parameter]) -> Iterator[None]:
 
 
 def local(size: int) -> Pointer:
-    """Bytes on the thread's stack, which a GPU keeps in its local memory."""
+    """Reserves bytes on the thread's stack, which a GPU keeps in its local memory."""
     return Pointer(current().reserve(size), 0)
 
 
 def borrowed_stack() -> AbstractContextManager[None]:
-    """What `local` gives within this is free afterwards, to be given again."""
+    """Frees what `local` reserves within this block at its end, so that it can be reused."""
     return current().borrowing()
 
 
 def call_kernel(code: Value, begin: Value, end: Value, arguments: Pointer) -> None:
-    """Has the compiled CPU kernel at this address do some of its units."""
+    """Calls the compiled CPU kernel at this address, for its units from `begin` up to `end`."""
     function = current().pure(f"inttoptr {code} to ptr")
     current().statement(f"call void {function}({begin}, {end}, {arguments})")
 
 
 def shared(size: int) -> Pointer:
-    """The memory that a block of GPU threads shares, at least `size` bytes of it."""
+    """Returns the memory that a block of GPU threads shares, and makes it at least `size` bytes."""
     builder = current()
     builder.shared_bytes = max(builder.shared_bytes, size)
     return Pointer("%shared", _SHARED)

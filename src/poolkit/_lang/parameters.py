@@ -49,7 +49,7 @@ class Parameter:
         return f"Parameter({self.argument})"
 
     def get(self, element: Type | None = None) -> Value:
-        """The traced number, in its own type or as an integer of another."""
+        """Returns the traced number, in its own type or as an integer of another."""
         names, element = current().parameters, element or self.element
         word = Value(INT64, 1, names.setdefault(id(self), f"%parameter{len(names)}"))
         return bitcast(convert(word, signed(element.bits)), element)
@@ -62,7 +62,7 @@ def _argument(number: float, element: Type) -> int:
 
 
 def rounded_to(element: Type, number: float) -> np.ndarray:
-    """The nearest float of this type."""
+    """Rounds a number to the nearest float of this type."""
     dtype: Any = f"float{element.bits}"
     if element == BFLOAT16:
         import ml_dtypes  # It takes longer to import than all the rest.

@@ -55,5 +55,5 @@ _BY_DTYPE = {name: Type(*storage) for name, storage in STORAGE.items()}
 
 
 def type_of(dtype: str) -> Type:
-    """How elements of a dtype are stored."""
+    """Returns the type in which a dtype's elements are stored."""
     return _BY_DTYPE[dtype]

@@ -15,7 +15,10 @@ Condition: TypeAlias = "Value | bool"
 
 
 class Value:
-    """One lane is a scalar. Integer arithmetic wraps; `//` and `%` are for operands that are not negative."""
+    """A traced vector, or a scalar if it has one lane.
+
+    Integer arithmetic wraps, and `//` and `%` take only operands that are not negative.
+    """
 
     __slots__ = ("lanes", "text", "type")
 
@@ -129,7 +132,7 @@ def instruction(element: Type, lanes: int, text: str) -> Value:
 
 
 def intrinsic(name: str, *operands: Value) -> Value:
-    """An LLVM intrinsic whose result and operands share one type."""
+    """Calls an LLVM intrinsic whose result and operands share one type."""
     first = operands[0]
     scalar = isa().llvm_type(first.type)
     suffix = {"half": "f16", "bfloat": "bf16", "float": "f32", "double": "f64"}.get(scalar, scalar)
@@ -188,7 +191,7 @@ def as_value(number: Number, element: Type) -> Value:
 
 
 def unify(first: Number, second: Number) -> tuple[Value, Value]:
-    """Both as values of one type and lane count. At least one must be a value already."""
+    """Converts two numbers to values of one type and lane count. At least one must be a value already."""
     element = next(operand.type for operand in (first, second) if isinstance(operand, Value))
     left, right = as_value(first, element), as_value(second, element)
     if left.type != right.type:

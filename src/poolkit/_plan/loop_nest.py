@@ -215,9 +215,7 @@ class LoopNest(NamedTuple):
 
     @property
     def passes(self) -> list[Pass]:
-        """One pass for each folded axis, from the last pooled axis to the first, which keeps the order of
-        ties.
-        """
+        """One pass for each folded axis. They go from the last to the first, to keep the order of ties."""
         return sorted(self.windows.items(), key=lambda axis: -axis[1].rank)
 
     @property

@@ -26,13 +26,14 @@ from poolkit._schedules import dispatch, pad
 # this share of a large source.
 _CPU_BOX, _GPU_BOX = (1 << 19, 32), (1 << 23, 8)
 
-# Both halves of a box read the halo between them. It stays whole if that adds more than this to its sources.
+# Both halves of a box read the halo between them. A box stays whole if that would grow its sources by more
+# than this factor.
 _MOST_GROWTH = 1.15
 
 # With less than this share of the results in the interior, the slabs' short rows cost more than it saves.
 _LEAST_INTERIOR = 0.8
 
-# A box whose results lie in shorter runs than this is turned in scratch, so that its vectors are full.
+# A box whose results lie in shorter runs than this is transposed in scratch, so that its vectors are full.
 _SHORTEST_RUN = 16
 
 # The results along each axis.
@@ -107,7 +108,10 @@ def _reads_in_place(plan: PlanBuilder, whole: Reduce) -> bool:
 
 
 def _can_cut(whole: Reduce, axis: int) -> bool:
-    """Every box must hold an element, so windows that start past the data stay with their neighbours."""
+    """Whether boxes may be cut along an axis.
+
+    Every box must hold an element, so they may not if a window starts past the data.
+    """
     if axis not in whole.pooling.axes or axis in whole.pooling.filled:
         return True
     window, last = whole.pooling.windows[whole.pooling.axes.index(axis)], whole.results[0].shape[axis] - 1
@@ -115,7 +119,7 @@ def _can_cut(whole: Reduce, axis: int) -> bool:
 
 
 def _interior(whole: Reduce, everything: Box) -> Box:
-    """The results whose windows meet no padding that needs a box."""
+    """Returns the box of results whose windows meet no padding that needs separate treatment."""
     box = list(everything)
     for axis, window in zip(whole.pooling.axes, whole.pooling.windows, strict=True):
         if axis in whole.pooling.filled or (not whole.skips_cheaply and _can_cut(whole, axis)):
@@ -131,7 +135,7 @@ def _slabs(everything: Box, interior: Box) -> Iterator[Box]:
 
 
 def _sources(whole: Reduce, box: Box) -> tuple[Box, Pooling]:
-    """The positions that a box's windows cover, and those windows on these positions alone."""
+    """Returns the positions that a box's windows cover, and those windows relative to the positions."""
     pooling, positions, windows = whole.pooling, list(box), []
     for axis, window in zip(pooling.axes, pooling.windows, strict=True):
         extent = whole.sources[0].shape[axis]
@@ -147,7 +151,7 @@ def _sources(whole: Reduce, box: Box) -> tuple[Box, Pooling]:
 
 
 def _halved(whole: Reduce, box: Box, room: int) -> Iterator[Box]:
-    """Boxes whose sources fit the `room`, as far as their halos allow."""
+    """Halves a box until each part's sources fit the `room`, as far as their halos allow."""
     source, (positions, _) = whole.sources[0], _sources(whole, box)
     if math.prod(map(len, positions)) * source.type.size > room:
         for axis in source.order:

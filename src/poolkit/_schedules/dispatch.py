@@ -12,7 +12,7 @@ from poolkit._runtime.base import Choice
 
 
 class BoundaryUnread(Exception):
-    """The best schedule for a nest can only skip padding, so the nest's boundary must be written out."""
+    """Raised if the best schedule can only skip padding, so that the boundary must be written out."""
 
 
 def schedules_of(isa: Isa) -> Sequence[Schedule]:

@@ -41,7 +41,10 @@ def lift_first(plan: PlanBuilder, nest: LoopNest) -> None:
 
 
 def within_bounds(nest: LoopNest, passes: list[Pass]) -> list[Pass]:
-    """Passes whose states never outnumber sources and results. For that, axes may have to shrink first."""
+    """Orders the passes so that their states never outnumber the sources and results.
+
+    The axes that shrink may have to go first. If the reducer forbids that, the list is empty.
+    """
     extents = [dimension.sources for dimension in nest.dimensions]
     most = math.prod(extents) + nest.result_count
     for axis, pooled in passes:

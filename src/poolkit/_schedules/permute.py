@@ -42,7 +42,10 @@ Offset = tuple[int, ...]
 
 
 class _Side(NamedTuple):
-    """Within a tile, the elements along the `run` axes, innermost last, are consecutive in memory."""
+    """The source or the result of a copy.
+
+    Within a tile, its elements are consecutive along the `run` axes, the innermost last.
+    """
 
     strides: tuple[Parameter, ...]
     run: tuple[int, ...]
@@ -113,7 +116,7 @@ def schedule(
 
 
 def _consecutive(extents: Sequence[int], strides: Sequence[int], size: int) -> list[int]:
-    """The axes, from the innermost, along which elements follow each other without a gap."""
+    """Returns the axes, from the innermost, along which elements follow each other without a gap."""
     chain = []
     for axis in sorted(range(len(extents)), key=lambda axis: strides[axis]):
         if extents[axis] > 1 and strides[axis] == size:
@@ -123,7 +126,7 @@ def _consecutive(extents: Sequence[int], strides: Sequence[int], size: int) -> l
 
 
 def _tile(extents: Sequence[int], chains: Sequence[Sequence[int]], lanes: int, *, exact: bool) -> list[int]:
-    """The least tile that fills whole vectors on both sides. An `exact` tile divides the shape."""
+    """Returns the least tile that fills whole vectors on both sides. An `exact` tile divides the shape."""
     tile = [1] * len(extents)
     for chain in chains:
         length = 1
@@ -175,7 +178,10 @@ class Permute:
             store(pointer, gather_lanes([lanes[place] for place in places]))
 
     def _chunks(self, operand: int, tiles: Sequence[Value]) -> list[tuple[Pointer, list[Offset]]]:
-        """Each access of a tile, with its lanes' places in the tile. The last of either is shifted inward."""
+        """Returns the address of each access of a tile, and its lanes' places in the tile.
+
+        The last tile and a tile's last access are shifted inward.
+        """
         strides, run, chunk, _ = self.sides[operand]
         corner = array(operand)
         for (axis, last), number in zip(self.stepped, tiles, strict=True):

@@ -22,7 +22,8 @@ from poolkit._schedules.cpu.base import CpuSchedule, launch
 from poolkit._schedules.cpu.block_scan import block_scan_lanes, scanning_stencil
 from poolkit._schedules.cpu.code_size import MOST_CODE, shorter_stencils, tile_code_size
 
-# A loop over taps waits on its own last step, unless it has several vectors in hand. More would spill.
+# A loop over taps waits on its own last step, unless it is unrolled over several vectors. More than these
+# would spill.
 _UNROLLED_VECTORS = 8
 
 # Longer windows share too much with their neighbours to give up a large tile.
@@ -69,7 +70,7 @@ def _wants_lines(nest: LoopNest, lanes: int) -> bool:
 
 
 def one_by_one(plan: PlanBuilder, nest: LoopNest) -> None:
-    """For a reducer that takes no vectors."""
+    """Plans a nest with one lane, for a reducer that takes no vectors."""
     stencil = operands.make_stencil(plan.isa, nest, stencils.rolled_axes(nest), along_row=False)
     launch(plan, nest, AcrossChannels(stencil, 1, 1), 1)
 

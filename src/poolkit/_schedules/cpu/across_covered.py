@@ -1,4 +1,4 @@
-"""A backward pass of long windows and few channels. Each window is read once for a vector of results.
+"""The backward pass of long windows with few channels. Each window is read once for a vector of results.
 
 for pixel in range(0, row, lanes):
     result[pixel : pixel + lanes] = finish(fold(broadcast(window) for window that covers any of them))

@@ -1,4 +1,4 @@
-"""Wide windows along the row, if merges are dear: each lane scans a line of its own, with three per result.
+"""Wide windows along the row, for costly merges: each lane scans its own line, in three merges per result.
 
 for rows in range(0, all rows, lanes):    # or for stretches of one long row, whose two ends are done apart
     result[rows] = the block scan along the row, of elements that are gathered from these rows
@@ -13,7 +13,8 @@ from poolkit._schedules.cpu.across_channels import across_channels
 from poolkit._schedules.cpu.block_scan import block_scan_lanes
 from poolkit._schedules.cpu.operands import STRIDED_LANES
 
-# A narrower window gains too little to repay two more launches, or the second, scattering states to scratch.
+# A window that overlaps less gains too little to repay two more launches. The second number applies to a pass
+# that scatters its states to scratch.
 _LEAST_OVERLAP, _LEAST_SCATTERING_OVERLAP = 16, 64
 
 # Each stretch begins by reading a whole window, so it should be this many long.
@@ -55,7 +56,11 @@ def across_lines(plan: PlanBuilder, nest: LoopNest) -> None:
 
 
 def _pays(nest: LoopNest, pooled: AxisWindows, lanes: int) -> bool:
-    """Gathering costs by the lane, and doubling by the field and by the window's logarithm."""
+    """Whether gathering a line into each lane beats the doubling of `ScanAlongRow`.
+
+    Gathering costs more with each lane. Doubling costs more with each field of the state, and grows with the
+    logarithm of the window.
+    """
     fields, results = len(nest.reducer.state), len(nest.arrays) - nest.sources
     if fields == 1 or nest.sources > 2 or (results > 1 and lanes > fields):
         return False

@@ -68,7 +68,7 @@ class AcrossPlanes(CpuSchedule):
 
 
 class PlaneLanes(TapLanes):
-    """Taps in several planes, which stand in for channels and so share the work of joining lanes.
+    """Lays lanes over the taps of several planes, which act as channels and so share the joining of lanes.
 
     The source's rows are consecutive in memory, and so are a plane's lanes.
     """

@@ -55,7 +55,7 @@ def fold_across_taps(plan: PlanBuilder, nest: LoopNest, lanes: int) -> None:
 
 
 def pixels_for(lanes: int, channels: int, most: int) -> int:
-    """The power of two of pixels whose channels come nearest to filling the lanes."""
+    """Returns the power of two of pixels whose channels come nearest to filling the lanes."""
     return power_of_two_within(min(ceil_divide(lanes, channels) * 3 // 2, most))
 
 
@@ -70,7 +70,10 @@ class AcrossTaps(CpuSchedule):
 
 
 class TapLanes(PixelLanes):
-    """Consecutive taps of one undilated window, in a row of at least `pixels`, which is a power of two."""
+    """Lays lanes over consecutive taps of one undilated window.
+
+    The row must have at least `pixels`, which is a power of two.
+    """
 
     def __init__(
         self, stencil: Stencil, position: Value, pixels: int, channels: int, *, by_columns: bool = False
@@ -92,7 +95,7 @@ class TapLanes(PixelLanes):
         return state
 
     def halves(self, lanes: int) -> Iterator[Sequence[int]]:
-        """Which of the remaining lanes hold each window's first half, and which its second."""
+        """Returns which of the remaining lanes hold each window's first half, and which its second."""
         return (range(start, start + lanes // 2) for start in (0, lanes // 2))
 
     def store(self, operand: int, pointer: Pointer, vectors: Sequence[Value]) -> None:

@@ -48,7 +48,8 @@ _LONG_ROW_ENDS = 3
 # The most vectors that one row of a window may shuffle together, before they no longer fit in registers.
 _ROW_VECTORS = 32
 
-# Above this relative cost, arithmetic is the limit: half vectors are taken if they cut the lanes to this.
+# Above `_BUSY_COST`, arithmetic is the limit. Half vectors are then used if they cut the lanes that are
+# computed to `_WORTHWHILE_SHARE`.
 _BUSY_COST, _WORTHWHILE_SHARE = 2, 0.85
 
 # Up to this overlap, a kernel does little but move memory.
@@ -83,7 +84,7 @@ def along_row(plan: PlanBuilder, nest: LoopNest) -> None:
 
 
 def _short_kernel(isa: Isa, nest: LoopNest, rolled: set[int], pixels: int) -> "AlongRow | None":
-    """The quickest kernel whose code is short enough. Pixels that fill several vectors may be halved."""
+    """Returns the quickest kernel whose code is short enough. It may halve a step of several vectors."""
     kernel = None
     for stencil in shorter_stencils(isa, nest, rolled, -2, along_row=True):
         kernel = peeled_kernel(AlongRow, isa, nest, stencil, pixels)
@@ -141,7 +142,7 @@ def _row_pixels(nest: LoopNest, most: int) -> int:
 def peeled_kernel(
     kind: "type[AlongRow]", isa: Isa, nest: LoopNest, stencil: Stencil, pixels: int
 ) -> "AlongRow | None":
-    """The kernel for vectors of this many pixels, or None if too much of the row meets padding."""
+    """Returns the kernel for vectors of this many pixels, or None if too much of the row meets padding."""
     groups = stencils.groups(nest, nest.dimensions[-2])
     left, right = stencil.axes[-2].margins(complete=nest.traits.has_scale)
     head, tail = (ceil_divide(margin, pixels) * pixels for margin in (left, right))
@@ -154,7 +155,10 @@ def peeled_kernel(
 
 
 def _nontemporal_kernels(plan: PlanBuilder, nest: LoopNest, kernel: "AlongRow") -> Iterator["AlongRow"]:
-    """A backward pass with little else to do gains from shorter vectors too, if they divide the row."""
+    """Yields the variants of a kernel that can store past the caches.
+
+    A backward pass with little else to do also tries shorter vectors, which may divide the row.
+    """
     divisors = [1]
     if nest.transposed and nest.overlap <= _IDLE_OVERLAP:
         divisors = [1, 2] if nest.overlap > 1 else [1, 2, 4]
@@ -167,15 +171,16 @@ def _nontemporal_kernels(plan: PlanBuilder, nest: LoopNest, kernel: "AlongRow") 
 
 @frozen
 class AlongRow(CpuSchedule):
-    layout: ClassVar[type[PeeledRow]] = PeeledRow  # of the row's ends
+    layout: ClassVar[type[PeeledRow]] = PeeledRow  # the lane layout of the row's ends
 
     margins: tuple[int, int]  # the groups at each end that meet padding
-    groups: int | None  # of a row so short that one vector could touch both margins, which is written out
+    # The groups of a row so short that one vector could touch both margins. Such a row is written out.
+    groups: int | None
     tiles_ends: bool = True
 
     @property
     def stored_bytes(self) -> int:
-        """Of a row of the first result, at each step."""
+        """The bytes that each step stores in one row of the first result."""
         stencil = self.stencil
         return (
             self.pixels

@@ -42,7 +42,7 @@ _ENOUGH_UNITS, _MOST_SEGMENTS = 64, 256
 
 @frozen
 class CpuSchedule(ABC):
-    """Vectors of `pixels` by `channels` lanes. `launch` sets the fields after those."""
+    """A stencil's kernel, in vectors of `pixels` by `channels` lanes. `launch` sets the later fields."""
 
     vector_axis: ClassVar[int] = -2
 
@@ -92,7 +92,7 @@ class CpuSchedule(ABC):
         return self.stencil.axes[self.vector_axis].groups.get()
 
     def steps(self, start: Value, stop: Value, step: int, margin: Integer = 0) -> Iterator[Value]:
-        """A loop whose last step is shifted inward, to end `margin` before the axis does.
+        """Loops in whole steps. The last is shifted inward, to end `margin` before the axis does.
 
         No byte outside an array is then touched, and no instruction set needs masked loads.
         """
@@ -101,7 +101,10 @@ class CpuSchedule(ABC):
 
 
 def launch(plan: PlanBuilder, nest: LoopNest, kernel: CpuSchedule, step: int | None) -> None:
-    """Adds a kernel that moves along its axis by `step`, or else cannot be segmented."""
+    """Adds a kernel to the plan.
+
+    It moves along its axis by `step`, or cannot be segmented if that is None.
+    """
     vector_axis, stencil = len(nest.dimensions) + kernel.vector_axis, kernel.stencil
     extents = stencils.leading_grid(nest, stencil, vector_axis)
     extent, units = stencil.axes[vector_axis].groups.argument, math.prod(extents)

@@ -54,7 +54,7 @@ def can_scan(nest: LoopNest, pooled: AxisWindows) -> bool:
 
 
 def block_scan_lanes(nest: LoopNest, lanes: int, axes: int) -> int:
-    """How many lanes to scan one of the first `axes` with, or 0 if there is none to scan."""
+    """Returns how many lanes to scan one of the first `axes` with, or 0 if there is none to scan."""
     if len(nest.reduced) != 1 or not any(each.reduced for each in nest.dimensions[:axes]):
         return 0
     (pooled,) = nest.reduced
@@ -66,7 +66,7 @@ def block_scan_lanes(nest: LoopNest, lanes: int, axes: int) -> int:
 
 
 def whole_block(nest: LoopNest, pooled: AxisWindows) -> int:
-    """The most results that can share a pivot."""
+    """Returns the most results that can share a pivot."""
     return pooled.window.size // (1 if nest.transposed else _advance(pooled)) + 1
 
 
@@ -79,7 +79,7 @@ def _advance(pooled: AxisWindows) -> int:
 
 
 def scanning(nest: LoopNest, stencil: Stencil, number: int, most: int, *, in_runs: bool = False) -> Stencil:
-    """The stencil with this rolled axis scanned, in blocks of at most so many results."""
+    """Makes a stencil scan one rolled axis, in blocks of at most this many results."""
     pooled, results = nest.dimensions[number].reduced, nest.dimensions[number].results
     assert pooled
     phases = _phases(pooled)
@@ -95,7 +95,7 @@ def scanning(nest: LoopNest, stencil: Stencil, number: int, most: int, *, in_run
 
 
 def scanning_stencil(isa: Isa, nest: LoopNest, lanes: int, *, along_row: bool) -> Stencil:
-    """A stencil whose only window `scan_block` scans with at most so many lanes."""
+    """Builds a stencil for `scan_block` to scan its only pooled axis, with at most this many lanes."""
     number, dimension = next(each for each in enumerate(nest.dimensions) if each[1].reduced)
     stencil = operands.make_stencil(isa, nest, {number}, along_row=along_row)
     slots = capacity(nest.reducer.state, 1) // lanes
@@ -104,7 +104,10 @@ def scanning_stencil(isa: Isa, nest: LoopNest, lanes: int, *, along_row: bool) -
 
 
 def first_source(axis: Axis, result: Value) -> Value:
-    """The first position that a result folds, padding or not. Transposed, window `i` is at `i * stride`."""
+    """Returns the first position that a result folds, even if it is padding.
+
+    In a backward pass, window `i` lies at position `i * stride`.
+    """
     assert axis.spec
     size, before, dilation = axis.spec.size.get(), axis.spec.before.get(), axis.spec.dilation.get()
     if axis.transposed:
@@ -113,7 +116,7 @@ def first_source(axis: Axis, result: Value) -> Value:
 
 
 def renumbered(fold: Fold, axis: Axis, state: State, taps: Value) -> State:
-    """The state, with its taps counted from this many steps earlier along the axis."""
+    """Adds this many steps along the axis to the tap numbers in a state."""
     assert axis.spec
     return fold.offset_index(state, taps * axis.spec.tap_stride.get()) if fold.offset_index else state
 
@@ -137,7 +140,7 @@ class Block:
         self._is_spread = axis.transposed and axis.window.stride > 1
 
     def coords(self, result: Value, step: Value | None = None) -> list[OutputCoord]:
-        """Those of a result, which fold the one source at `step`."""
+        """Returns a result's coordinates, set up to fold only the source at `step`."""
         step = result if step is None else step
         position = self._first + result * self._scan.phases.get()
         source = step if self._is_spread else self._origin + step * self._spec.dilation.get()
@@ -150,7 +153,7 @@ class Block:
         return first_source(self._axis, self._first)
 
     def steps(self, result: Integer) -> tuple[Value, Value]:
-        """The range of real steps that a result folds."""
+        """Returns the range of real steps that a result folds."""
         if self._is_spread:
             start, stop = self._spec.covering(self._first + result, self._first + result)
             return minimum(start, stop), stop

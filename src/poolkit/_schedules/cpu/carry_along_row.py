@@ -1,4 +1,4 @@
-"""Lanes along a long row, for overlapping windows up to a vector wide. Their parts pass on in registers.
+"""Lanes along a long row, for overlapping windows up to a vector wide. Partial folds stay in registers.
 
 for group in range(head, groups - tail, lanes):    # the ends have code of their own, as in AlongRow
     for result in tile:

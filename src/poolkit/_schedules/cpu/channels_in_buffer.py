@@ -1,4 +1,4 @@
-"""One loop over taps that each have many channels. Merging tap after tap into a buffer reads memory in order.
+"""Long windows over many channels. Merging one tap after another into a buffer reads memory in order.
 
 for run in channels, as many as the buffer holds:
     for taps in window, a few at a time:

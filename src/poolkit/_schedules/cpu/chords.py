@@ -14,7 +14,7 @@ from poolkit._schedules.cpu import operands
 from poolkit._schedules.cpu.lines import SHUFFLED_STRIDE
 from poolkit._schedules.cpu.ring_layout import RingLayout, window_of
 
-# The states that a stage merges at once fill this many registers. They share the upkeep of the loop over
+# A stage merges this many registers of states at once, so that they share the overhead of the loop over
 # terms.
 _REGISTERS = 8
 
@@ -93,7 +93,7 @@ def _arranged(nest: LoopNest, lanes: int) -> tuple[LoopNest, int]:
 
 
 def _as_forward(nest: LoopNest) -> LoopNest:
-    """At stride 1, the windows that cover an element are the taps of a reversed window about it."""
+    """Restates a backward pass at stride 1 as a forward one, with each window reversed."""
 
     def reversed_windows(pooled: AxisWindows) -> AxisWindows:
         window = pooled.window._replace(before=pooled.window.lead)

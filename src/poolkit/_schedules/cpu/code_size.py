@@ -1,4 +1,4 @@
-"""How long a stencil's code will be, so that a plan can keep its first call short.
+"""Estimates how long a stencil's code will be, so that a plan can keep its first call short.
 
 The weights were fitted to compile times.
 """
@@ -29,11 +29,11 @@ _ALONG_ROW = 1.4
 def shorter_stencils(
     isa: Isa, nest: LoopNest, rolled: set[int], axes: int, *, along_row: bool
 ) -> Iterator[Stencil]:
-    """Stencils of ever less code: with smaller tiles, and then with loops over more of the first `axes`."""
+    """Yields stencils of ever less code: with smaller tiles, and then with loops over the first `axes`."""
     for depth in (operands.TILE_DEPTH, 2, 1):
         stencil = operands.make_stencil(isa, nest, rolled, along_row=along_row, depth=depth)
         yield stencil
-    # Others may need their taps written out to sort them, and say themselves how many.
+    # A reducer that is not splittable may need its taps written out to sort them, and sets its own limit.
     if nest.traits.splittable or rolled:
         for number, dimension in enumerate(nest.dimensions[:axes]):
             if dimension.reduced and number not in rolled:
@@ -79,14 +79,14 @@ def tile_code_size(isa: Isa, stencil: Stencil, pixels: int, channels: int) -> in
     if pixels == 1 or (sources[0].type.size > 2 and channels.bit_count() == 1):
         return size
     weight = _ALONG_ROW
-    # Lanes are dearest to move between comparisons of halves.
+    # Moving lanes costs most between comparisons of 16-bit floats.
     if sources[0].type.is_half and reducer.traits.needs_bounds and len(reducer.state) > 1:
         weight += (row.source_step > 1) / 2 + (len(axes) > 2 and row.window.dilation > 1)
     return int(size * weight)
 
 
 def doubling_code_size(isa: Isa, stencil: Stencil, pixels: int, channels: int) -> int:
-    """For a tile of `DoubledRow`s, which also works out most of the vector before."""
+    """Estimates the code for a tile of `DoubledRow`s, which also computes most of the previous vector."""
     (*leading, row, _), lanes, state = stencil.axes, pixels * channels, stencil.reducer.state
     axes, width = [axis for axis in leading if axis.spec and not axis.rolled], row.window.size
     results, taps = math.prod(map(_results, axes)), math.prod(axis.window.size for axis in axes)
@@ -104,7 +104,7 @@ def _registers(isa: Isa, lanes: int, types: Iterable[Type]) -> int:
 
 
 def _merges(axis: Axis) -> int:
-    """Neighbours at stride 1 share some."""
+    """Counts a tile's merges along an axis. Neighbours at stride 1 share some."""
     size = axis.window.size
     return min(axis.tile * (size - 1), size + 2 * axis.tile) if axis.window.stride == 1 else axis.tile * size
 

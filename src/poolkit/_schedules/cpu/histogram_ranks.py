@@ -61,7 +61,7 @@ _SLOTS_OF_BYTES, _WINDOWS_OF_BYTES = 1 << 15, 20
 # A line of footprints begins by counting a whole window, so their tiles of bytes are this much longer.
 _STRETCH_OF_FOOTPRINTS = 3
 
-# Column histograms take the narrowest that suffices. x86 compares signed lanes in fewer instructions.
+# Column histograms use the narrowest counter that suffices. x86 compares signed lanes in fewer instructions.
 _COUNTERS = (signed(8), unsigned(8), signed(16), unsigned(16), INT32)
 
 _Window = Histogram | TwoLevels
@@ -125,7 +125,7 @@ class HistogramRanks(SlidingHistograms):
     def _code_bytes(
         self, tile: Tile, memory: Mapping[str, Column], bins: Bins | TwoLevels
     ) -> Finish[_Window]:
-        """Gives each byte its code. Returns what finishes a window of those codes."""
+        """Assigns each byte its code, and returns a function that finishes a window of those codes."""
         reducer = self.reducer
         for slot, key, counts in self.elements(tile, reducer):
             memory["codes"][slot] = select(counts, bins.code(convert(in_order(key), UINT32)), bins.uncounted)
@@ -141,7 +141,7 @@ class HistogramRanks(SlidingHistograms):
     def _sort_keys(
         self, tile: Tile, memory: Mapping[str, Column], bins: Bins | TwoLevels, members: Column
     ) -> Finish[_Window]:
-        """Gives each element the code of its bucket. Returns what finishes a window of those codes."""
+        """Assigns each element its bucket's code, and returns a function that finishes a window of those."""
         order, count = self.sort(tile, self.reducer, memory, uncounted=bins.uncounted, nan=bins.nan)
         buckets = _Buckets(order, count, (count + (RANK_BINS - 1)) // RANK_BINS)
         for number in loop(constant(INT64, 0), RANK_BINS):

@@ -36,8 +36,9 @@ from poolkit._schedules.cpu.block_scan import can_scan
 # Up to this stride, whole vectors are shuffled apart or together. Past it, pixels are moved one by one.
 SHUFFLED_STRIDE = 4
 
-# From this overlap on, a scan takes fewer merges than folding every tap. A window of fewer taps than the
-# second fills too few vectors for its own loop, and so is scanned from the third.
+# From `_LEAST_OVERLAP` on, a scan takes fewer merges than folding every tap. A window shorter than
+# `_SHORT_WINDOW` fills too few vectors for a loop of its own, and so is scanned from `_LEAST_SHORT_OVERLAP`
+# on.
 _LEAST_OVERLAP, _SHORT_WINDOW, _LEAST_SHORT_OVERLAP = 12, 256, 5
 
 
@@ -57,12 +58,12 @@ def overlaps_much(pooled: AxisWindows) -> bool:
 
 
 def lifted_pixels(spread: int, most: int) -> int:
-    """How many pixels to lift at once, if sources lie this many positions apart."""
+    """Returns how many pixels to lift at once, if sources lie `spread` positions apart."""
     return power_of_two_within(max(most, 1)) if spread <= SHUFFLED_STRIDE else 1
 
 
 def with_short_stride(stencil: Stencil, pooled: AxisWindows) -> Stencil:
-    """The stencil with the row's stride compiled in, if that lets it be shuffled."""
+    """Compiles the row's stride into the stencil, if it is short enough to be shuffled."""
     *leading, row, channels = stencil.axes
     assert row.spec
     if pooled.window.stride > SHUFFLED_STRIDE:
@@ -74,7 +75,10 @@ def with_short_stride(stencil: Stencil, pooled: AxisWindows) -> Stencil:
 
 @frozen
 class LineSchedule(CpuSchedule):
-    """A line lies in a buffer from element `base` on. Results are finished `pixels` at a time."""
+    """The base of kernels that keep a line in a buffer, from element `base` on.
+
+    They finish `pixels` results at a time.
+    """
 
     lifted: int  # pixels at a time; the row has that many sources
 
@@ -85,7 +89,7 @@ class LineSchedule(CpuSchedule):
         return row.window.stride if row.transposed else 1
 
     def skip(self) -> Integer:
-        """The positions from one result to the next."""
+        """Returns the positions from one result to the next."""
         row = self.stencil.axes[-2]
         assert row.spec
         return 1 if row.transposed else row.spec.stride.get()
@@ -93,7 +97,10 @@ class LineSchedule(CpuSchedule):
     def output(
         self, coords: Sequence[OutputCoord], position: Value, pixels: int, *, inside: bool = False
     ) -> OutputVector:
-        """The pixels from `position` on: as sources if folded, and as results if finished."""
+        """Returns the vector of pixels from `position` on.
+
+        Folding it reads sources, and finishing it makes results.
+        """
         row, layout = self.stencil.axes[-2], PixelLanes(self.stencil, position, pixels, self.channels)
         spec, along = row.spec, layout.along(position)
         assert spec
@@ -112,9 +119,10 @@ class LineSchedule(CpuSchedule):
         return low, high
 
     def source_vectors(self, start: Value, length: Value) -> Iterator[tuple[Value, Value, bool]]:
-        """Loops over a line's vectors of sources: each one's first, its element, and whether it is inside.
+        """Loops over a line's vectors of sources.
 
-        Where a line has too few sources for a vector, that overruns one of its ends.
+        It yields each one's first source, its element in the line, and whether its windows are known to meet
+        no padding. If a line has too few sources for a vector, the vector overruns one of its ends.
         """
         low, high = self.real_sources(start, length)
         for unshifted in loop(low, high, self.lifted):
@@ -146,7 +154,7 @@ class LineSchedule(CpuSchedule):
         line.put(element, lanes * spread, tuple(spaced))
 
     def clear(self, line: Buffer, base: Integer, begin: Integer, end: Value, lanes: int) -> None:
-        """Gives these positions the identity, and up to a vector more."""
+        """Stores the identity at these positions, and up to a vector beyond them."""
         first = as_value(base + begin * self.channels, end.type)
         for element in loop(first, base + end * self.channels, lanes):
             line.put(element, lanes, self.stencil.reducer.fold().identity)
@@ -161,7 +169,7 @@ class LineSchedule(CpuSchedule):
         self.clear(line, base, high, length, lanes)
 
     def copy_boundary(self, line: Buffer, base: Value, start: Value, length: Value) -> None:
-        """Gives the padding of a lifted line the states that the row's boundary, if any, puts there."""
+        """Fills the padding of a lifted line with the states that the row's boundary, if any, puts there."""
         spec, channels = self.stencil.axes[-2].spec, self.channels
         assert spec
         low, high = self.real_sources(start, length)
@@ -173,7 +181,10 @@ class LineSchedule(CpuSchedule):
     def finish(
         self, coords: Sequence[OutputCoord], first: Value, pixels: int, read: Callable[[Integer, int], State]
     ) -> None:
-        """Stores the results from `first` on. `read` gives states by their elements past the first's."""
+        """Stores the results from `first` on.
+
+        `read(offset, lanes)` gives the states from that many elements past the first result's.
+        """
         stencil, channels, skip = self.stencil, self.channels, self.skip()
         if isinstance(skip, int) and pixels > 1:
             whole = read(0, pixels * channels * skip)

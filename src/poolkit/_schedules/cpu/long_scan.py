@@ -63,7 +63,7 @@ def long_scan(plan: PlanBuilder, nest: LoopNest) -> None:
 
 @frozen
 class LongScan(LineSchedule):
-    """Taps are numbered from the block's first until the windows are whole."""
+    """The kernel. It numbers taps from the block's first position, and renumbers each finished window."""
 
     slack: int  # elements that a vector may reach past an end of a line
     run: int  # positions
@@ -156,7 +156,7 @@ class LongScan(LineSchedule):
     def _lift(
         self, coords: Sequence[OutputCoord], line: Buffer, start: Value, length: Value, cleared: Value
     ) -> None:
-        """Fills a line with so many positions, and on with the identity to the vector's end at `cleared`."""
+        """Lifts `length` positions into a line, and pads it with the identity to a vector past `cleared`."""
         lanes = self.pixels * self.channels
         self.clear_padding(line, self.slack, start, length, lanes)
         for source, element, inside in self.source_vectors(start, length):
@@ -164,7 +164,7 @@ class LongScan(LineSchedule):
         self.clear(line, self.slack, length, cleared + self.pixels, lanes)
 
     def _scanned(self, fold: Fold, state: State, direction: int) -> State:
-        """Each pixel merged with all that lie before it in this direction."""
+        """Scans a vector: each pixel is merged with all that come before it in this direction."""
         lanes, distance = self.pixels * self.channels, self.channels
         while distance < lanes:
             places = range(-direction * distance, lanes - direction * distance)

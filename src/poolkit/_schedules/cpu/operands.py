@@ -34,29 +34,35 @@ _MOST_AHEAD = 128 << 10
 
 
 def state_lanes(isa: Isa, nest: LoopNest) -> int:
-    """How many of the reducer's states a vector holds, going by their widest field."""
+    """Returns how many of the reducer's states a vector holds, going by their widest field."""
     return max(isa.vector_bytes // max(element.size for element in nest.reducer.state), 1)
 
 
 def are_few(channels: int, lanes: int) -> bool:
-    """Whether pixels pack well along a row. More channels would fill most of a vector by themselves."""
+    """Whether the channels are few enough to lay lanes along the row.
+
+    More would fill most of a vector by themselves.
+    """
     return channels < lanes and (lanes % channels == 0 or 2 * channels < lanes or channels == 3)
 
 
 def row_lanes(isa: Isa, nest: LoopNest) -> int:
-    """Gives `state_lanes` to a schedule that lays its lanes along the row, or declines for it."""
+    """Returns `state_lanes` for a schedule with lanes along the row, or declines if the channels are many."""
     lanes = state_lanes(isa, nest)
     require(are_few(nest.dimensions[-1].results, lanes), "the channels fill a vector by themselves")
     return lanes
 
 
 def filling_pixels(lanes: int, channels: int) -> int:
-    """As few pixels as fill whole vectors, unless that takes more than three vectors."""
+    """Returns the fewest pixels that fill whole vectors, unless that takes more than three vectors."""
     return min(lanes // gcd(lanes, channels), power_of_two_within(max(3 * lanes // channels, 1)))
 
 
 def _spacing(nest: LoopNest, number: int, *, along_row: bool) -> tuple[int, int] | None:
-    """A source's strides along and across the row in elements, if they are short enough to shuffle away."""
+    """Returns a source's strides along and across the row, in elements.
+
+    It is None unless they are short enough to shuffle away.
+    """
     *_, row, channels = nest.dimensions
     size = nest.arrays[number].type.size
     along = row.strides[number] if along_row and row.sources > 1 else 0
@@ -67,7 +73,7 @@ def _spacing(nest: LoopNest, number: int, *, along_row: bool) -> tuple[int, int]
 
 
 def loads_per_vector(nest: LoopNest, *, along_row: bool) -> int:
-    """How many vectors are loaded and shuffled for one of the most widely spaced source."""
+    """Returns how many vectors are loaded and shuffled to make one, for the most widely spaced source."""
     spacings = [_spacing(nest, number, along_row=along_row) or (1, 1) for number in range(nest.sources)]
     channels = nest.dimensions[-1].sources
     return max(max(ceil_divide(abs(along), channels), abs(across), 1) for along, across in spacings)
@@ -93,7 +99,10 @@ def is_strided(nest: LoopNest, *, along_row: bool) -> bool:
 
 
 def operand_of(isa: Isa, nest: LoopNest, number: int, *, along_row: bool, ahead: int | None) -> Operand:
-    """Each access prefetches `ahead` bytes. For None, each tile prefetches its rows."""
+    """Describes an array to a stencil.
+
+    Each access prefetches `ahead` bytes or, for None, each tile prefetches its rows.
+    """
     element = nest.arrays[number].type
     chunk = max(isa.vector_bytes // element.size, 1)
     if not stencils.is_dense(nest, number, along_row=along_row):
@@ -121,7 +130,7 @@ def _prefetch_distance(nest: LoopNest, number: int, rolled: set[int], *, along_r
 
 
 def _tiles(nest: LoopNest, rolled: set[int], *, along_row: bool, dense: bool) -> dict[int, int]:
-    """How many results a tile has along each axis where neighbouring windows can share loads and merges."""
+    """Returns a tile's length along each axis where neighbouring windows can share loads and merges."""
     one_vector = dense and (nest.dimensions[-1].results == 1 or not along_row)
     if (
         not nest.traits.separable
@@ -143,7 +152,7 @@ def _tiles(nest: LoopNest, rolled: set[int], *, along_row: bool, dense: bool) ->
 def make_stencil(
     isa: Isa, nest: LoopNest, rolled: set[int], *, along_row: bool, ahead: int = 0, depth: int = TILE_DEPTH
 ) -> Stencil:
-    """A stencil for lanes `along_row`, or else across channels."""
+    """Builds a CPU's stencil for lanes `along_row`, or else across channels."""
     operands = []
     for number in range(len(nest.arrays)):
         distance = ahead or _prefetch_distance(nest, number, rolled, along_row=along_row)
@@ -157,7 +166,10 @@ def make_stencil(
 
 
 def prefetching_next_tile(nest: LoopNest, stencil: Stencil) -> Stencil:
-    """For a tile of rows that are read by turns. A shorter way ahead lies in a row that it reads already."""
+    """Makes a tile whose rows are read in alternation prefetch the next tile.
+
+    A shorter distance would fall in a row that it is already reading.
+    """
     operands, rows = list(stencil.operands), stencil.axes[-3].tile
     for number, operand in enumerate(operands[: nest.sources]):
         if isinstance(operand.prefetch, Parameter) and rows > 1:
@@ -169,7 +181,10 @@ def prefetching_next_tile(nest: LoopNest, stencil: Stencil) -> Stencil:
 def with_nontemporal_stores(
     plan: PlanBuilder, nest: LoopNest, stencil: Stencil, elements: int, *, along_row: bool
 ) -> Stencil | None:
-    """The stencil with its first result past the caches, if aligned vectors of `elements` tile it."""
+    """Makes a stencil write its first result past the caches.
+
+    Returns None unless that pays, and aligned vectors of `elements` tile the result.
+    """
     number, vector_axis = nest.sources, -2 if along_row else -1
     if not wants_nontemporal(plan, nest.arrays[:number], nest.arrays[number]):
         return None

@@ -19,7 +19,8 @@ from poolkit._schedules.cpu.sliding_ranks import slide_bits
 _SLIDING_OVERLAP = 8
 
 # Searching a histogram takes about as long as flipping the bits of this many elements that enter a window.
-# Wider keys must scan a bucket too. The second number is for a footprint, which has no column histograms.
+# Keys wider than a byte must scan a bucket too. Their pair of numbers is for a box, and then for a footprint,
+# which has no column histograms.
 _LEAST_CHANGES_OF_BYTES, _LEAST_CHANGES = 2, (14, 28)
 
 # A bucket's length grows with the window's box. Past this ratio, scanning one takes longer than the flips.

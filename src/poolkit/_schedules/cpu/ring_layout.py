@@ -11,8 +11,8 @@ from poolkit._lang import CACHE_LINE
 from poolkit._plan.footprints import Stage, weight_column
 from poolkit._plan.loop_nest import Dimension, LoopNest
 
-# A ring should fit the second-level cache with room to spare. But a tile stays this many times as long as its
-# windows, whose halo is lifted twice, and along the row as the results that are finished at once.
+# A ring should fit the second-level cache with room to spare. But a tile stays at least `_TILE_SPANS` windows
+# long, since its halo is lifted twice, and at least `_ROW_STEPS` vectors of results long along the row.
 _RING_BYTES, _TILE_SPANS, _ROW_STEPS = 256 << 10, 4, 4
 
 # A band of results begins by lifting a whole window, so it should be this many windows and positions long.
@@ -27,7 +27,10 @@ def window_of(dimension: Dimension) -> Window:
 
 
 class RingLayout:
-    """Sizes are in states. Each slab has the lines that are `kept`. The others lie before the ring."""
+    """The layout of a ring, with sizes in states.
+
+    Each slab holds the lines that are `kept`, and the others lie before the ring.
+    """
 
     def __init__(
         self,
@@ -81,7 +84,10 @@ class RingLayout:
 
     @property
     def line(self) -> int:
-        """An odd number of cache lines, to share the cache evenly, with room for a vector to overrun."""
+        """The length of a line, with room for a vector to overrun.
+
+        It is an odd number of cache lines, so that lines share the cache's sets evenly.
+        """
         pixels, _, channels, skip, lanes = self._vectors
         return (
             ceil_divide(
@@ -134,7 +140,7 @@ class RingLayout:
         return columns
 
     def _needed(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Gives from where to where in a slab the later lines read each line."""
+        """Returns where in a slab the later stages begin and end reading each line."""
         within = steps * (np.arange(steps.size) >= bool(self.dimensions[0].reduced))
         pairs = zip(self.windows[1:], self.pitches[1:], strict=True)
         begins, ends = np.full(len(self.program) + 1, self.line), np.zeros(len(self.program) + 1, int)

@@ -116,7 +116,10 @@ def rows_then_columns(plan: PlanBuilder, nest: LoopNest) -> None:
 
 
 def _pays(isa: Isa, nest: LoopNest, key: Type) -> bool:
-    """A stencil is slowed by padding and by too few registers. AVX-512 has twice as many, and free masks."""
+    """Whether this beats a stencil, which padding and a lack of registers slow down.
+
+    AVX-512 has twice the registers, and free masks.
+    """
     (*_, row, channels), lanes = nest.dimensions, isa.vector_bytes // key.size
     if are_few(channels.results, lanes):
         has_registers = nest.taps <= _FEW_TAPS or isa.masks_arithmetic
@@ -257,7 +260,10 @@ class RowsThenColumns:
     def _best_of_row(
         self, comparator: Comparator, keys: Sequence[Value], masked: Sequence[bool], table: State
     ) -> State:
-        """The first tap that is no padding starts as the winner, since its element may beat nothing."""
+        """Returns the best key of a window's row, and its tap.
+
+        The first tap that is not padding starts as the winner, since its element may beat nothing.
+        """
         *masks, first = table
         is_real: list[Condition] = [masks.pop(0) < 0 if is_masked else True for is_masked in masked]
         tap = first if masked[0] else constant(self.state[1], 0)
@@ -278,7 +284,7 @@ class RowsThenColumns:
         return source.where(is_inside, copy)
 
     def _fill_padding(self, unit: _Unit, top: Value, stop: Value) -> None:
-        """A row of padding repeats its windows' nearest real row, with taps that still name that row."""
+        """Fills each row of padding with its windows' nearest real row, whose taps still name that row."""
         down, segment, lanes = self.down, self.along.part.get(), self.row_lanes
         above, below = maximum(-top, 0), top + down.part.get() + down.margin() - stop
         for number in loop(0, above + below):

@@ -34,7 +34,8 @@ _FEW_ROWS = 3
 # blocks to share out.
 _BLOCK_WINDOWS, _ENOUGH_BLOCKS = 8, 16
 
-# Two lines by turns, since a vector that is shifted inward updates some sums again; and one of parts.
+# Two lines alternate, since a vector that is shifted inward would update some sums twice. A third holds
+# parts.
 _BUFFERS = 3
 
 

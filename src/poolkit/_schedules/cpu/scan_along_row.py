@@ -1,4 +1,7 @@
-"""Wide windows along the row, from a few parts each. Parts grow by doubling: a round joins pairs of them.
+"""Wide windows along the row, by a sparse table: each window is merged from a few *parts*.
+
+A part is the fold of consecutive taps, and each round doubles the parts' length. A *run* is as many results
+as the buffers hold at once, and a *line* holds the states under a run (see `lines.py`).
 
 for run in row, as much as the buffers hold:
     lines = fold(source[run and its halo], along the other axes)    # by a tile, or by a block scan
@@ -42,20 +45,22 @@ from poolkit._schedules.cpu.lines import (
 # lifted twice; with less than the least, two passes are quicker than one.
 _ROUND_VECTORS, _RUN_SPANS, _LEAST_SPANS = 128, 8, 5
 
-# Vectors in hand share a loop's upkeep.
+# Loops are unrolled over this many vectors, which share their overhead.
 _VECTORS = 2
 
-# Each block reads a whole window's rows again, so it should have at least this share of the most results.
-# Each further field of the state makes a second pass dearer, and so a smaller share worth while.
+# Each block reads a whole window's rows again, so it should have at least half the most results that it
+# could. Each further field of the state makes a second pass more costly, and so halves that share again.
 _LEAST_BLOCK_SHARE = 2
 
-# Scanning several axes at once is quicker than folding every tap, if that loads each source this often.
+# Scanning several axes at once is quicker than folding every tap, if that would load each source this often.
+# The numbers are for masked calls, for most others, and for plain elements or a row shorter than
+# `_SHORT_ROW`.
 _MASKED_LOADS, _LEAST_LOADS, _PLAIN_LOADS, _SHORT_ROW = 9, 25, 28, 64
 
 # Where two axes are scanned, the lines get all but one of this many shares of the stack's buffers.
 _SHARES = 4
 
-# A window of up to the first size is merged from its taps. From the second, all sizes share four kernels.
+# A window of up to `_FEW_TAPS` is merged from its taps. From `_MANY_TAPS` on, all sizes share four kernels.
 _FEW_TAPS, _MANY_TAPS = 7, 32
 
 # Up to this many taps along another axis, and this many in all of those, loading them is quicker than a
@@ -94,7 +99,7 @@ def scan_along_row(plan: PlanBuilder, nest: LoopNest) -> None:
 
 @schedule("ScanShortWindows", "separable", reads_boundaries=True)
 def scan_short_windows(plan: PlanBuilder, nest: LoopNest) -> None:
-    """Gives the same kernel the windows that overlap less, but that `AlongRow` could not write out."""
+    """Uses the same kernel for windows that overlap less, but that `AlongRow` could not write out."""
     lanes, window = operands.row_lanes(plan.isa, nest), _short_of_long_scan(nest).window
     prefer(nest, window.stride <= SHUFFLED_STRIDE, "the stride is too long to shuffle away")
     _scan(plan, nest, lanes)
@@ -108,14 +113,17 @@ def _short_of_long_scan(nest: LoopNest) -> AxisWindows:
 
 
 def check_overlap(nest: LoopNest) -> None:
-    """Declines unless a line is quicker than a scan in registers, and than folding every tap."""
+    """Declines unless the sparse table is quicker than both `LongScan` and folding every tap."""
     pooled, loads = _short_of_long_scan(nest), nest.overlap * operands.loads_per_vector(nest, along_row=True)
     reloads_much = len(nest.reduced) > 1 and pooled.overlap > 2 and loads >= _least_loads(nest)
     prefer(nest, overlaps_much(pooled) or reloads_much, "the windows overlap too little")
 
 
 def _least_loads(nest: LoopNest) -> int:
-    """A trip through a buffer pays the sooner, the dearer lifts and merges are and the longer the row."""
+    """Returns how often folding every tap must load each source before a buffer pays.
+
+    It pays sooner where lifts and merges are costly, and the row is long.
+    """
     (*_, row, channels), reducer = nest.dimensions, nest.reducer
     is_plain = channels.results == 1 and [nest.arrays[0].type.size] == [field.size for field in reducer.state]
     if (is_plain and not reducer.traits.has_nnan_merge) or row.results < _SHORT_ROW:
@@ -204,7 +212,7 @@ def _pixels_per_step(
 
 
 def _scans_other_axis(nest: LoopNest) -> bool:
-    """Or else the few taps of the other axes, if there are any, are written out."""
+    """Whether the other pooled axes need a scan. If not, their few taps are written out."""
     sizes = [each.window.size for each in nest.reduced[:-1]]
     return max(sizes, default=1) > _UNROLLED_TAPS or math.prod(sizes) > min(
         _UNROLLED_ROWS, nest.traits.unrolled_taps
@@ -212,7 +220,7 @@ def _scans_other_axis(nest: LoopNest) -> bool:
 
 
 def _real_sources(nest: LoopNest, pooled: AxisWindows) -> int:
-    """How many of the row's sources some result folds."""
+    """Returns how many of the row's sources some result folds."""
     window = pooled.window
     if not nest.transposed:
         return max(min(pooled.extent, (pooled.windows - 1) * window.stride + window.lead + 1), 0)
@@ -221,7 +229,10 @@ def _real_sources(nest: LoopNest, pooled: AxisWindows) -> int:
 
 
 def _parts(size: int, fields: int) -> int:
-    """How many parts make a window with the fewest loads and stores or, for several fields, merges."""
+    """Returns into how many parts to cut a window, for the fewest loads and stores.
+
+    For a state of several fields, merges count for more.
+    """
 
     def accesses(parts: int) -> int:
         width = size // parts
@@ -272,7 +283,7 @@ def launch_lines(
 
 @frozen
 class ScanAlongRow(LineSchedule):
-    """The row has at least `pixels` results."""
+    """The kernel, for a row of at least `pixels` results."""
 
     lanes: int  # within the buffers
     run: Parameter
@@ -284,7 +295,11 @@ class ScanAlongRow(LineSchedule):
 
     @property
     def _clears_spare_lanes(self) -> bool:
-        """Whether merges may multiply. What was on the stack is often denormal, and so slow on Intel."""
+        """Whether to clear the lanes past a line's end.
+
+        Merges that multiply would otherwise meet stale stack contents, which are often denormal and so slow
+        on Intel.
+        """
         state = self.stencil.reducer.state
         return self.doubling is not None and len(state) > 2 and state[-1].is_float
 
@@ -295,7 +310,7 @@ class ScanAlongRow(LineSchedule):
             self.scan(tiles, first, maximum(minimum(run, stop - first), self.pixels))
 
     def line(self, first: Value, results: Value) -> tuple[Value, Value]:
-        """The first position that these results fold, and how many."""
+        """Returns the first position that these results fold, and how many positions they fold."""
         row = self.stencil.axes[-2]
         assert row.spec
         span = (row.spec.size.get() - 1) * row.spec.dilation.get() + 1
@@ -354,7 +369,7 @@ class ScanAlongRow(LineSchedule):
         return self.slack.get() + line * self.pitch.get() + element
 
     def _later(self, buffer: Buffer, element: Value, tap: Integer, lanes: int) -> State:
-        """What begins so many taps after an element."""
+        """Loads the states that begin `tap` taps after an element, with their taps renumbered."""
         row = self.stencil.axes[-2]
         assert row.spec
         state = buffer.get(tap * (row.spec.dilation.get() * self.channels), lanes, past=element)
@@ -368,7 +383,7 @@ class ScanAlongRow(LineSchedule):
         return merge_all(self.stencil.reducer.fold(), states)
 
     def double(self, lines: Buffer, base: Value, parts: Buffer, elements: Value) -> None:
-        """Makes the parts that lie within so many elements of the lines."""
+        """Builds the parts that lie within this many elements of the lines, by doubling their length."""
         spec, fold, lanes = self.stencil.axes[-2].spec, self.stencil.reducer.fold(), self.lanes
         assert spec
         assert self.doubling

@@ -1,4 +1,4 @@
-"""The gradient of a pick, by sending each window's gradient to its winner. Its cost ignores the window.
+"""A max pool's gradient, by scattering each window's gradient to its winner, at any window size.
 
 indices = the position of each window's tap
 result = scatter(gradient, indices)
@@ -13,10 +13,10 @@ from poolkit._plan.schedule import prefer, require, schedule
 from poolkit._plan.stencils import UNROLLED_STRIDE
 from poolkit._schedules import dispatch, scatter
 
-# Sending a gradient to its winner costs about as much as asking this many windows who won.
+# Scattering a gradient to its winner costs about as much as gathering from this many windows.
 _SCATTERED_TAPS = 25
 
-# Along a row, asking is still the cheaper up to this overlap, however large the window.
+# Along a row, gathering is still the cheaper up to this overlap, however large the window.
 _GATHERED_OVERLAP = 8
 
 
@@ -34,7 +34,10 @@ def send_to_winners(plan: PlanBuilder, nest: LoopNest) -> None:
 
 
 def _pays(plan: PlanBuilder, nest: LoopNest) -> bool:
-    """Asking the windows is cheapest across channels and with masks; sending to the winners, along a row."""
+    """Whether scattering beats gathering from each element's windows.
+
+    Gathering is cheapest across channels and with AVX-512's masks, and scattering along a row.
+    """
     *_, row, channels = nest.dimensions
     if channels.results > 1 or not row.reduced:
         return nest.overlap >= _SCATTERED_TAPS + plan.isa.masks_arithmetic

@@ -1,4 +1,4 @@
-"""What the schedules share whose windows slide through a tile, and keep a set or a histogram up to date.
+"""The base of schedules whose windows slide through a tile, and keep a set or a histogram up to date.
 
 for tile in this thread's share:
     codes = a small number for each of its elements
@@ -48,8 +48,9 @@ from poolkit._plan.loop_nest import LoopNest
 from poolkit._plan.schedule import require
 from poolkit._plan.window_tiles import TiledWindow, Tiling
 
-# A tile's halo is sorted again by its neighbours, but a larger tile leaves the cache and thins its windows
-# out. It spans this many windows along each axis (in up to two, and in more), and has at least so many slots.
+# A tile's halo is sorted again by its neighbours, but a larger tile leaves the cache and makes its windows
+# sparse. A tile spans 3 windows along each axis, or 2 if they overlap along more than two axes, and has at
+# least `_LEAST_SLOTS`.
 _TILE_SPANS, _LEAST_SLOTS = (3, 2), 4096
 
 # Each thread needs scratch for a tile. So there are at most this many units, and fewer if they would take
@@ -98,7 +99,10 @@ class Sweep(NamedTuple):
     @staticmethod
     @contextmanager
     def of(plan: PlanBuilder, tiling: Tiling) -> Iterator["Sweep"]:
-        """Its kernel must be launched within this."""
+        """Yields the sweep of a tiling.
+
+        Its kernel must be launched within the block, where its tables live.
+        """
         *across, along = sliding_order(tiling.window)
         if tiling.window.footprint is None:
             yield Sweep(along, tuple(across), None)
@@ -108,7 +112,9 @@ class Sweep(NamedTuple):
             yield Sweep(along, tuple(across), (tables[0], tables[1], Parameter(len(lengths))))
 
     def runs(self, tiles: Tiles) -> Iterator[tuple[Integer, Value]]:
-        """A loop over a window's runs of taps along the sliding axis: the offset of each, and its length."""
+        """Loops over a window's runs of taps along the sliding axis, and yields each one's offset and
+        length.
+        """
         if self.footprint:
             offsets, lengths, count = self.footprint
             for run in loop(0, count.get()):
@@ -143,7 +149,7 @@ class Scratch(NamedTuple):
 
 
 def room_to_sort(reducer: KeyReducer, slots: int) -> dict[str, tuple[Type, int]]:
-    """The parts of the scratch that `Sliding.sort` needs, beside the codes."""
+    """Returns the parts of the scratch that `Sliding.sort` needs, beside the codes."""
     order = (UINT32, slots + 2 * MARGIN)
     return {"keys": (unsigned(reducer.key.bits), slots), "order": order, "spare": order}
 
@@ -177,7 +183,7 @@ class Sliding:
         plan.launch(self, Grid.of([units]), arrays, lanes=1, relative_cost=relative_cost)  # type: ignore[arg-type]
 
     def memory(self, begin: Value) -> dict[str, Column]:
-        """The scratch of the thread whose first unit this is. Every part starts a cache line."""
+        """Returns the scratch of the thread whose first unit is `begin`. Every part starts a cache line."""
         start = array(len(self.tiles.types)).advance(begin, self.scratch.size.get())
         start = start.advance(-start.number() & (CACHE_LINE - 1))
         return {
@@ -191,7 +197,9 @@ class Sliding:
             yield from self.tiles.tile(unit)
 
     def elements(self, tile: Tile, reducer: KeyReducer) -> Iterator[tuple[Value, Value, Condition]]:
-        """A loop over a tile in row-major order: each element's slot and key, and whether it counts."""
+        """Loops over a tile in row-major order, and yields each element's slot, key, and whether it
+        counts.
+        """
         for slot, element in tile.elements():
             key, kept = reducer.read(element)
             yield as_type(slot, INT64), key, kept & element.is_valid()
@@ -227,7 +235,10 @@ class Sliding:
             for first in loop(0, counts[-1], lines.count) if counts else [0]:
 
                 def across(line: Integer) -> list[Integer]:
-                    """Lines past the tile's last repeat that one."""
+                    """Returns a line's position across the tile.
+
+                    Lines past the tile's last repeat that one.
+                    """
                     return [*outer, minimum(counts[-1] - 1, first + line)] if counts else []  # noqa: B023
 
                 starts = [
@@ -250,7 +261,7 @@ class Sliding:
                         lines.finish(each, sweep.place(result, across(each)))
 
     def moves(self, result: Value) -> Iterator[Value]:
-        """A loop over the slots, along the sliding axis, that the window leaves on its way to this result."""
+        """Loops over the slots along the sliding axis that the window leaves on its way to this result."""
         step = self.tiles.axes[self.sweep.along].step.get()
         for _ in when(result > 0):
             for (move,) in nested([step]):

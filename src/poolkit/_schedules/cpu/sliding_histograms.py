@@ -1,4 +1,6 @@
-"""Windows that are histograms of codes. A box's costs the same at any size, by a histogram for each column.
+"""Slides a histogram of each window's codes.
+
+With a histogram for each column, a box of any size costs the same.
 
 for line of results:
     for column along the line:
@@ -48,25 +50,28 @@ Finish = Callable[[Window, Value], Sequence[Value]]
 
 
 def room_for_members(tiling: Tiling) -> dict[str, tuple[Type, int]]:
-    """The part of the scratch that `SlidingHistograms.members` needs."""
+    """Returns the part of the scratch that `SlidingHistograms.members` needs."""
     return {"members": (unsigned(8), 2 * tiling.slots)}
 
 
 def column_count(tiling: Tiling) -> int:
-    """How many column histograms a tile takes, or 0 if its windows can have none."""
+    """Returns how many column histograms a tile takes, or 0 if its windows can have none."""
     *across, along = sliding_order(tiling.window)
     return tiling.lengths[along] if across and tiling.window.footprint is None else 0
 
 
 @frozen
 class SlidingHistograms(Sliding):
-    """The scratch has the `codes`, the `histograms` of `LINES` windows, and any `columns`."""
+    """The base of histogram kernels.
+
+    Its scratch holds the `codes`, the `histograms` of `LINES` windows, and any `columns`.
+    """
 
     counter: Type
     slots: Parameter
 
     def width(self) -> Value:
-        """How many columns a window has."""
+        """Returns how many columns a window has."""
         return self.tiles.axes[self.sweep.along].size.get()
 
     def members(self, memory: Mapping[str, Column]) -> Column:
@@ -103,7 +108,7 @@ class SlidingHistograms(Sliding):
         below = height * tiles.axes[down].slot_stride.get()
 
         def each_column(first: Integer, row: Value) -> Iterator[tuple[Value, Integer]]:
-            """A loop over the columns' elements in one row: the column's number, and the element's slot."""
+            """Loops over the columns' elements in one row, and yields the column's number and the slot."""
             for spot in nested([tiles.axes[number].size.get() for number in rest]):
                 for number in loop(0, length):
                     yield number, first + tiles.offset(sweep.place(number, [*spot, row]))

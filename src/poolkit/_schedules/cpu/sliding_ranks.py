@@ -53,9 +53,8 @@ def slide_bits(plan: PlanBuilder, nest: LoopNest, reducer: RankReducer, window: 
 @frozen
 class SlidingRanks(Sliding):
     reducer: RankReducer
-    words: (
-        Parameter  # of the set. The codes of a NaN, and of an element that does not count, come after them.
-    )
+    # The 64-bit words of the set. The codes of a NaN and of a skipped element come after their bits.
+    words: Parameter
 
     def trace(self, begin: Value, end: Value) -> None:
         memory, nan = self.memory(begin), self.words.get() * 64

@@ -23,11 +23,11 @@ from poolkit._schedules.cpu.code_size import MOST_CODE
 # Above this overlap, the cheaper merges of values alone save more than watching for a NaN costs.
 _NO_NAN_OVERLAP = 4
 
-# Padding is left to the fallback if this share of the tiles meets none. From the second share on, the
+# Padding is left to the fallback if `_LEAST_INSIDE` of the tiles meet none. From `_MOSTLY_INSIDE` on, the
 # fallback hardly matters, and can do without tiles.
 _LEAST_INSIDE, _MOSTLY_INSIDE = 0.5, 0.85
 
-# A fallback may lengthen the code to this multiple of the most. AVX-512's masks make a merge shorter.
+# A fallback may lengthen the code to this multiple of `MOST_CODE`. AVX-512's masks make a merge shorter.
 _GROWTH, _GROWTH_WITH_MASKS = 1.25, 1.5
 
 
@@ -73,7 +73,10 @@ class Speculation(NamedTuple):
 def choose(
     isa: Isa, nest: LoopNest, stencil: Stencil, leading: int, code_size: Callable[[Stencil], int]
 ) -> Speculation | None:
-    """What pays for a stencil with so many `leading` axes, if its code is not too long."""
+    """Returns the speculation that pays for a stencil with this many `leading` axes.
+
+    It is None if there is none, or its code would be too long.
+    """
     reducer, inside, share = nest.reducer, [], 1.0
     for number, axis in enumerate(stencil.axes[:leading]):
         margins = axis.margins(complete=reducer.traits.has_scale) if axis.spec and not axis.rolled else (0, 0)
@@ -86,7 +89,7 @@ def choose(
     least_overlap = _NO_NAN_OVERLAP if reducer.traits.commutes else 1
     no_nan = isa.family == "x86" and reducer.traits.has_nnan_merge and nest.overlap > least_overlap
     candidates = []
-    # The others pay little for padding: an extreme only reads the nearest element again.
+    # Other reducers pay little for padding: an extreme only reads the nearest element again.
     if inside and share >= _LEAST_INSIDE and (nest.transposed or reducer.traits.needs_bounds):
         candidates.append(
             Speculation(tuple(inside), no_nan, "tiled" if share < _MOSTLY_INSIDE else "untiled")

@@ -22,14 +22,15 @@ _DIRECT_OVERLAP = 36
 # The same for a window that is too large to write out, and so reuses nothing.
 _DIRECT_ROLLED_OVERLAP = 8
 
-# Fewer results than the first leave a CPU's threads idle. From the second, a window repays being cut up.
+# With fewer than `_FEW_RESULTS`, a CPU's threads would be idle, and a window of `_MANY_TAPS` repays being cut
+# up.
 _FEW_RESULTS, _MANY_TAPS = 1 << 8, 1 << 16
 
 # Along a row, each overlap repeats a window's shuffles, and a scan makes the results between the strides too.
 # Folding groups of taps first repays its scratch from these sizes on, and for a long window always.
 _FEW_CHANNELS, _GROUPED_OVERLAP, _LEAST_GROUP, _LONG_WINDOW = 4, 4, 3, 64
 
-# States of this many fields are dearer to scan than elements are, and their scratch outweighs the arrays.
+# States of this many fields cost more to scan than elements do, and their scratch outweighs the arrays.
 _BULKY_FIELDS = 3
 
 # A band's scratch should stay cached, and yet be worth its launches and its planning.
@@ -79,7 +80,10 @@ def _passes(nest: LoopNest) -> Iterator[Pass]:
 
 
 def _group(nest: LoopNest, number: int) -> int:
-    """How many taps to fold first, since overlapping windows along the row hold all or none of them; or 0."""
+    """Returns the size of the groups of taps to fold first, or 0 for none.
+
+    Overlapping windows along the row each hold all of a group or none of it.
+    """
     pooled, inner = nest.dimensions[number].reduced, nest.dimensions[number + 1 :]
     assert pooled
     window, group = pooled.window, gcd(pooled.window.size, pooled.window.stride)
@@ -97,7 +101,10 @@ def _group(nest: LoopNest, number: int) -> int:
 
 
 def _bands(nest: LoopNest) -> list[LoopNest]:
-    """If states are bulky: parts along the outermost pooled axis, of as many results as one scan makes."""
+    """Cuts a nest with bulky states into bands along its outermost pooled axis.
+
+    Each band has a whole number of a scan's blocks. Any other nest gives an empty list.
+    """
     (number, pooled), state = min(nest.passes), nest.reducer.state
     is_regular = not (nest.transposed or pooled.window.bins or pooled.may_be_empty)
     if len(state) < _BULKY_FIELDS or not (nest.traits.commutes and is_regular):

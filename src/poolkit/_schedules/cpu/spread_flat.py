@@ -1,4 +1,4 @@
-"""The gradient of a stride-1 max.
+"""The gradient of a max pool at stride 1, computed on flattened arrays.
 
 A tap never names padding, so a window is harmless beyond the end of its row or plane. The arrays can thus be
 taken as flat, with every lane in use however short their rows. Where the gradient's planes are smaller than
@@ -53,8 +53,8 @@ from poolkit._schedules.cpu.operands import is_packed
 
 GRADIENT, TAPS, RESULT = range(3)
 
-# With more taps along all the axes together, sending each gradient to its winner is cheaper. That is quickest
-# across channels.
+# With more taps along all the axes together, scattering each gradient to its winner is cheaper. Scattering is
+# quickest across channels.
 _MOST_TAPS, _MOST_TAPS_ACROSS_CHANNELS = 28, 18
 
 # With AVX-512's masks, a stencil is as quick for windows this small, if the last axis fills its vectors.
@@ -71,7 +71,10 @@ _RUN_ELEMENTS, _RUN_MARGINS = 2048, 8
 
 
 class _Pass(NamedTuple):
-    """Distances are in elements. A pass starts `lead` before a run, and adds `margins` to its length."""
+    """One pass along an axis, with distances in elements.
+
+    It starts `lead` before a run, and adds `margins` to its length.
+    """
 
     reducer: WinningRowsGradient
     tap_stride: int
@@ -207,7 +210,10 @@ class SpreadFlat:
         self._at(operand, place).prefetch(self.lanes * self.types[operand].size)
 
     def _fill_by_rows(self, rows: _Rows, buffer: Buffer, start: Value, stop: Value) -> None:
-        """The first pass, from `start` to `stop` of the flat result. Past its ends, any row is harmless."""
+        """Runs the first pass row by row, from `start` to `stop` of the flat result.
+
+        Past the result's ends, reading any row is harmless.
+        """
         along, lanes = self.passes[0], self.lanes
         fold, width, real = along.reducer.fold(), rows.result_width.get(), rows.source_width.get()
         height = rows.source_height.get()
@@ -238,7 +244,7 @@ class SpreadFlat:
                 buffer.put(left - start + lanes + column, lanes, fold.identity)
 
     def _fold_sources(self, along: _Pass, place: Value) -> State:
-        """The first pass. Only near the arrays' ends does it test each tap's place, in a loop."""
+        """Runs the first pass for one vector. Only near the arrays' ends does it test each tap's place."""
         fold, first, step = along.reducer.fold(), place + along.before.get(), along.step.get()
         is_inside = (first >= step * (along.size - 1)) & (first + self.lanes <= self.elements.get())
         state = [Variable(splat(field, self.lanes)) for field in fold.identity]
@@ -261,7 +267,7 @@ class SpreadFlat:
         return tuple(self._at(each, start).load(self.types[each], self.lanes) for each in (GRADIENT, TAPS))
 
     def _load_near_end(self, start: Value) -> State:
-        """Across an end of the arrays this reads a copy, which has no tap where they have no element."""
+        """Loads gradients and taps. Across an end of the arrays it reads a copy, padded with no tap."""
         lanes, left = self.lanes, self.elements.get() - start
         is_inside = (start >= 0) & (left >= lanes)
         copies = {source: local(lanes * self.types[source].size) for source in (GRADIENT, TAPS)}

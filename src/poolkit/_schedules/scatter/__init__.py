@@ -1,4 +1,4 @@
-"""Sends values to the caller's indices. Those that meet are taken in a fixed order, on any device."""
+"""Scatters values to the caller's indices. Values that meet are taken in a fixed order, on any device."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,9 @@ def schedule(
     windows: Windows | None = None,
     traps: bool = False,
 ) -> None:
-    """For values, indices and a result. With `windows`, each index lies in its own, and the order is free.
+    """Plans a scatter of values, by indices, into a result.
+
+    With `windows`, each index lies within its own window, and the order of additions is free.
 
     An index out of range is skipped, but with `traps` it makes a GPU's kernel fail.
     """
@@ -38,5 +40,7 @@ def schedule(
 
 
 def schedule_transposed(plan: PlanBuilder, arrays: Sequence[View], axes: Sequence[int]) -> None:
-    """Of a scatter that does not add: makes the values from the indices and the result."""
+    """Plans the transpose of a scatter that does not add: it computes the values from the other two
+    arrays.
+    """
     (by_lists.schedule_transposed if plan.isa.is_gpu else last_wins.schedule)(plan, arrays, axes)

@@ -17,7 +17,7 @@ _ENOUGH_UNITS = 8
 
 
 class Planes(NamedTuple):
-    """Where an array's elements are."""
+    """The strides of an array, split into those of its planes and those within a plane."""
 
     type: Type
     strides: tuple[Parameter, ...]  # of the axes that are not pooled
@@ -34,7 +34,10 @@ def plane_axes(result: View, axes: Sequence[int]) -> list[int]:
 
 
 def bundle_width(planes: int, size: int, units: int) -> int:
-    """How many adjoining planes go together, beside so many other units. Threads share no cache line."""
+    """Returns how many adjoining planes form a bundle, given this many other units of work.
+
+    A bundle is whole cache lines, so that threads share none.
+    """
     line = CACHE_LINE // size
     return min(ceil_divide(planes, line * ceil_divide(_ENOUGH_UNITS, units)) * line, planes)
 

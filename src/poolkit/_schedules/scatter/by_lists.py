@@ -51,7 +51,7 @@ def schedule(
 
 
 def schedule_transposed(plan: PlanBuilder, views: Sequence[View], axes: Sequence[int]) -> None:
-    """Each result goes back to the last of its sources, and the other values are 0."""
+    """Copies each result back to the last of its sources, and sets the other values to 0."""
     dispatch.fill(plan, views[VALUES], 0)
     _schedule(plan, views, axes, None, LinkSources, ReturnToLast)
 
@@ -145,7 +145,10 @@ class CollectSources(_Lists):
             yield last.get()
 
     def _in_order(self, plane: Sequence[Value], result: Value) -> Iterator[Value]:
-        """A short list is searched for each next source. For a long one, reading every index is quicker."""
+        """Loops over a result's sources in ascending order.
+
+        A short list is searched for each next source. For a long one, reading every index is quicker.
+        """
         count, every = Variable(constant(INT64, 0)), self.arrays[VALUES].flat.length
         for _ in self._listed(plane, result):
             count.set(count.get() + 1)

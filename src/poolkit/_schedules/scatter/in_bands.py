@@ -112,7 +112,10 @@ def schedule(
 def _bands(
     values: View, result: View, axes: Sequence[int], window: Window | None, position_bytes: int
 ) -> tuple[int, Sequence[int]]:
-    """How many bands a plane has, and their numbers. They order a sum, so threads have no say in them."""
+    """Returns how many bands a plane has, and the fields of `_Bands`.
+
+    The bands decide the order of a sum, so they never depend on the number of threads.
+    """
     rows = result.shape[axes[0]]
     row, source_row = (math.prod(extents_of(view.shape, axes[1:])) for view in (result, values))
     least = max(_BAND_WINDOWS * window.span, _BAND_BYTES // (row * position_bytes)) if window else rows
@@ -193,7 +196,10 @@ class ScatterInBands(ScatterKernel):
             yield _Unit(outer, planes, owned, tried)
 
     def _scratch(self, unit: _Unit, begin: Value) -> _Destination:
-        """A run of units shares the scratch of its first, which so stays in the cache."""
+        """Returns a unit's scratch for wide sums.
+
+        A thread's units all reuse its first's, which stays cached.
+        """
         wide, width = self.accumulator, self.bundle.get() if self.bundled else 1
         assert wide
 
@@ -215,7 +221,10 @@ class ScatterInBands(ScatterKernel):
                 self._send([*unit.outer, unit.planes.start], source, unit.owned, into, losses)
 
     def _vectors(self, unit: _Unit, *arrays: _Destination) -> Iterator[Any]:
-        """The unit's elements, in vectors where they adjoin: the address in each array, and the lanes."""
+        """Loops over a unit's elements, in vectors where they adjoin.
+
+        Yields each array's address, and the lanes.
+        """
         plane, lanes = [*unit.outer, unit.planes.start], max(isa().vector_bytes // arrays[0].type.size, 1)
         count = unit.planes.length * (unit.owned.length if self.is_one_run else 1)
         steps = sorted({lanes, min(lanes, _SHORT_VECTOR), 1}, reverse=True)
@@ -272,7 +281,9 @@ class _Losses:
 
 
 def _in_fours(start: Value, stop: Value, *, apart: bool) -> Iterator[Value]:
-    """A loop whose body is written out four times, for neighbours or else for one from each quarter."""
+    """Loops with a body that is unrolled four times: over neighbours or, if `apart`, over the four
+    quarters.
+    """
     quarter = maximum(stop - start, 0) >> 2
     for step in loop(0, quarter):
         for part in range(4):

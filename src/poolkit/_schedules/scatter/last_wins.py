@@ -93,7 +93,10 @@ class LastWins(ScatterKernel):
     def _sources(
         self, unit: Sequence[Value], marks: Pointer, *, backward: bool
     ) -> Iterator[tuple[list[Value], Value, Pointer, Pointer]]:
-        """Loops over the plane, index, value and mark of each source that names a position. Others get 0."""
+        """Yields the plane, index, value and mark of each source with a valid index.
+
+        Other values become 0.
+        """
         *outer, bundle = unit
         width, sources = self.bundle.get() if self.bundle else 1, self.arrays[VALUES].flat.length.get()
         first = bundle * width
