@@ -14,6 +14,7 @@ theme:
   name: material
   font: false
   features: [content.code.copy, navigation.sections, search.highlight]
+extra_css: [docs/reference/site.css]
 
 markdown_extensions:
   - pymdownx.highlight
