@@ -61,7 +61,7 @@ def _refuse(problem: str) -> NoReturn:
 
 
 def _main(arguments: list[str]) -> None:
-    """All that follows the script or the module is the program's, whatever it looks like."""
+    """Runs the command line. All that follows the script or the module is passed on to it untouched."""
     match arguments:
         case []:
             _print_versions()

@@ -109,7 +109,7 @@ def _geometry(
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
 ) -> dict[str, Any]:
-    """The keywords of the native functions."""
+    """Translates ONNX's attributes to the keywords of the native functions."""
     axes = _spatial_axes(x)
     rank = len(axes)
     if auto_pad not in _AUTO_PADS:
@@ -130,7 +130,7 @@ def _geometry(
 
 
 def _entries(name: str, values: list[int] | None, count: int, *, least: int) -> list[int]:
-    """An attribute's values. Each one's default is its least."""
+    """Checks an attribute's values. If it has none, each defaults to `least`."""
     if not values:
         return [least] * count
     if len(values) != count or min(values) < least:
@@ -144,7 +144,7 @@ def _unpooled_shape(shape: Shape, geometry: dict[str, Any]) -> list[int]:
 
 
 def _flat_indices(indices: Array, shape: Shape, *, column_major: bool) -> Array:
-    """From positions in a plane to positions in the whole tensor. -1 stays -1."""
+    """Converts positions in a plane to positions in the whole tensor. -1 stays -1."""
     extents = shape[2:]
     found = indices >= 0
     if column_major:

@@ -1,4 +1,4 @@
-"""NumPy arrays from what no supported library owns: nested lists, images, buffers, TensorFlow's tensors."""
+"""Makes NumPy arrays of what no supported library owns: lists, images, buffers, TensorFlow's tensors."""
 
 import itertools
 import numbers
@@ -28,9 +28,10 @@ _IN_MEMORY = ("__array_interface__", "__array_struct__", "__dlpack__", "iloc")
 
 
 def as_numpy(name: str, value: Any) -> tuple[Array, str | None]:
-    """A NumPy array or a stored one, and its unit.
+    """Converts a value to a NumPy array or a stored one, and returns that with its unit.
 
-    Shares memory where it can, and refuses a value that would silently lose a mask, a device or a tape.
+    It shares memory where it can, and refuses a value that would silently lose a mask, a device or a gradient
+    tape.
     """
     tensorflow, unit = sys.modules.get("tensorflow"), None
     if tensorflow is not None and tensorflow.is_tensor(value):
@@ -66,7 +67,11 @@ def as_numpy(name: str, value: Any) -> tuple[Array, str | None]:
 
 
 def _read_or_stored(name: str, source: Any, sample: Any) -> Array:
-    """`sample` is all of a small source. With a mask that counts as stored too, to be treated alike."""
+    """Returns a small source as an array, and a large one as stored.
+
+    `sample` is all of a small source. A masked one counts as stored too, so that both sizes are treated
+    alike.
+    """
     if is_large(source):
         return stored_array(name, source, sample)
     whole = bare(name, sample)
@@ -74,7 +79,7 @@ def _read_or_stored(name: str, source: Any, sample: Any) -> Array:
 
 
 def _inner_layers(value: Any) -> Iterator[Any]:
-    """What a wrapper, such as xarray's or Pint's, holds, what that holds, and so on."""
+    """Yields what a wrapper, such as xarray's or Pint's, holds, then what that holds, and so on."""
     for _ in range(_MOST_LAYERS):
         if _is_dask(value):
             yield value._meta
@@ -95,10 +100,10 @@ def _wraps_dask(value: Any) -> bool:
 
 
 def first_read(value: Any, *, empty: bool = False) -> Any:
-    """Of a source that is read by slicing it: all of it, or a corner of a large one.
+    """Reads a sample of a source that is read by slicing: all of a small one, or a corner of a large one.
 
-    That shows what reading gives, whatever the source declares. None is for any other value. An `empty`
-    read costs nothing, but shows only the class of what is read.
+    The sample shows what reading gives, whatever the source declares. Any other kind of value gives None. An
+    `empty` read costs nothing, but shows only the class of what is read.
     """
     if not isinstance(getattr(value, "dtype", None), np.dtype) or _wraps_dask(value):
         return None
@@ -138,7 +143,10 @@ def _unwatched(tensorflow: Any, name: str, value: Any) -> Any:
 
 
 def _check_rows(name: str, rows: Any, depth: int) -> str | None:
-    """Looks for masks, and gives the rows' unit. Collecting the types first keeps a row of numbers cheap."""
+    """Refuses masks in nested lists, and returns the rows' unit.
+
+    Collecting the types first keeps a row of numbers cheap.
+    """
     if depth == 0:
         raise ValueError(f"{name} is nested more than {MOST_AXES} deep; pass fewer axes")
     others = {kind for kind in set(map(type, rows)) if kind is not np.ndarray and not issubclass(kind, _BARE)}

@@ -26,7 +26,7 @@ def numpy_dtype(dtype: Any) -> np.dtype[Any]:
 
 
 class Backend(ABC):
-    """It is also the `Algebra` in which operations state their derivatives."""
+    """An array library. It is also the `Algebra` in which operations state their derivatives."""
 
     name: str
     namespace: Any
@@ -39,7 +39,7 @@ class Backend(ABC):
     def apply(
         self, operation: Operation, inputs: Sequence[Array], out: Sequence[Array] = ()
     ) -> Sequence[Array]:
-        """The results of a checked operation, with the library's autograd and tracing kept informed."""
+        """Runs a checked operation, with the library's autograd and tracing kept informed."""
 
     def apply_audited(
         self, operation: Operation, inputs: Sequence[Array], out: Sequence[Array] = ()
@@ -49,7 +49,7 @@ class Backend(ABC):
     def audited(
         self, operation: Operation, inputs: Sequence[Array], results: Sequence[Array]
     ) -> Sequence[Array]:
-        """The results, unless their values can be seen and the operation refuses them."""
+        """Returns the results, after letting the operation audit them if their values can be seen."""
         if operation.is_audited and self.shows_values(results[0]) and not override().dry_run:
             operation.audit(self, inputs, results)
         return results
@@ -63,26 +63,26 @@ class Backend(ABC):
         return False
 
     def apply_together(self, operations: Sequence[Operation], array: Array) -> Sequence[Array]:
-        """The one result of each operation on the same array."""
+        """Runs several operations on the same array, and returns the one result of each."""
         return [self.apply(operation, (array,))[0] for operation in operations]
 
     def shape(self, array: Array) -> Shape:
         return tuple(array.shape)
 
     def strides(self, array: Array) -> tuple[int, ...]:
-        """The strides in bytes. An array that only stands for a computation counts as row-major."""
+        """Returns the strides in bytes. An array that only stands for a computation counts as row-major."""
         return dense_strides(array.shape, range(array.ndim), array.dtype.itemsize)
 
     def place(self, array: Array) -> object:
-        """What all arrays of one call must have in common, unless the library brings them together itself."""
+        """Returns the device that all arrays of a call must share, or None if the library sees to that."""
         return None
 
     def dtype(self, array: Array) -> str:
-        """The dtype's name. Two dtypes that differ in any way have different names."""
+        """Returns the dtype's name. Two dtypes that differ in any way have different names."""
         return _name(array.dtype)
 
     def dtype_name(self, dtype: object) -> str | None:
-        """The name of a dtype that the caller gave, or None if it is not one."""
+        """Returns the name of a dtype that the caller gave, or None if it is not one."""
         try:
             return _name(numpy_dtype(dtype).newbyteorder("="))
         except (TypeError, ValueError):
@@ -95,7 +95,7 @@ class Backend(ABC):
         return array if self.dtype(array) == dtype else array.astype(numpy_dtype(dtype))
 
     def map(self, function: Callable[[Array], Array], array: Array, dtype: str) -> Array:
-        """An element-wise function with results of this dtype, which may be put off until they are read."""
+        """Applies an element-wise function whose results have this dtype. It may wait until they are read."""
         return function(array)
 
     def arange(self, count: int, like: Array) -> Array:
@@ -108,7 +108,7 @@ class Backend(ABC):
         return sum(map(function, range(1, count)), function(0))
 
     def extremes(self, array: Array) -> tuple[int, int]:
-        """The smallest and largest element of an integer array in host memory."""
+        """Returns the smallest and largest element of an integer array in host memory."""
         host = np.asarray(array)
         return int(host.min()), int(host.max())
 

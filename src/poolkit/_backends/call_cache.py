@@ -1,4 +1,4 @@
-"""The one cache of calls: what a call worked out, for the next with the same arguments and kinds of array.
+"""Caches what a call worked out, for the next call with the same arguments and kinds of array.
 
 Checking arguments and planning take many times as long as pooling a small array.
 """
@@ -38,7 +38,7 @@ get = _calls.get
 
 
 def put(key: Hashable, call: Entry) -> Entry:
-    """A full cache is emptied, which costs no compilation."""
+    """Stores an entry, and returns it. A full cache is emptied first, which costs no compilation."""
     if len(_calls) >= _MOST_CALLS:
         _calls.clear()
     _calls[key] = call
@@ -46,7 +46,7 @@ def put(key: Hashable, call: Entry) -> Entry:
 
 
 def key_of(function: object, arrays: Sequence[Array], arguments: Sequence[Any] = ()) -> Hashable | None:
-    """None for a call that cannot be cached."""
+    """Returns a call's key in the cache, or None if the call cannot be cached."""
     torch = sys.modules.get("torch")
     if torch is not None and torch.compiler.is_dynamo_compiling():
         return None
@@ -57,7 +57,7 @@ def key_of(function: object, arrays: Sequence[Array], arguments: Sequence[Any] =
 
 
 def remembered(parse: Callable[..., Entry], arrays: Sequence[Array], *arguments: Any) -> Entry:
-    """`parse(*arrays, *arguments)`, for a call of several operations. The result must hold no array."""
+    """Returns `parse(*arrays, *arguments)`, from the cache if it can. The result must hold no array."""
     key = key_of(parse, arrays, arguments)
     if key is None:
         return parse(*arrays, *arguments)
@@ -65,7 +65,10 @@ def remembered(parse: Callable[..., Entry], arrays: Sequence[Array], *arguments:
 
 
 def _traits_of_other(array: object) -> Hashable | None:
-    """Memory maps, matrices and the like. Each class takes the long way once, which may refuse it."""
+    """Returns the traits of a subclass of `ndarray`, such as a memory map.
+
+    The key holds the class, so each is checked once, and may be refused then.
+    """
     kind: Any = type(array)
     return (
         (kind, TRAITS[np.ndarray](array))
@@ -75,7 +78,7 @@ def _traits_of_other(array: object) -> Hashable | None:
 
 
 def typed_key(values: Sequence[Any], depth: int = 2) -> Hashable | None:
-    """The values with their types, since 2.0 equals 2 and yet is no window."""
+    """Returns a key of the values together with their types, since 2.0 equals 2 and yet is no window."""
     types = tuple(map(type, values))
     if PLAIN_ARGUMENTS.issuperset(types):
         return tuple(values), types

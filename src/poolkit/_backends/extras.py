@@ -1,4 +1,4 @@
-"""What an array may carry beside its values: a mask or a unit. Both are known by attributes alone."""
+"""Detects the mask or the unit that an array may carry, by its attributes alone."""
 
 import inspect
 import numbers
@@ -13,12 +13,12 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def may_carry_extras(array: object) -> bool:
-    """Whether arrays of its class can differ in them."""
+    """Whether arrays of this class can have a mask or a unit, and so must each be checked."""
     return any(hasattr(array, name) for name in ("mask", "unit", "units"))
 
 
 def check_extras(name: str, *layers: Any) -> str | None:
-    """Of an array and those that it wraps: refuses a mask, and warns of a unit, which it returns."""
+    """Checks an array and those that it wraps. It refuses a mask, and warns of a unit, which it returns."""
     for layer in layers:
         refuse_mask(name, layer)
     unit = next(filter(None, map(unit_of, layers)), None)
@@ -43,7 +43,10 @@ def computed(name: str, constant: Any) -> Any:
 
 
 def refuse_unit(name: str, constant: Any) -> None:
-    """For weights or heights. A quantity can be converted, unlike an array whose unit is only a label."""
+    """Refuses weights or heights that are a quantity.
+
+    An array whose unit is only a label passes, since it cannot be converted.
+    """
     if hasattr(type(constant), "to") and (unit := unit_of(constant)):
         raise TypeError(
             f"{name} has the unit {unit}, which would be disregarded; convert it, and pass its bare values"
@@ -60,7 +63,7 @@ def unit_of(array: Any) -> str | None:
 
 
 def warn(message: str) -> None:
-    """At the line that called poolkit."""
+    """Issues a warning at the line that called poolkit."""
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         level, frame = level + 1, frame.f_back
@@ -76,7 +79,9 @@ def _has_mask(array: Any) -> bool:
 
 
 def _has_missing_values(array: Any) -> bool:
-    """In pandas' nullable dtypes and in Arrow's arrays, which would turn them into NaN or None."""
+    """Whether a pandas nullable or an Arrow array has missing values, which NumPy would see as NaN or
+    None.
+    """
     if hasattr(type(array), "null_count"):
         return bool(
             np.any(np.asarray(array.null_count() if callable(array.null_count) else array.null_count))

@@ -8,7 +8,7 @@ _FEWEST_READS = 1 << 23
 
 
 def why_no_gain_on_gpu(elements: int, reads: int, overlap: float) -> str | None:
-    """The reason to leave a pool to the framework, or None if poolkit should serve it.
+    """Returns the reason to leave a pool to the framework, or None if poolkit should serve it.
 
     The input has `elements`, and `reads` is the number of results times the taps of a window. `overlap` is
     the number of windows that cover an element far from the edges: the taps over the product of the strides.

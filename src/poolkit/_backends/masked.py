@@ -15,7 +15,7 @@ from poolkit._ops.count_pool import count_data
 def apply_masked(
     backend: Backend, operation: Any, inputs: Sequence[Array], out: Sequence[Array] = ()
 ) -> Sequence[Array]:
-    """The results of an operation that was described for plain data, when its first input is masked.
+    """Runs an operation that was described for plain data on a masked first input.
 
     The first result is masked where a window gives no number, and so the first of `out` must take a mask.
     """
@@ -44,7 +44,10 @@ def check_masked_out(out: Array) -> None:
 
 
 def fill_value_for(x: Array, dtype: np.dtype[Any]) -> float | None:
-    """The fill value that was chosen for a masked array, if this dtype holds it. None is NumPy's default."""
+    """Returns the fill value that was chosen for a masked array, if this dtype holds it.
+
+    None stands for NumPy's default.
+    """
     # The defaults, 999999 and 1e20, wrap around or overflow in a narrow dtype.
     with np.errstate(over="ignore"):
         own, default = (

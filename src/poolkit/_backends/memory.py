@@ -24,27 +24,33 @@ class MemoryBackend(Backend):
 
     @abstractmethod
     def traits(self, array: Array) -> Hashable:
-        """All that a plan and its allocations depend on."""
+        """Returns everything about an array that a plan and its allocations depend on."""
 
     @abstractmethod
     def address(self, array: Array) -> int: ...
 
     @abstractmethod
     def device(self, array: Array) -> int | None:
-        """The CUDA device's number, or None for the CPU."""
+        """Returns the array's CUDA device number, or None for the CPU."""
 
     @abstractmethod
     def queue(self, array: Array) -> int:
-        """Where work goes: a CUDA stream, or the address of a parallel-for (0 for poolkit's own threads)."""
+        """Returns where to run kernels: a CUDA stream, or the address of a parallel-for.
+
+        On a CPU, 0 stands for poolkit's own threads.
+        """
 
     @abstractmethod
     def allocator(
         self, like: Array, shape: Shape, dtype: str | None, order: Order
     ) -> Callable[[Array], Array]:
-        """What makes a new array on the device of one like `like`, and of its dtype if none is given."""
+        """Returns a function that makes a new array on its argument's device.
+
+        The dtype defaults to `like`'s.
+        """
 
     def locator(self, array: Array, *, writes: bool = False) -> Callable[[Array], int]:
-        """`address`, with all that the caller's arrays with these traits need before a kernel gets them."""
+        """Returns a function that gives the address of an array like this one, after any checks it needs."""
         return self.address
 
     def is_writable(self, array: Array) -> bool:
@@ -62,13 +68,16 @@ class MemoryBackend(Backend):
         return self.launch((operation,), inputs, out)
 
     def prepare(self, operation: Operation, inputs: Sequence[Array], out: Sequence[Array] = ()) -> Call:
-        """`apply`, for any arrays with the traits of these."""
+        """Returns a function that does what `apply` does, for any arrays with the traits of these."""
         return self.bind((operation,), inputs, out)
 
     def launch(
         self, operations: tuple[Operation, ...], inputs: Sequence[Array], out: Sequence[Array], *detail: int
     ) -> Sequence[Array]:
-        """Runs the kernels, and tells the library nothing. `detail` sets this call apart in the cache."""
+        """Runs the kernels without telling the library's autograd or tracers.
+
+        `detail` sets this call apart in the cache.
+        """
         key = (self, operations, detail, _runtime.override(), *map(self.traits, (*inputs, *out)))
         return (call_cache.get(key) or call_cache.put(key, self.bind(operations, inputs, out)))(*inputs, *out)
 
@@ -158,6 +167,6 @@ def _dense_layout(like: Layout, shape: Shape, dtype: str | None, order: Order) -
 
 
 def _as_result(layout: Layout, address: int, target: Target) -> Layout:
-    """The layout with its alignment, if a plan can depend on that."""
+    """Adds a result's alignment to its layout, if a plan can depend on it."""
     matters = target.is_gpu or math.prod(layout.shape) * layout.itemsize >= LARGE_RESULT_BYTES
     return layout._replace(alignment=target.alignment(address)) if matters else layout

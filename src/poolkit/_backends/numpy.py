@@ -29,7 +29,7 @@ _new_array: Callable[..., Array] = np.ndarray
 
 
 def converted(array: Array, dtype: object) -> Array:
-    """A copy in another dtype, in the same memory order. A broadcast axis is not written out."""
+    """Copies an array into another dtype, in the same memory order. A broadcast axis stays broadcast."""
     distinct = array[(*[slice(None) if stride else slice(1) for stride in array.strides], ...)]
     return np.broadcast_to(distinct.astype(dtype), array.shape)
 
@@ -46,7 +46,7 @@ class NumPy(MemoryBackend):
             raise TypeError(f"{name} has dtype {array.dtype}, which holds references; convert it with astype")
 
     def apply_together(self, operations: Sequence[Operation], array: Array) -> Sequence[Array]:
-        """Nothing records the operations, so they can share one pass over the array."""
+        """Runs the operations in one pass over the array, which it can since nothing records them."""
         return self.launch(tuple(operations), (array,), ())
 
     def strides(self, array: Array) -> tuple[int, ...]:

@@ -179,13 +179,16 @@ def _native() -> _Native:
 
 
 def by_default(allocate: Callable[[Array], Array], empty: Callable[[], Array]) -> Callable[[Array], Array]:
-    """`allocate`, unless the caller has set a memory handler, such as one that pins or tracks memory."""
+    """Returns a function that calls `allocate`, or `empty` if the caller has set a memory handler.
+
+    Such a handler may pin or track memory.
+    """
     handler_name = np._core.multiarray.get_handler_name  # type: ignore[attr-defined]
     return lambda first: allocate(first) if handler_name() == "default_allocator" else empty()
 
 
 def aligned(empty: Callable[[], Array]) -> Array:
-    """The new array that `empty` makes, with this handler."""
+    """Calls `empty` with poolkit's memory handler in force, and returns the new array."""
     return _native().context.copy().run(empty)
 
 

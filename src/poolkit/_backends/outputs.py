@@ -28,7 +28,7 @@ def check_out(out: Sequence[Layout | TensorMeta], results: Sequence[tuple[Shape,
 def out_guard(
     inputs: Sequence[Layout], out: Sequence[Layout], is_writable: Callable[[Array], bool]
 ) -> Callable[[Sequence[Array], Sequence[int]], None]:
-    """What checks the arrays of each call, given their addresses."""
+    """Returns a function that checks each call's `out` arrays for overlap and for being writable."""
     layouts, names = (*inputs, *out), [out_name(number, len(out)) for number in range(len(out))]
     for name, layout in zip(names, out, strict=True):
         if _overlaps_itself(layout):
@@ -58,13 +58,16 @@ def overlap(first: Layout, first_address: int, second: Layout, second_address: i
 
 
 def _byte_bounds(layout: Layout) -> tuple[int, int]:
-    """The offsets of an array's lowest byte, and past its highest."""
+    """Returns the offsets of an array's lowest byte, and of the one past its highest."""
     reaches = [(extent - 1) * stride for extent, stride in zip(layout.shape, layout.strides, strict=True)]
     return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + layout.itemsize
 
 
 def _overlaps_itself(layout: Layout) -> bool:
-    """False for every array that slicing, transposing and reshaping can make from a new one."""
+    """Whether two elements may share memory.
+
+    It is false for any array that slicing, transposing and reshaping can make from a new one.
+    """
     covered = layout.itemsize
     for stride, extent in sorted(zip(map(abs, layout.strides), layout.shape, strict=True)):
         if extent > 1 and stride < covered:
@@ -74,6 +77,6 @@ def _overlaps_itself(layout: Layout) -> bool:
 
 
 def _outline(layout: Layout, address: int) -> Array:
-    """A NumPy array at the same addresses. It is never read, so they may be a GPU's."""
+    """Makes a NumPy array at the same addresses. It is never read, so they may be a GPU's."""
     interface = {"version": 3, "data": (address, True), "shape": layout.shape, "strides": layout.strides}
     return np.asarray(SimpleNamespace(__array_interface__={**interface, "typestr": f"|V{layout.itemsize}"}))

@@ -1,4 +1,4 @@
-"""The memory of large results, lent again once they are freed. Fresh pages cost as much as the pooling.
+"""Reuses the memory of large results once they are freed, since fresh pages cost as much as the pooling.
 
 The pool only holds a reference to each recent buffer. One that nothing else refers to is free, and one that
 the pool lets go of is its result's alone, like any other array's.
@@ -46,12 +46,15 @@ def _cap() -> int:
 
 
 def _footprint(size: int) -> int:
-    """The most memory that a buffer takes: it is aligned within a larger allocation, or ends a huge page."""
+    """Returns the most memory that a buffer takes, allowing for its alignment to a huge page."""
     return size + HUGE_PAGE
 
 
 def recycling(kind: type[Buffer], size: int, allocate: Allocate, reuse: Callable[..., Array]) -> Allocate:
-    """`allocate`, or else `reuse(first, buffer)` with a free buffer of this kind and size."""
+    """Returns an allocator that calls `reuse(first, buffer)` on a free buffer, or else `allocate`.
+
+    The buffer must be of this kind and size.
+    """
     if _footprint(size) > _cap():
         return allocate
     last_call = -math.inf
@@ -112,7 +115,7 @@ class _Pool:
         self._trim()
 
     def close(self) -> None:
-        """A daemon thread that frees a tensor while the interpreter ends would abort the process."""
+        """Drops all buffers at exit. A daemon thread that freed a tensor then would abort the process."""
         with self.lock:
             self._held.clear()
 

@@ -52,7 +52,7 @@ class _Families(dict[Hashable, _Family]):
         self.kept = 0
 
     def make_room(self) -> None:
-        """For one more family or path. When all is full it is emptied, which costs no compilation."""
+        """Makes room for one more family or path. A full cache is emptied, which costs no compilation."""
         if self.kept >= _MOST_KEPT:
             self.clear()
         self.kept += 1

@@ -39,7 +39,9 @@ def is_large(source: Any) -> bool:
 
 
 def stored_array(name: str, source: Any, sample: Any) -> StoredArray:
-    """`sample` is a part of the source, and shows what reading gives: the dtype, a mask, the memory order."""
+    """Wraps a source. `sample` is a part of it, which shows the dtype, mask and memory order that reading
+    gives.
+    """
     part = bare(name, sample)
     # This flag of netCDF4's says that a part may be masked.
     may_be_masked = is_masked(part) or getattr(source, "mask", None) is True
@@ -48,7 +50,7 @@ def stored_array(name: str, source: Any, sample: Any) -> StoredArray:
 
 
 def in_pieces(name: str, array: Array, dtype: np.dtype[Any]) -> StoredArray | None:
-    """A large NumPy array as one that is converted to this dtype piece by piece. None for a small one."""
+    """Wraps a large NumPy array so that it is converted piece by piece. A small one gives None."""
     return stored_array(name, array, array).mapped(np.asarray, dtype) if is_large(array) else None
 
 
@@ -63,7 +65,7 @@ def loaded(array: Array) -> Array:
 
 
 def deferred(name: str, operation: Operation, x: StoredArray) -> StoredArray:
-    """The operation's one result, of which a region is computed whenever it is read."""
+    """Returns the operation's one result as a store, which computes each region as it is read."""
     dtype = numpy_dtype(operation.result_dtypes()[0] or x.dtype)
     if not x.is_lazy:
         return StoredArray(name, Deferred(split_of(operation, [x.shape]), x), dtype)
@@ -73,7 +75,7 @@ def deferred(name: str, operation: Operation, x: StoredArray) -> StoredArray:
 
 
 class Stored(NumPy):
-    """Any of an operation's inputs may be a plain NumPy array."""
+    """The backend of stored arrays. Any of an operation's inputs may also be a plain NumPy array."""
 
     def check(self, name: str, array: Array) -> None:
         super().check(name, np.empty(0, array.dtype))
@@ -82,7 +84,7 @@ class Stored(NumPy):
         return bool(array.is_masked) if isinstance(array, StoredArray) else is_masked(array)
 
     def shows_values(self, array: Array) -> bool:
-        """Each piece's values are looked at as they are made."""
+        """Is false, since each piece's values are audited as they are made."""
         return False
 
     def strides(self, array: Array) -> tuple[int, ...]:
@@ -113,7 +115,7 @@ class Stored(NumPy):
             return self._apply(operation, dataclasses.replace(x, is_masked=True), others, out)
 
     def apply_together(self, operations: Sequence[Operation], array: Array) -> Sequence[Array]:
-        """They share each read of the array."""
+        """Runs the operations so that they share each read of the array."""
         if not isinstance(array, StoredArray):
             return NUMPY.apply_together(operations, array)
         return self._read(operations, [array], (), may_be_masked=all(each.takes_mask for each in operations))
@@ -163,7 +165,7 @@ class Stored(NumPy):
     def _results(
         self, operations: Sequence[Operation], inputs: Sequence[StoredArray], out: Sequence[Array]
     ) -> list[list[Result]]:
-        """Those of each operation. `out` is for a single operation."""
+        """Allocates each operation's results, or checks `out`, which only a single operation may have."""
         x, shapes = inputs[0], [each.shape for each in inputs]
         wanted = [
             [(each.result_shape(shapes), dtype, each.order) for dtype in each.result_dtypes()]
@@ -194,7 +196,7 @@ def _as_stored(name: str, array: Array) -> StoredArray:
 def _steps(
     splits: Sequence[Split], inputs: Sequence[StoredArray], results: Sequence[Sequence[Result]]
 ) -> Shape:
-    """The extents at which the first input is cut."""
+    """Chooses the extents at which the first input is cut, and warns if the pieces stay large."""
     x, itemsizes = inputs[0], [max(each.read_as.itemsize, each.itemsize) for each in inputs]
     sizes = [
         piece_bytes(split, [*itemsizes, max(result.array.itemsize for result in group)])
@@ -229,7 +231,7 @@ def _survey(split: IndexedSplit, indices: StoredArray) -> None:
 
 
 def _plan(splits: Sequence[Split], inputs: Sequence[StoredArray], steps: Shape) -> None:
-    """For `explain`: plans one piece, and reads nothing."""
+    """Plans one piece for `explain`, and reads nothing."""
     for split in splits:
         edges = [even_edges(*each) for each in zip(inputs[0].shape, steps, strict=True)]
         pieces = [pieces_along(split, *each) for each in enumerate(edges)]

@@ -52,9 +52,7 @@ def as_type(number: Number, element: Type) -> Value:
 
 
 def small_as_type(number: Number, element: Type) -> Value:
-    """Acts like `as_type`, but is quicker for a number known to be below 2**51 in magnitude, as any
-    count is.
-    """
+    """Acts like `as_type`, but is quicker for a magnitude below 2**51, such as any count."""
     if isinstance(number, Value) and number.type == INT64 and element.is_float and isa().family == "x86":
         number = small_to_float64(number)
     return as_type(number, element)
@@ -73,9 +71,7 @@ def to_integer(value: Value, element: Type) -> Value:
 
 
 def narrow_exactly(value: Value, element: Type) -> Value:
-    """Acts like `convert`, but is quicker for a value that was widened from `element` or is an all-ones
-    NaN.
-    """
+    """Acts like `convert`, for a value that was widened from `element` or is an all-ones NaN."""
     if element == BFLOAT16 and value.type == FLOAT32:
         return _from_bits(bitcast(value, UINT32) >> 16, element)
     return convert(value, element)

@@ -1,4 +1,4 @@
-"""Moving lanes about."""
+"""Shuffles, gathers and tests of a vector's lanes."""
 
 from collections.abc import Sequence
 
@@ -11,12 +11,12 @@ Lane = tuple[Value, int]
 
 
 def lane_numbers(element: Type, count: int, *, repeat: int = 1, step: int = 1) -> Value:
-    """0, step, 2 * step, ..., `count` numbers in all, each `repeat` times."""
+    """Returns the vector 0, step, 2 * step, ..., with `count` numbers, each `repeat` times."""
     return constant(element, [lane // repeat * step for lane in range(count * repeat)])
 
 
 def shuffle(first: Value, picks: Sequence[int | None], second: Value | None = None) -> Value:
-    """The picked lanes of `first` followed by `second`, which has as many. None leaves a lane undefined."""
+    """Picks lanes from `first` followed by `second`, which has as many. None leaves a lane undefined."""
     if second is None and list(picks) == list(range(first.lanes)):
         return first
     other = f"{first.llvm_type} poison" if second is None else _as_vector(second)
@@ -38,7 +38,10 @@ def shuffle(first: Value, picks: Sequence[int | None], second: Value | None = No
 
 
 def look_up(table: Value, places: Value) -> Value:
-    """The table's lane at each place. A register of them takes AVX-512 one instruction, and AVX2 a few."""
+    """Reads a table's lane at each place.
+
+    A register of them takes AVX-512 one instruction, and AVX2 a few.
+    """
     parts = []
     for first in range(0, places.lanes, table.lanes):
         own = shuffle(places, [min(first + lane, places.lanes - 1) for lane in range(table.lanes)])
@@ -56,13 +59,16 @@ def any_lane(mask: Value) -> Value:
 
 
 def count_lanes(mask: Value) -> Value:
-    """How many lanes are true, as an int64. The mask must have a power of two of them, and at least 8."""
+    """Counts the true lanes, as an int64. The mask must have a power of two of lanes, and at least 8."""
     bits = instruction(unsigned(mask.lanes), 1, f"bitcast {mask} to i{mask.lanes}")
     return intrinsic("ctpop", cast("zext", bits, INT64))
 
 
 def opaque_splat(scalar: Value, lanes: int, *, stays: bool = False) -> Value:
-    """`splat` for x86, whose optimiser then cannot tell that the lanes are equal. It `stays` in its loop."""
+    """Broadcasts a scalar on x86, so that the optimiser cannot tell that the lanes are equal.
+
+    With `stays`, it is not hoisted out of its loop.
+    """
     short = splat(scalar, 16 // scalar.type.size)
     kind, traits = ("sideeffect", "") if stays else ("", "nounwind willreturn memory(none)")
     hidden = instruction(
@@ -79,7 +85,7 @@ def _as_vector(value: Value) -> str:
 
 
 def gather_lanes(lanes: Sequence[Lane]) -> Value:
-    """A vector of the given lanes, which may come from any number of vectors and scalars."""
+    """Builds a vector of the given lanes, which may come from any number of vectors and scalars."""
     if all(source is lanes[0][0] and lane == place for place, (source, lane) in enumerate(lanes)):
         return shuffle(lanes[0][0], range(len(lanes)))
     register = max(isa().vector_bytes // max(lanes[0][0].type.size, 1), 1)
@@ -111,7 +117,7 @@ def _fill_register(lanes: Sequence[Lane]) -> Value:
 
 
 def _blend(lanes: Sequence[Lane], sources: Sequence[Value]) -> Value:
-    """The lanes that come from `sources`, each in its final place, by a tree of two-input shuffles."""
+    """Moves the lanes that come from `sources` to their final places, by a tree of two-input shuffles."""
     if len(sources) > 2:
         middle = (len(sources) + 1) // 2
         earlier = {source.text for source in sources[:middle]}

@@ -15,12 +15,12 @@ _before_last_enable: Counts = Counter()
 
 
 def count(library: str, operator: str, outcome: str = SERVED) -> None:
-    """Record one call. `library` is the name that it is imported by, and `operator` its own name for it."""
+    """Records one call. `library` is the name that it is imported by, and `operator` its own name for it."""
     _calls[get_ident(), library, operator, outcome] += 1
 
 
 def totals() -> Counts:
-    """The calls since the process began."""
+    """Returns the counts of all calls since the process began."""
     counts: Counts = Counter()
     for key, number in _calls.copy().items():
         counts[key[1:]] += number
@@ -28,18 +28,19 @@ def totals() -> Counts:
 
 
 def usage() -> Counts:
-    """The calls since the last `enable()`, by `(library, operator, outcome)`. A compiler's are its traces.
-
-    The outcome is "served", or the reason why the library's own kernel ran.
+    """Counts the calls that reached poolkit since the last `enable()`, and what became of them.
 
     >>> usage()  # doctest: +SKIP
     Counter({('torch', 'max_pool2d', 'served'): 1})
+
+    The result is a `Counter` whose keys are `(library, operator, outcome)`. The outcome is `"served"`, or
+    else the reason why the library's own kernel ran. Under a compiler, each trace counts, and not each run.
     """
     return totals() - _before_last_enable
 
 
 def switched_on(undo: Callable[[], object]) -> AbstractContextManager[object]:
-    """Start `usage()` afresh, and give what a library's `enable()` returns.
+    """Starts `usage()` afresh, and returns the context manager that a library's `enable()` returns.
 
     `undo` must bring back the state before that call, so that a `with` block leaves on what was on already.
     """
@@ -52,7 +53,7 @@ def switched_on(undo: Callable[[], object]) -> AbstractContextManager[object]:
 
 @contextmanager
 def keeping_usage() -> Iterator[None]:
-    """An `enable()` inside this block does not start `usage()` afresh."""
+    """Keeps an `enable()` inside this block from starting `usage()` afresh."""
     global _before_last_enable
     before = _before_last_enable
     try:

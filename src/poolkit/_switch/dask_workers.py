@@ -39,7 +39,10 @@ def disable() -> None:
 
 
 def dask_setup(client: Any) -> Any:
-    """Gives what to await, if the client's event loop calls it."""
+    """Registers the plugin with a client that connects.
+
+    Returns what to await if its event loop calls this.
+    """
     # A worker inherits Dask's settings, so the client that a task opens comes here too.
     if _cuda is None or client.id.startswith("Client-worker"):
         return None

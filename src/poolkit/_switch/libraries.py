@@ -50,14 +50,15 @@ _request: _Request | None = None
 
 
 def enable(*, cuda: bool = True) -> AbstractContextManager[object]:
-    """Make PyTorch, JAX, TensorFlow, SciPy and xarray run poolkit's kernels, in the whole process.
+    """Makes PyTorch, JAX, TensorFlow, SciPy and xarray run poolkit's kernels, in the whole process.
 
     >>> with enable():  # doctest: +SKIP
     ...     import torch
     ...     peaks = torch.nn.functional.max_pool2d(torch.rand(1, 17, 128, 128), 11, 1, 5)
 
-    It imports none of them: each is switched on when it is imported, or at once if it already is. One that
-    cannot be served gives a warning. The workers of Dask's distributed clusters are switched on too.
+    It imports none of them. Each is switched on when it is imported, or at once if it already is, and one
+    that cannot be served gives a warning. The workers of Dask's distributed clusters are switched on too.
+
     `cuda=False` leaves GPUs alone. In a `with` statement, it is undone at the end of the block.
     """
     if not isinstance(cuda, bool):
@@ -66,7 +67,7 @@ def enable(*, cuda: bool = True) -> AbstractContextManager[object]:
 
 
 def enable_in_worker(cuda: bool) -> AbstractContextManager[object]:
-    """`enable()` in a worker of Dask's, unless that shares a process in which it was called."""
+    """Calls `enable()` in a Dask worker, unless the worker's process has called it already."""
     if _request is not None:
         return nullcontext()
     request = _Request(cuda)
@@ -75,7 +76,7 @@ def enable_in_worker(cuda: bool) -> AbstractContextManager[object]:
 
 
 def disable() -> None:
-    """Give every library its own kernels back, and leave alone those that are imported later.
+    """Gives every library its own kernels back, and leaves alone those that are imported later.
 
     >>> disable()  # doctest: +SKIP
     """
@@ -113,7 +114,10 @@ def _switch_on(*libraries: str) -> None:
 
 @functools.cache
 def _watch(library: str, switch: str) -> None:
-    """A hook cannot be removed, so each is registered once, and does what the latest request says."""
+    """Registers the hooks that switch a library on once it is imported.
+
+    A hook cannot be removed, so each is registered once, and follows the latest request.
+    """
     import wrapt
 
     for module in (library, switch):

@@ -50,7 +50,10 @@ def reason_to_decline(
 
 
 def magnitudes(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """A shape as part of a `kernel`. Arrays of about one size share their code, and others may not."""
+    """Rounds a shape for use in a `kernel` key.
+
+    Arrays of about one size share their code, and others may not.
+    """
     return tuple(map(int.bit_length, shape))
 
 

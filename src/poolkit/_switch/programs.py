@@ -22,7 +22,7 @@ def run_module(name: str, arguments: list[str]) -> None:
 
 
 def run_script(path: str, arguments: list[str]) -> None:
-    """`path` may also be a folder or a zip file with a `__main__.py`."""
+    """Runs a script as `__main__`. `path` may also be a folder or a zip file with a `__main__.py`."""
     main, location = _begin([path, *arguments]), os.path.abspath(path)
     is_folder = pkgutil.get_importer(location) is not None
     if not sys.flags.safe_path:

@@ -10,7 +10,7 @@ __all__ = ["disable", "enable"]
 
 
 def enable(*, cuda: bool = True) -> AbstractContextManager[object]:
-    """Make JAX's max, min and sum `reduce_window` and their gradients run poolkit's kernels.
+    """Makes JAX's max, min and sum `reduce_window` and their gradients run poolkit's kernels.
 
     >>> import jax, poolkit.jax
     >>> with poolkit.jax.enable():
@@ -36,7 +36,7 @@ def enable(*, cuda: bool = True) -> AbstractContextManager[object]:
 
 
 def disable() -> None:
-    """Give JAX its own kernels back.
+    """Gives JAX its own kernels back.
 
     >>> import poolkit.jax
     >>> poolkit.jax.disable()

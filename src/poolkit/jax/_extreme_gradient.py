@@ -36,7 +36,10 @@ def has_plain_winners(y: Array, largest: bool) -> Array:
 
 
 def _jax_taps(x: Array, pooling: Pooling, largest: bool, like: Array) -> Any:
-    """Each tap in turn wins unless the winner so far is at least as good. Padding is numbered as no tap."""
+    """Finds the winners by JAX's rule: each tap wins unless the winner so far is at least as good.
+
+    Padding is numbered as no tap.
+    """
     axes, front = pooling.axes, range(len(pooling.axes))
     sizes, moved = [window.size for window in pooling.windows], jnp.moveaxis(x, axes, front)
 

@@ -1,4 +1,4 @@
-"""From calls of PyTorch's own operators to poolkit's operations, where the two agree.
+"""Translates calls of PyTorch's own operators to poolkit's operations, where the two agree.
 
 The drop-ins accept more than PyTorch does, and differ from it in a few corners. Each function here declines
 those calls. It takes the input, the number of pooled axes, and the operator's arguments with their defaults.
@@ -140,7 +140,7 @@ def _check_dtype(x: Tensor, dtypes: Sequence[torch.dtype]) -> None:
 
 
 def _check_order(x: Tensor, other_rank: int) -> None:
-    """PyTorch refuses what looks channels-last for another number of pooled axes."""
+    """Declines what looks channels-last for another number of pooled axes, which PyTorch refuses."""
     if suggested_order(x, other_rank) != row_major(x):
         raise Declined("memory format")
 
@@ -206,17 +206,17 @@ class Operator(NamedTuple):
         return self.is_composite and self.is_adaptive and all(bins == 1 for bins in arguments[0])
 
     def gradient_order(self, x: Tensor) -> Order:
-        """The memory order that PyTorch gives the gradient of this pool's input."""
+        """Returns the memory order that PyTorch gives the gradient of this pool's input."""
         is_planar = self.rank < 3 or (self.is_maximum and not self.is_adaptive)
         return suggested_order(x, self.rank) if is_planar else row_major(x)
 
     def with_defaults(self, arguments: Sequence[Any]) -> list[Any]:
-        """The arguments after the input, and the trailing ones that the dispatcher left out."""
+        """Completes the arguments after the input with the trailing defaults that the dispatcher left out."""
         omitted = getattr(torch.ops.aten, self.name).default._schema.arguments[1 + len(arguments) :]
         return [*arguments, *[each.default_value for each in omitted]]
 
     def pull_back(self, gradient: Tensor, x: Tensor, arguments: Sequence[Any], indices: list[Tensor]) -> Any:
-        """The gradient of `x` by PyTorch's own operator, from all arguments, and the indices of a maximum."""
+        """Computes the gradient of `x` by PyTorch's own operator, given all arguments and any indices."""
         backward = getattr(torch.ops.aten, self.backward_name).default
         if self.rank > 1:
             return backward(gradient, x, *(() if self.is_adaptive else arguments), *indices)
@@ -225,7 +225,7 @@ class Operator(NamedTuple):
         return backward(gradient.unsqueeze(-2), x.unsqueeze(-2), *rows, indices[0].unsqueeze(-2)).squeeze(-2)
 
     def overlap(self, arguments: Sequence[Numbers]) -> float:
-        """About how many times PyTorch's kernel reads each element, from arguments that are unchecked."""
+        """Estimates how many times PyTorch's kernel reads each element, from unchecked arguments."""
         if self.describe not in _WINDOWED or len(arguments) < 2 or not arguments[1]:
             return 1
         taps, step = (math.prod(each) ** (self.rank if len(each) == 1 else 1) for each in arguments[:2])

@@ -10,7 +10,7 @@ import torch._functorch.config
 
 
 def compiler() -> str | None:
-    """The backend of the `torch.compile` that this thread is in, if it may be given poolkit's operators.
+    """Returns the backend of this thread's `torch.compile`, if that may be given poolkit's operators.
 
     Others may translate their graph for a runtime that does not know them, and so may whatever is saved.
     """
@@ -23,10 +23,11 @@ def compiler() -> str | None:
 
 
 def bypass_trace_caches(undo: ExitStack) -> None:
-    """These know a function by its source, so they would hand poolkit's operators to a process without them.
+    """Switches AOTAutograd's caches off while a compiler may be given poolkit's operators.
 
-    They stay on for other compilers: those that save their result do it through them. Inductor's own caches
-    know a function by its operators.
+    They know a function by its source, so they would hand those operators to a process without them. They
+    stay on for other compilers, since those that save their result do it through them. Inductor's own caches
+    know a function by its operators, and are safe.
     """
     for name in ("enable_autograd_cache", "enable_remote_autograd_cache"):
         setting = torch._functorch.config._config[name]  # type: ignore[attr-defined]

@@ -26,7 +26,10 @@ def truncated_mean(x: Tensor, mean: SumPool) -> Tensor:
 
 
 def signed_norm(x: Tensor, pooling: Pooling, power: Any) -> Tensor:
-    """(taps * mean(x**power)) ** (1 / power), which scales a clipped window up to full size."""
+    """Computes PyTorch's Lp pool: `(taps * mean(x**power)) ** (1 / power)`.
+
+    This scales a clipped window up to full size.
+    """
     rank, taps = len(pooling.axes), as_operand(pooling.taps)
     is_number = isinstance(power, (int, float))
     if is_number and power == 0:
@@ -56,7 +59,7 @@ def _apply(operation: Operation, x: Tensor) -> Tensor:
 
 
 def _count(x: Tensor, pooling: Pooling, *, padded: bool = False) -> Tensor:
-    """The taps of each window, as a pool of ones, which a trace follows to other extents and windows."""
+    """Counts each window's taps by pooling ones, so that a trace follows other extents and windows."""
     shape = [x.shape[axis] if axis in pooling.axes else 1 for axis in range(x.dim())]
     ones = torch.ones(shape, dtype=torch.float64, device=x.device)
     count = _apply(SumPool(pooling, 1, None, "float64", row_major(x)), ones)

@@ -31,7 +31,10 @@ _LARGE = 1 << 30
 
 
 def check_worthwhile(operator: Operator, x: Tensor, arguments: Sequence[Any]) -> None:
-    """In deterministic mode every call is, since PyTorch refuses its unpools and several gradients there."""
+    """Declines a call on which PyTorch's kernel is faster.
+
+    In deterministic mode speed is no reason, since PyTorch refuses its unpools and several gradients there.
+    """
     # Asking for a symbolic size would tie the compiled program to it.
     elements = x.numel() if type(x.numel()) is int else _LARGE
     if elements == 0:

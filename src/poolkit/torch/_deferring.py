@@ -36,7 +36,7 @@ def rectify(relu: nn.ReLU, input: Tensor) -> Tensor:
 
 
 def pool_then_rectify(pool: nn.Module, forward: Callable[..., Any], x: Tensor) -> Any:
-    """`forward(pool, x)`, which bypasses a deferred ReLU if `x` is as that left it."""
+    """Calls `forward(pool, x)`, but bypasses a deferred ReLU if `x` is its unchanged result."""
     if not is_plain(x) or _BYPASS not in vars(x):
         return forward(pool, x)
     bypass, version = vars(x).pop(_BYPASS)
@@ -53,7 +53,7 @@ def _saving_plainly() -> contextlib.AbstractContextManager[None]:
 
 
 def deferrable_relus(model: nn.Module) -> list[nn.Module]:
-    """The ReLUs that the `forward` of some module calls only to give the result to a max pool."""
+    """Finds the ReLUs that some module's `forward` calls only to pass the result to a max pool."""
     # Tracing runs the caller's code, which may change its modules and draw random numbers.
     attributes = [value for module in model.modules() for value in vars(module).values()]
     shared = {id(value): value for value in (*model.parameters(), *attributes) if isinstance(value, Tensor)}
@@ -80,7 +80,7 @@ class _Tracer(fx.Tracer):
         return m not in self._transparent or _has_hooks(m)
 
     def to_bool(self, obj: fx.Proxy) -> bool:
-        """Most tests on a tensor guard an error."""
+        """Takes every test on a tensor as false, since most guard an error."""
         return False
 
 

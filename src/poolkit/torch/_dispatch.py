@@ -18,7 +18,10 @@ _REAL_DTYPES = [DTYPES[name] for name in (*FLOAT_BITS, *INTEGER_RANGES)]
 
 
 def is_served(x: object) -> bool:
-    """False for what is left to PyTorch: other dtypes, devices and layouts, and the likes of FX's proxies."""
+    """Whether poolkit takes this input.
+
+    Other dtypes, devices and layouts, and objects such as FX's proxies, are left to PyTorch.
+    """
     if not isinstance(x, Tensor) or x.dtype not in _REAL_DTYPES or not is_ordinary(x):
         return False
     # A subclass that watches for PyTorch's functions must see them, and so must the exporter to ONNX.
@@ -43,7 +46,10 @@ def _is_exporting_to_onnx() -> bool:
 
 
 def _is_known_class(x: Tensor) -> bool:
-    """A subclass with operators of its own, such as DTensor, knows PyTorch's pooling and not poolkit's."""
+    """Whether a tensor's class can take poolkit's operators.
+
+    A subclass with operators of its own, such as DTensor, knows only PyTorch's.
+    """
     kind = type(x)
     if kind in PLAIN_TYPES or kind.__module__.startswith("torch._subclasses"):
         return True
@@ -57,7 +63,7 @@ def dispatch(
     x: Tensor,
     *arguments: Any,
 ) -> Any:
-    """What `original(x, *arguments)` gives, computed by the operation `describe(x, rank, *arguments)`."""
+    """Returns what `original(x, *arguments)` would, by the operation `describe(x, rank, *arguments)`."""
     key = call_cache.key_of((describe, rank), (x,), arguments)
     call = None if key is None else call_cache.get(key)
     if call is not None:

@@ -47,7 +47,7 @@ _retired: deque[object] = deque(maxlen=1024)
 
 
 def enable(cuda: bool = True) -> AbstractContextManager[object]:
-    """Make PyTorch's own pooling operators run poolkit's kernels, in the whole process.
+    """Makes PyTorch's own pooling operators run poolkit's kernels, in the whole process.
 
     >>> import poolkit, torch
     >>> with enable():
@@ -66,7 +66,7 @@ def enable(cuda: bool = True) -> AbstractContextManager[object]:
 
 
 def disable() -> None:
-    """Give PyTorch its own pooling kernels back.
+    """Gives PyTorch its own pooling kernels back.
 
     >>> import poolkit.torch
     >>> poolkit.torch.disable()
@@ -87,7 +87,7 @@ def _switch_to(devices: tuple[str, ...]) -> None:
 
 
 def _forget_choices() -> None:
-    """Compiled code, and the dispatcher that compilers trace with, remember which kernel they found."""
+    """Clears the caches in which compiled code and the tracing dispatcher remember their kernels."""
     for operator in OPERATORS:
         getattr(torch.ops.aten, operator.name).default._dispatch_cache.clear()
     if "torch._dynamo" in sys.modules:
@@ -95,7 +95,7 @@ def _forget_choices() -> None:
 
 
 def _install(devices: tuple[str, ...]) -> ExitStack:
-    """All of it or nothing. Closing the result undoes it."""
+    """Installs all overrides, or none if any fails. Closing the result removes them."""
     with ExitStack() as undo:
         try:
             attrgetter(*_HOOKS)(torch)
@@ -111,7 +111,7 @@ def _install(devices: tuple[str, ...]) -> ExitStack:
 
 
 def _hide_from_dynamo() -> None:
-    """Between graph breaks, torch.compile would take a kernel for the caller's code and compile it."""
+    """Keeps `torch.compile` from compiling an override, as it would between graph breaks."""
     frames: Any = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(Override.__call__.__code__, frames._FrameExecStrategy(skip, skip))
@@ -133,7 +133,7 @@ def _register(devices: tuple[str, ...], undo: ExitStack) -> None:
 
 
 def _overrides(devices: tuple[str, ...]) -> Iterator[tuple[Operator, Place, type[Override] | None]]:
-    """Where each operator is overridden, and by which kind of kernel. The tracer's is of no such kind."""
+    """Yields where each operator is overridden, and by which class of kernel. The tracer's has none."""
     for operator in OPERATORS:
         if operator.is_pool:
             yield operator, (operator.name, "Tracer"), None
@@ -151,6 +151,6 @@ def _overrides(devices: tuple[str, ...]) -> Iterator[tuple[Operator, Place, type
 
 
 def _registered(name: str, key: str) -> Any:
-    """The kernel that is registered for a key. A composite one is found at every device's."""
+    """Returns the kernel that is registered for a key. A composite one is found at every device's key."""
     found_at: Any = torch._C._parse_dispatch_key("CPU" if key == _COMPOSITE else key)
     return torch.library.get_kernel(f"aten::{name}", found_at)

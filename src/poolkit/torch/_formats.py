@@ -15,7 +15,7 @@ def row_major(x: Tensor) -> Order:
 
 
 def suggested_order(x: Tensor, rank: int) -> Order:
-    """Channels-last for a batch with `rank` spatial axes whose strides look like it; else row-major."""
+    """Returns channels-last for a batch of `rank` spatial axes with such strides, and else row-major."""
     if x.dim() != rank + 2:
         return row_major(x)
     shape, strides = TORCH.shape(x), x.stride()
@@ -40,17 +40,20 @@ def max_pool_order(x: Tensor, rank: int, *, with_indices: bool) -> Order:
 
 
 def planar_order(x: Tensor, rank: int) -> Order:
-    """For the operations that PyTorch runs channels-last only in up to two dimensions."""
+    """Returns the order of a pool that PyTorch runs channels-last only in up to two dimensions."""
     return suggested_order(x, rank) if rank < 3 else row_major(x)
 
 
 def autocast_to_float32(x: Tensor) -> Tensor:
-    """What CPU autocast does for the 3-D pools and the unpools."""
+    """Widens 16-bit floats as CPU autocast does for the 3-D pools and the unpools."""
     if torch.is_autocast_enabled("cpu") and isinstance(x, Tensor) and x.is_cpu and x.dtype in FLOATS_16:
         return x.float()
     return x
 
 
 def autocast_for_power(x: Tensor) -> Tensor:
-    """What CUDA autocast does for `pow`, and so for the Lp pools. It leaves all other pooling alone."""
+    """Widens 16-bit floats as CUDA autocast does for `pow`, and so for the Lp pools.
+
+    It leaves all other pooling alone.
+    """
     return x.float() if x.is_cuda and x.dtype in FLOATS_16 and torch.is_autocast_enabled("cuda") else x

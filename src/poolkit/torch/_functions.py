@@ -29,7 +29,7 @@ def max_pool1d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """`torch.nn.functional.max_pool1d`, saving only each winner's place in its window for training.
+    """Replaces `torch.nn.functional.max_pool1d`. For training, it saves only each winner's tap.
 
     >>> max_pool1d(torch.tensor([[3.0, 4, 0, 2]]), 2)
     tensor([[4., 2.]])
@@ -47,7 +47,7 @@ def max_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """`torch.nn.functional.max_pool2d`, saving only each winner's place in its window for training.
+    """Replaces `torch.nn.functional.max_pool2d`. For training, it saves only each winner's tap.
 
     >>> max_pool2d(torch.tensor([[[3.0, 4], [0, 0]]]), 2)
     tensor([[[4.]]])
@@ -65,7 +65,7 @@ def max_pool3d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """`torch.nn.functional.max_pool3d`, saving only each winner's place in its window for training.
+    """Replaces `torch.nn.functional.max_pool3d`. For training, it saves only each winner's tap.
 
     >>> max_pool3d(torch.arange(8.0).view(1, 2, 2, 2), 2)
     tensor([[[[7.]]]])
@@ -83,7 +83,7 @@ def avg_pool1d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Tensor:
-    """`torch.nn.functional.avg_pool1d`.
+    """Replaces `torch.nn.functional.avg_pool1d`.
 
     >>> avg_pool1d(torch.tensor([[3.0, 4, 0, 2]]), 2)
     tensor([[3.5000, 1.0000]])
@@ -101,7 +101,7 @@ def avg_pool2d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor:
-    """`torch.nn.functional.avg_pool2d`.
+    """Replaces `torch.nn.functional.avg_pool2d`.
 
     >>> avg_pool2d(torch.tensor([[[3.0, 4], [0, 0]]]), 2)
     tensor([[[1.7500]]])
@@ -119,7 +119,7 @@ def avg_pool3d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor:
-    """`torch.nn.functional.avg_pool3d`.
+    """Replaces `torch.nn.functional.avg_pool3d`.
 
     >>> avg_pool3d(torch.arange(8.0).view(1, 2, 2, 2), 2)
     tensor([[[[3.5000]]]])
@@ -129,7 +129,7 @@ def avg_pool3d(
 
 
 def adaptive_max_pool1d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
-    """`torch.nn.functional.adaptive_max_pool1d`.
+    """Replaces `torch.nn.functional.adaptive_max_pool1d`.
 
     >>> adaptive_max_pool1d(torch.tensor([[3.0, 4, 0, 2]]), 2)
     tensor([[4., 2.]])
@@ -139,7 +139,7 @@ def adaptive_max_pool1d(input: Tensor, output_size: OutputSize, return_indices: 
 
 
 def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
-    """`torch.nn.functional.adaptive_max_pool2d`.
+    """Replaces `torch.nn.functional.adaptive_max_pool2d`.
 
     >>> adaptive_max_pool2d(torch.tensor([[[3.0, 4], [0, 0]]]), 1)
     tensor([[[4.]]])
@@ -149,7 +149,7 @@ def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: 
 
 
 def adaptive_max_pool3d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
-    """`torch.nn.functional.adaptive_max_pool3d`.
+    """Replaces `torch.nn.functional.adaptive_max_pool3d`.
 
     >>> adaptive_max_pool3d(torch.arange(8.0).view(1, 2, 2, 2), 1)
     tensor([[[[7.]]]])
@@ -161,7 +161,7 @@ def adaptive_max_pool3d(input: Tensor, output_size: OutputSize, return_indices: 
 
 
 def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """`torch.nn.functional.adaptive_avg_pool1d`.
+    """Replaces `torch.nn.functional.adaptive_avg_pool1d`.
 
     >>> adaptive_avg_pool1d(torch.tensor([[3.0, 4, 0, 2]]), 2)
     tensor([[3.5000, 1.0000]])
@@ -170,7 +170,7 @@ def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
 
 
 def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """`torch.nn.functional.adaptive_avg_pool2d`.
+    """Replaces `torch.nn.functional.adaptive_avg_pool2d`.
 
     >>> adaptive_avg_pool2d(torch.tensor([[[3.0, 4], [0, 0]]]), 1)
     tensor([[[1.7500]]])
@@ -179,7 +179,7 @@ def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
 
 
 def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """`torch.nn.functional.adaptive_avg_pool3d`.
+    """Replaces `torch.nn.functional.adaptive_avg_pool3d`.
 
     >>> adaptive_avg_pool3d(torch.arange(8.0).view(1, 2, 2, 2), 1)
     tensor([[[[3.5000]]]])
@@ -200,7 +200,7 @@ def lp_pool1d(
     stride: Integers | None = None,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """`torch.nn.functional.lp_pool1d`, which unlike `poolkit.lp_pool` takes no absolute values.
+    """Replaces `torch.nn.functional.lp_pool1d`. Unlike `poolkit.lp_pool`, it takes no absolute values.
 
     >>> lp_pool1d(torch.tensor([[3.0, 4, 0, 2]]), 2, 2)
     tensor([[5., 2.]])
@@ -215,7 +215,7 @@ def lp_pool2d(
     stride: Integers | None = None,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """`torch.nn.functional.lp_pool2d`, which unlike `poolkit.lp_pool` takes no absolute values.
+    """Replaces `torch.nn.functional.lp_pool2d`. Unlike `poolkit.lp_pool`, it takes no absolute values.
 
     >>> lp_pool2d(torch.tensor([[[3.0, 4], [0, 0]]]), 2, 2)
     tensor([[[5.]]])
@@ -230,7 +230,7 @@ def lp_pool3d(
     stride: Integers | None = None,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """`torch.nn.functional.lp_pool3d`, which unlike `poolkit.lp_pool` takes no absolute values.
+    """Replaces `torch.nn.functional.lp_pool3d`. Unlike `poolkit.lp_pool`, it takes no absolute values.
 
     >>> lp_pool3d(torch.arange(8.0).view(1, 2, 2, 2), 1, 2)
     tensor([[[[28.]]]])
@@ -248,7 +248,9 @@ def max_unpool1d(
     padding: Integers = 0,
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """`torch.nn.functional.max_unpool1d`. The last of repeated indices wins, and only it gets a gradient.
+    """Replaces `torch.nn.functional.max_unpool1d`.
+
+    The last of repeated indices wins, and only it gets a gradient.
 
     >>> y, indices = max_pool1d(torch.tensor([[3.0, 4, 0, 2]]), 2, return_indices=True)
     >>> max_unpool1d(y, indices, 2)
@@ -265,7 +267,9 @@ def max_unpool2d(
     padding: Integers = 0,
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """`torch.nn.functional.max_unpool2d`. The last of repeated indices wins, and only it gets a gradient.
+    """Replaces `torch.nn.functional.max_unpool2d`.
+
+    The last of repeated indices wins, and only it gets a gradient.
 
     >>> y, indices = max_pool2d(torch.tensor([[[3.0, 4], [0, 0]]]), 2, return_indices=True)
     >>> max_unpool2d(y, indices, 2)
@@ -283,7 +287,9 @@ def max_unpool3d(
     padding: Integers = 0,
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """`torch.nn.functional.max_unpool3d`. The last of repeated indices wins, and only it gets a gradient.
+    """Replaces `torch.nn.functional.max_unpool3d`.
+
+    The last of repeated indices wins, and only it gets a gradient.
 
     >>> y, indices = max_pool3d(torch.arange(8.0).view(1, 2, 2, 2), 2, return_indices=True)
     >>> max_unpool3d(y, indices, 2).flatten()
@@ -293,7 +299,7 @@ def max_unpool3d(
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
-    """`torch.nn.functional.pixel_shuffle`.
+    """Replaces `torch.nn.functional.pixel_shuffle`.
 
     >>> pixel_shuffle(torch.arange(4.0).view(4, 1, 1), 2)
     tensor([[[0., 1.],
@@ -303,7 +309,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
-    """`torch.nn.functional.pixel_unshuffle`.
+    """Replaces `torch.nn.functional.pixel_unshuffle`.
 
     >>> pixel_unshuffle(torch.zeros(3, 8, 8), 2).shape
     torch.Size([12, 4, 4])

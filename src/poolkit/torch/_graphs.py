@@ -1,4 +1,4 @@
-"""Where a caller could tell poolkit's node of the backward graph from PyTorch's."""
+"""Hides the differences between poolkit's nodes of the backward graph and PyTorch's."""
 
 # mypy: allow-untyped-calls
 
@@ -10,18 +10,21 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 
 
 def packing_hook() -> Callable[[Tensor], object] | None:
-    """Of the innermost `saved_tensors_hooks`."""
+    """Returns the pack hook of the innermost `saved_tensors_hooks`, if there is one."""
     hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
     return hooks[0] if hooks else None
 
 
 def is_checkpointing() -> bool:
-    """A recomputation must save what the first run did, though it may not be one that poolkit serves."""
+    """Whether activation checkpointing is under way.
+
+    Its recomputation must save what the first run did, though poolkit may serve only one of the two.
+    """
     return getattr(packing_hook(), "__module__", None) == "torch.utils.checkpoint"
 
 
 def keep_connected(x: Tensor, y: Tensor) -> None:
-    """Make the gradient of the pool `y` depend on `x` with a derivative of 0, as PyTorch's does.
+    """Makes the gradient of the pool `y` depend on `x` with a derivative of 0, as PyTorch's does.
 
     Otherwise a gradient penalty would find `x`, and any bias before it, unused, which is an error.
     """

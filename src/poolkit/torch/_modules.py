@@ -156,6 +156,6 @@ class PixelUnshuffle(nn.PixelUnshuffle):
 
 
 def _power(module: nn.Module) -> Any:
-    """A tensor stays one, so that it can be learned."""
+    """Returns an Lp pool's power. A tensor stays one, so that it can be learned."""
     power: Any = module.norm_type
     return power if isinstance(power, Tensor) else float(power)

@@ -50,7 +50,7 @@ class Recorded:
         return values, *indices
 
     def _emptied(self, alias: Tensor) -> Tensor:
-        """The same tensor, with its version counter and its place in the graph, but without its memory."""
+        """Frees a tensor's memory, but keeps its version counter and its place in the graph."""
         alias.data = self._hollow
         return alias
 
@@ -82,7 +82,10 @@ class LeanPool(torch.autograd.Function):
 
 
 class GlobalMean(torch.autograd.Function):
-    """PyTorch makes an adaptive mean with one bin a plain `mean`, whose gradient only repeats its own."""
+    """The node of an adaptive mean with one bin.
+
+    PyTorch makes that a plain `mean`, whose gradient only repeats the upstream one.
+    """
 
     @staticmethod
     def forward(context: Any, x: Tensor, mean: Operation) -> Any:

@@ -1,4 +1,4 @@
-"""From the arguments of PyTorch's functions to poolkit's operations. `rank` counts the pooled axes.
+"""Translates the arguments of PyTorch's functions to poolkit's operations. `rank` counts the pooled axes.
 
 None stands for a call that has nothing to compute, whose empty result is left to PyTorch.
 """

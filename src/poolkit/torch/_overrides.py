@@ -1,4 +1,4 @@
-"""What all kernels that stand in for PyTorch's do: serve a call, or pass it on and count the reason."""
+"""The base of the kernels that stand in for PyTorch's. Each serves a call, or passes it on and counts why."""
 
 # mypy: allow-untyped-calls
 
@@ -103,7 +103,7 @@ class Override:
         self._declined[kind] = [(settings, reason, shortcut), *self._declined.get(kind, [])[:_MOST_SETTINGS]]
 
     def _attempt(self, arguments: Sequence[Any]) -> tuple[str | None, Sequence[Tensor]]:
-        """The outcome, unless the call passes through, and the results if it is served."""
+        """Tries to serve a call. Returns the outcome, or None if it passes through, and any results."""
         try:
             verdict = self._verdict(*arguments)
             if not callable(verdict):
@@ -115,7 +115,9 @@ class Override:
             return f"{_RAISED} {type(error).__name__}", ()
 
     def _shortcut(self, x: Tensor, arguments: Sequence[Any]) -> Kernel:
-        """A kernel that does what `stock` does for this plain tensor, and meets the fewest overrides."""
+        """Returns a kernel that does what `stock` does for this plain tensor, by way of the fewest
+        overrides.
+        """
         return self.stock
 
     @property
@@ -129,7 +131,10 @@ class Override:
         raise NotImplementedError
 
     def _remembered(self, kind: Hashable, prepare: Callable[..., Call], arguments: Sequence[Any]) -> Verdict:
-        """The verdict of `prepare(*arguments)`. `kind` must hold all that matters about the tensors."""
+        """Returns the cached verdict of `prepare(*arguments)`.
+
+        `kind` must hold all that matters about the tensors.
+        """
         # The schema has fixed the arguments' types, so their values are enough.
         values = [
             tuple(each) if type(each) is list else each for each in arguments if not isinstance(each, Tensor)
@@ -138,7 +143,7 @@ class Override:
         return call_cache.get(key) or call_cache.put(key, judged(prepare, arguments))
 
     def _describe(self, x: Tensor, arguments: Sequence[Any]) -> Operation:
-        """The operation for a call, unless that is declined."""
+        """Returns the operation for a call, or raises `Declined`."""
         whole = unwrapped(x)
         if whole.device.type not in self.devices:
             raise Declined(f"device {whole.device.type}")
@@ -148,7 +153,7 @@ class Override:
 
 
 def while_tracing(stock: Kernel) -> Kernel:
-    """For the key of `torch.jit.trace`, which hides itself from the kernels below it."""
+    """Wraps the kernel of `torch.jit.trace`'s key to note the tracing, which it hides from those below."""
 
     def kernel(*arguments: Any) -> Any:
         _thread.is_tracing = True
@@ -161,7 +166,10 @@ def while_tracing(stock: Kernel) -> Kernel:
 
 
 def _kind_of(keys: DispatchKeySet, x: Tensor) -> Hashable | None:
-    """All that declining a call depends on, but for its settings. None if it must be judged every time."""
+    """Returns all that declining a call depends on, apart from its settings.
+
+    It is None if the call must be judged every time.
+    """
     global _may_meet_tangents
     # A compiled program enters forward mode unseen, but not while it is being traced.
     _may_meet_tangents = _may_meet_tangents or forward_ad._current_level >= 0
@@ -195,13 +203,13 @@ def judged(prepare: Callable[..., Call], arguments: Sequence[Any]) -> Call | str
 
 
 def _is_rehearsal(x: Tensor) -> bool:
-    """The compiler runs a function once for its shapes before it traces it."""
+    """Whether this is the run in which the compiler finds a function's shapes, before it traces it."""
     is_compiled = type(unwrapped(x)) is FunctionalTensor
     return is_compiled and torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is None
 
 
 def unwrapped(x: Tensor) -> Tensor:
-    """The tensor under all of torch.func's transforms."""
+    """Returns the tensor under all of `torch.func`'s transforms."""
     while type(x) is Tensor and _functorch.is_functorch_wrapped_tensor(x):
         x = _functorch.get_unwrapped(x)
     return x

@@ -26,15 +26,17 @@ _ORIGINAL = "_poolkit_original_class"
 
 
 def accelerate(model: Model, defer_relu: bool = False) -> Model:
-    """Switch the pooling modules of `model` to poolkit, in place, and return it.
+    """Switches the pooling modules of `model` to poolkit, in place, and returns it.
 
     >>> import torch
     >>> model = accelerate(torch.nn.Sequential(torch.nn.MaxPool1d(2)))
     >>> model(torch.tensor([[1.0, 5.0, 2.0, 0.0]]))
     tensor([[5., 2.]])
 
-    A module with a `forward` of its own is left alone, as are calls to `torch.nn.functional`. With
-    `defer_relu`, a ReLU whose only reader is a max pool is differentiated after it, and keeps nothing.
+    A module with a `forward` of its own is left alone, as are calls to `torch.nn.functional`.
+
+    `defer_relu` saves memory in training: a ReLU whose only reader is a max pool is differentiated after that
+    pool, and so need not keep its result.
     """
     pools = [module for module in _modules_of(model) if not isinstance(module, nn.ReLU)]
     for module in pools + (_deferring.deferrable_relus(model) if defer_relu else []):
@@ -44,7 +46,7 @@ def accelerate(model: Model, defer_relu: bool = False) -> Model:
 
 
 def restore(model: Model) -> Model:
-    """Undo `accelerate`, in place, and return the model.
+    """Undoes `accelerate`, in place, and returns the model.
 
     >>> import torch
     >>> model = restore(accelerate(torch.nn.Sequential(torch.nn.MaxPool2d(2))))
@@ -88,7 +90,10 @@ def _reduce(module: nn.Module, protocol: int) -> tuple[Any, ...]:
 
 
 def _new_module(original: type[nn.Module], replacement: object = None) -> nn.Module:
-    """Pickles call this by name, those of version 0.1 with a `replacement`."""
+    """Makes an empty, switched module.
+
+    Pickles call this by name, those of version 0.1 with a `replacement`.
+    """
     return _switch(object.__new__(original))
 
 
@@ -105,7 +110,7 @@ def _set_state(module: nn.Module, state: dict[str, Any]) -> None:
 
 
 def _standing_in(forward: Forward, base: type[nn.Module]) -> Forward:
-    """TorchScript follows `__wrapped__` to PyTorch's source, and so compiles the module as it was."""
+    """Marks a `forward` as a wrapper of PyTorch's, so that TorchScript compiles the module as it was."""
     forward.__wrapped__ = base.forward  # type: ignore[attr-defined]
     forward.__name__ = "forward"
     return forward

@@ -1,4 +1,4 @@
-"""Of -0 and +0, PyTorch's max gives the first. Only the kernels that find each winner's tap promise that."""
+"""Makes a max give the first of -0 and +0, as PyTorch's does. Only kernels that find taps promise that."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def prepare_maximum(operation: Operation, x: Tensor, overlap: float) -> Call:
-    """For tensors like `x`, which is a plain one of floats. The call records no gradient."""
+    """Returns a max pool for plain float tensors like `x`. It records no gradient."""
     with_taps = operation.for_training()
     if overlap < _LEAST_OVERLAP_SEARCHED or not x.is_cpu:
         return TORCH.bind((with_taps,), (x,), ())

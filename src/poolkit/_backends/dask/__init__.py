@@ -32,7 +32,9 @@ class Dask(Backend):
         return is_masked(array._meta)
 
     def astype(self, array: Array, dtype: str) -> Array:
-        """A change of byte order checks each chunk, which a cast would force into the declared dtype."""
+        """Casts an array. A change of byte order checks each chunk, where a plain cast would hide a chunk of
+        the wrong dtype.
+        """
         wanted = numpy_dtype(dtype)
         if array.dtype == wanted or array.dtype.newbyteorder() != wanted:
             return super().astype(array, dtype)

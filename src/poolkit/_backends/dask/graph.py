@@ -37,12 +37,15 @@ class _Part(NamedTuple):
 
 
 def without_masks(x: Array, name: str = "x") -> Array:
-    """The same array, but a masked chunk is a TypeError."""
+    """Returns the same array, except that computing a masked chunk raises `TypeError`."""
     return x.map_blocks(unmasked, name, meta=unmasked(x._meta, name))
 
 
 def lazy_results(operation: Operation, inputs: Sequence[Array]) -> tuple[Array, ...]:
-    """For inputs that may be chunked differently. The tasks follow the chunks of the first."""
+    """Returns an operation's results as Dask arrays.
+
+    The inputs may be chunked differently, and the tasks follow the chunks of the first.
+    """
     x, split = inputs[0], split_of(operation, [each.shape for each in inputs])
     pieces = [
         pieces_along(split, axis, _thick_edges(edges, split.halo(axis)))
@@ -117,7 +120,7 @@ def _edges(x: Array) -> list[list[int]]:
 
 
 def _thick_edges(edges: list[int], halo: int) -> list[int]:
-    """The edges of groups of chunks that are half as thick as the halo, or more.
+    """Groups chunks until each group is at least half as thick as the halo, and returns the edges.
 
     A task for each thin chunk would join and read a whole window's worth of them.
     """
@@ -129,7 +132,10 @@ def _thick_edges(edges: list[int], halo: int) -> list[int]:
 
 
 def _parts(ranges: Sequence[range], edges: Sequence[int]) -> list[_Part]:
-    """Where these elements lie. A piece without any gets an empty part, to have a shape and dtype."""
+    """Finds the parts of chunks that hold these elements.
+
+    A piece with none gets one empty part, which gives it a shape and a dtype.
+    """
     parts, place = [], 0
     for each in ranges:
         for chunk in range(bisect.bisect_right(edges, each.start) - 1, bisect.bisect_left(edges, each.stop)):

@@ -16,7 +16,10 @@ from poolkit._runtime.serial import serial_for
 
 
 class Chunk(NumPy):
-    """A NumPy array inside a task. Dask already runs one task per core, so a kernel keeps to its thread."""
+    """The backend for a NumPy array inside a task.
+
+    Dask already runs one task per core, so a kernel keeps to its thread.
+    """
 
     def check(self, name: str, array: Array) -> None:
         if not isinstance(array, np.ndarray):
@@ -31,7 +34,9 @@ class Chunk(NumPy):
         return serial_for()
 
     def large_allocator(self, size: int, empty: Callable[[], Array]) -> Callable[[Array], Array]:
-        """Nothing is recycled: a worker would count it against its limit, and could not spill it."""
+        """Allocates without recycling: a worker would count idle buffers against its limit, and could not
+        spill them.
+        """
         return lambda _: aligned(empty)
 
 
@@ -39,12 +44,12 @@ CHUNK = Chunk()
 
 
 def cut_halo(chunk: Array, region: Region) -> Array:
-    """A copy, since a view would keep the whole chunk in memory."""
+    """Copies a region out of a chunk. A view would keep the whole chunk in memory."""
     return chunk[region].copy(order="K")
 
 
 def as_declared(chunk: Array, dtype: np.dtype[Any], region: Region = ()) -> Array:
-    """A region of a chunk, without a unit and in the dtype that its array declares."""
+    """Returns a region of a chunk, without a unit and in the dtype that its array declares."""
     CHUNK.check("x", chunk)
     return in_dtype("x", bare("x", chunk[region]), dtype)
 

@@ -22,7 +22,7 @@ from poolkit._ops.base import Operation
 def lazy_results_of(
     operations: Sequence[Operation], inputs: Sequence[StoredArray], *, may_be_masked: bool
 ) -> list[Array]:
-    """The results of all the operations, as Dask arrays. At least one input must be lazy."""
+    """Returns the results of all the operations as Dask arrays. At least one input must be lazy."""
     like = next(each.source for each in inputs if each.is_lazy)
     x, *others = (_as_dask(each, like) for each in inputs)
     arrays = [x if may_be_masked else without_masks(x), *others]

@@ -25,7 +25,7 @@ class Jax(Backend):
             )
 
     def strides(self, array: Array) -> tuple[int, ...]:
-        """Only their order matters, and symbolic extents have none."""
+        """Returns stand-ins for row-major strides. Only their order matters, and extents may be symbolic."""
         return tuple(range(array.ndim, 0, -1))
 
     def apply(
@@ -45,7 +45,7 @@ class Jax(Backend):
         return array.is_fully_addressable and all(device.platform == "cpu" for device in array.devices())
 
     def available_dtype(self, dtype: str) -> str:
-        """The 32-bit counterpart of a 64-bit dtype, unless jax_enable_x64 is set."""
+        """Returns a 64-bit dtype's 32-bit counterpart, unless `jax_enable_x64` is set."""
         return str(jax.dtypes.canonicalize_dtype(dtype))
 
     def sum_over(self, count: int, function: Callable[[Any], Array]) -> Array:

@@ -51,7 +51,7 @@ def is_sharded_by_xla(context: Any) -> bool:
 def lower_per_device(
     context: Any, function: Function, coupled: Collection[int], *operands: Any, splits_again: bool = False
 ) -> Any:
-    """A lowering rule's results. The arrays share one rank or are scalars.
+    """Lowers a function to run on each device's part of the arrays, which share one rank or are scalars.
 
     Each is kept whole along the `coupled` axes, and along any where it is broadcast against the first. With
     `splits_again`, results are then sharded along a coupled axis that XLA had split, as its own pools' are.
@@ -85,7 +85,7 @@ def lower_per_device(
 
 
 def _mesh(context: Any) -> Any:
-    """The mesh in the arrays' types. A constant's type may have none."""
+    """Returns the mesh in the arrays' types. A constant's type may have none."""
     meshes = [array.sharding.mesh for array in (*context.avals_out, *context.avals_in)]
     return next((mesh for mesh in meshes if not mesh.empty), jax.sharding.get_abstract_mesh())
 
@@ -96,7 +96,10 @@ def _lower_on(mesh: AbstractMesh, context: Any, function: Function, operands: Se
 
 
 def _lower_mapped(context: Any, mesh: Any, function: Function, whole: Whole, operands: Sequence[Any]) -> Any:
-    """Every array is split as the first result's type says, apart from the axes that it keeps whole."""
+    """Lowers by `shard_map`.
+
+    Every array is split as the first result's type says, except along the axes that it keeps whole.
+    """
     split, count = context.avals_out[0].sharding.spec, len(operands)
     specs = tuple(
         PartitionSpec(*[None if axis in kept else split[axis] for axis in range(array.ndim)])
@@ -136,7 +139,7 @@ def _any_device() -> Any:
 
 
 def _sharding_rule(context: Any, whole: Whole, permuted: Collection[int]) -> Any:
-    """The rule by which Shardy spreads shardings between the arrays: axes with one factor are split alike.
+    """Builds the rule by which Shardy propagates shardings: axes that share a factor are split alike.
 
     All arrays share a factor along each free or `permuted` axis. Along any other, each has its own. JAX's
     way to write a rule would refuse a shared factor whose extents differ.
@@ -166,7 +169,10 @@ def _sharding_rule(context: Any, whole: Whole, permuted: Collection[int]) -> Any
 
 
 def _partition(function: Function, whole: Whole, _: Any, inputs: Any, results: Any) -> Any:
-    """Every array is split as XLA has split the first input, apart from the axes that it keeps whole."""
+    """Answers `custom_partitioning`.
+
+    Every array is split as XLA has split the first input, except along the axes that it keeps whole.
+    """
     first = inputs[0].sharding
     tiling = first._to_xla_hlo_sharding(inputs[0].ndim)
     shardings = tuple(
@@ -179,7 +185,7 @@ def _partition(function: Function, whole: Whole, _: Any, inputs: Any, results: A
 
 
 def _gathered(tiling: Any, rank: int, whole: tuple[int, ...]) -> Any:
-    """The same split of the other axes. Devices that split `whole` hold copies instead."""
+    """Returns a sharding that splits the other axes alike, and replicates along the `whole` ones."""
     if rank == 0 or not tiling.is_tiled():
         return HloSharding.replicate()
     parts = tiling.tile_assignment_dimensions()

@@ -1,4 +1,4 @@
-"""Operations in JAX's own, for `jax.export`: a handler exists only in the process that compiled it."""
+"""States operations in JAX's own for `jax.export`, since a handler exists only in its own process."""
 
 # Parts of JAX have no annotations.
 # mypy: allow-untyped-calls
@@ -35,14 +35,14 @@ def equivalent(*inputs: Array, operation: Operation) -> list[Array]:
 
 
 def _narrowed(result: Array, dtype: Any) -> Array:
-    """To the 32-bit counterpart, if need be. A sum saturates there too."""
+    """Casts a result to its 32-bit counterpart if need be. An integer saturates."""
     if result.dtype != dtype and jnp.issubdtype(dtype, jnp.integer):
         result = result.clip(jnp.iinfo(dtype).min, jnp.iinfo(dtype).max)
     return result.astype(dtype)
 
 
 class _OwnOperations(Jax):
-    """A `WindowAlgebra`."""
+    """The `WindowAlgebra` of JAX's own operations."""
 
     def apply(self, operation: Operation, inputs: Arrays, out: Arrays = ()) -> Arrays:
         return operation.on_padded_copies(self, inputs, lambda plain, padded: plain.equivalent(self, padded))
@@ -93,7 +93,7 @@ class _OwnOperations(Jax):
     def _fold(
         self, merge: Callable[..., Any], states: Any, initial: Any, pooling: Pooling, weigh: Any
     ) -> Any:
-        """One axis at a time, which keeps the chains of a sum short."""
+        """Folds the windows one axis at a time, which keeps the chains of a sum short."""
         footprint = pooling.footprint
         if footprint and not footprint.is_by_axis:
             return self._fold_footprint(merge, states, initial, pooling, weigh)
@@ -109,7 +109,7 @@ class _OwnOperations(Jax):
     def _fold_footprint(
         self, merge: Callable[..., Any], states: Any, initial: Any, pooling: Pooling, weigh: Any
     ) -> Any:
-        """A loop over the taps that are present, each of which reads the states at one offset."""
+        """Loops over the taps that are present, each of which reads the states at one offset."""
         assert pooling.footprint
         present = present_taps(pooling.footprint, pooling.taps)
         taps = np.argwhere(present.reshape([window.size for window in pooling.windows]))
@@ -136,7 +136,10 @@ class _OwnOperations(Jax):
     def _fold_axis(
         self, merge: Callable[..., Any], states: Any, initial: Any, axis: int, window: Window, ceil_mode: bool
     ) -> Any:
-        """`reduce_window` gets no symbolic number, since few consumers of a program know that form of it."""
+        """Folds the windows along one axis.
+
+        It gives `reduce_window` no symbolic number, since few consumers of a program know that form.
+        """
         if window.bins or any(map(is_unbounded, window[:3])):
             taps = jax.tree.map(
                 lambda x, fill: self._unfold(x, axis, window, ceil_mode, fill), states, initial
@@ -154,7 +157,7 @@ class _OwnOperations(Jax):
         return lax.reduce_window(states, initial, merge, size, stride, padding, None, dilation)
 
     def _unfold(self, array: Array, axis: int, window: Window, ceil_mode: bool, fill: Any) -> Array:
-        """The axis as two: windows, and their taps."""
+        """Expands an axis into two: the windows, and their taps."""
         extent = array.shape[axis]
         starts, stops = window_bounds(self, window, extent, window.outputs(extent, ceil_mode), array)
         places = starts[:, None] + jnp.arange(window.size) * window.dilation
@@ -167,13 +170,13 @@ def _along_axes(pooling: Pooling) -> Iterator[tuple[int, Window]]:
 
 
 def _within(indices: Array, positions: int) -> Array:
-    """Every index out of range as the one past the end: JAX would count a negative one from there."""
+    """Replaces every index out of range by the one past the end, since JAX would wrap a negative one."""
     wide = indices.astype(np.int64)
     return jnp.where((wide >= 0) & (wide < positions), wide, positions)
 
 
 def _flat(array: Array, axes: Sequence[int]) -> Array:
-    """These axes as one, the last."""
+    """Moves these axes to the end, and flattens them into one."""
     moved = jnp.moveaxis(array, axes, range(-len(axes), 0))
     return moved.reshape(*moved.shape[: -len(axes)], math.prod(extents_of(array.shape, axes)))
 

@@ -28,7 +28,10 @@ _ALIGNMENT = 16
 
 
 class Handler(NamedTuple):
-    """It takes the inputs, and returns the results followed by scratch arrays of these sizes in bytes."""
+    """A registered handler.
+
+    It takes the inputs, and returns the results followed by scratch arrays of these sizes in bytes.
+    """
 
     name: str
     scratch: tuple[int, ...]
@@ -75,7 +78,7 @@ def can_launch_on_gpus() -> bool:
 
 
 def plan_on(target: Target, operation: Operation, arrays: Sequence[Any]) -> Plan:
-    """The plan for these inputs and results, which XLA lays out in row-major order."""
+    """Plans an operation for these inputs and results, which XLA lays out in row-major order."""
     layouts = []
     for array in arrays:
         strides = dense_strides(array.shape, range(array.ndim), array.dtype.itemsize)

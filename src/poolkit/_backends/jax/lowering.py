@@ -1,4 +1,4 @@
-"""From the primitive to a custom call of XLA, planned for the part of the arrays that each device holds."""
+"""Lowers the primitive to a custom call of XLA, planned for the part of the arrays that each device holds."""
 
 # Parts of JAX have no annotations.
 # mypy: allow-untyped-calls
@@ -41,7 +41,10 @@ def _lower(platform: str | None, context: Any, *operands: Any, operation: Operat
 
 
 def _in_width_of(context: Any, function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function` with 64-bit dtypes on if the call has any. They may have been on only for tracing."""
+    """Wraps a function to switch 64-bit dtypes on if the call has any.
+
+    They may have been on only while it was traced.
+    """
     is_wide = any(
         array.dtype.name.endswith(("int64", "float64")) for array in (*context.avals_in, *context.avals_out)
     )

@@ -27,7 +27,9 @@ def bind(operation: Operation, *inputs: jax.Array) -> list[jax.Array]:
 
 
 def result_structures(operation: Operation, inputs: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
-    """An operation asks for float64 only if that was available where it was made, so that is not narrowed."""
+    """Returns the results' shapes and dtypes. float64 is never narrowed, since an operation asks for it only
+    if it was available where the operation was made.
+    """
     shape = operation.result_shape([array.shape for array in inputs])
     kept = {None: inputs[0].dtype, "float64": "float64"}
     return [
@@ -37,7 +39,10 @@ def result_structures(operation: Operation, inputs: Sequence[Any]) -> list[jax.S
 
 
 def _varying_alike(inputs: Sequence[jax.Array]) -> tuple[jax.Array, ...]:
-    """Inside shard_map, an input that all devices share must be marked, or its gradient is not summed."""
+    """Marks all inputs as varying over the same axes of a `shard_map`.
+
+    Otherwise the gradient of an input that all devices share would not be summed.
+    """
     varying = [jax.typeof(array).manual_axis_type.varying for array in inputs]
     anywhere = frozenset().union(*varying)
     return tuple(

@@ -25,7 +25,10 @@ def is_masked(part: Any) -> bool:
 
 
 def bare(name: str, part: Any) -> Array:
-    """What a source gave, as a plain array or a masked one of `numpy.ma`. Any other mask is refused."""
+    """Converts what a source gave to a plain array, or a masked one of `numpy.ma`.
+
+    Other masks are refused.
+    """
     if type(part) is np.ndarray:
         return part
     if hasattr(type(part), "__dask_graph__") and part.__dask_graph__() is not None:
@@ -40,14 +43,14 @@ def bare(name: str, part: Any) -> Array:
 
 
 def with_mask(data: Array, like: Array) -> Array:
-    """The data, with the mask and the fill value of `like` if it has them."""
+    """Gives the data the mask and the fill value of `like`, if that has them."""
     if not is_masked(like):
         return data
     return np.ma.MaskedArray(data, np.ma.getmask(like), fill_value=fill_value_for(like, data.dtype))
 
 
 def in_dtype(name: str, part: Array, dtype: np.dtype[Any]) -> Array:
-    """The part in the dtype that its source declares, which must hold its values."""
+    """Casts a part to the dtype that its source declares, which must hold its values."""
     if part.dtype == dtype:
         return part
     # NumPy calls it safe to round a 64-bit integer to a float.
@@ -62,13 +65,15 @@ def in_dtype(name: str, part: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def fill_bearer(parts: Sequence[Array]) -> Array | None:
-    """The masked part whose fill value stands for all: netCDF4 sets it only where an element is masked."""
+    """Picks the masked part whose fill value stands for all. netCDF4 sets that only in a part with a masked
+    element.
+    """
     masked = [*filter(is_masked, parts)]
     return next(filter(np.ma.is_masked, masked), masked[0]) if masked else None
 
 
 def joined(shape: Shape, parts: Sequence[Array], places: Sequence[Region]) -> Array:
-    """One array with each part in its place, in the memory order of the largest."""
+    """Assembles parts into one array, in the memory order of the largest."""
     if len(parts) == 1:
         return parts[0]
     whole = np.empty_like(np.asarray(max(parts, key=np.size)), shape=shape)
@@ -80,7 +85,7 @@ def joined(shape: Shape, parts: Sequence[Array], places: Sequence[Region]) -> Ar
 
 
 def run_piece(backend: Backend, split: Split, pieces: Sequence[Piece], parts: Sequence[Array]) -> list[Array]:
-    """The results of one piece along each axis. The first is masked if the first part is."""
+    """Computes the results of one box of pieces. The first result is masked if the first part is."""
 
     def apply(operation: Operation, inputs: Sequence[Array]) -> Sequence[Array]:
         local = operation.replace(order=memory_order(inputs[0].shape, inputs[0].strides))
@@ -100,7 +105,7 @@ def run_piece(backend: Backend, split: Split, pieces: Sequence[Piece], parts: Se
 def plan_largest(
     backend: Backend, split: Split, pieces: Sequence[Sequence[Piece]], dtypes: Sequence[np.dtype[Any]]
 ) -> None:
-    """For `explain`: plans the largest of the pieces along each axis, on arrays that hold nothing."""
+    """Plans the largest piece along each axis on uninitialised arrays, for `explain`."""
     largest = [max(along, key=lambda piece: piece.extent(0)) for along in pieces]
     parts = [np.empty([piece.extent(n) for piece in largest], dtype) for n, dtype in enumerate(dtypes)]
     run_piece(backend, split, largest, parts)

@@ -17,7 +17,7 @@ Reader = Callable[[Region], Array]
 
 
 def boxes(shape: Shape, steps: Shape) -> Iterator[tuple[range, ...]]:
-    """An array's boxes of these extents, in row-major order."""
+    """Yields an array's boxes of these extents, in row-major order."""
     return itertools.product(*(_between(even_edges(*each)) for each in zip(shape, steps, strict=True)))
 
 
@@ -72,7 +72,7 @@ def _pieces(split: Split, axis: int, edges: Sequence[int]) -> list[Piece | None]
 
 
 def _read(read: Reader, reads: Sequence[Sequence[range]]) -> Array:
-    """The elements in these ranges along each axis, joined."""
+    """Reads the elements in these ranges along each axis, and joins them."""
     edges = [[0, *itertools.accumulate(map(len, ranges))] for ranges in reads]
     parts = [read(region_of(box)) for box in itertools.product(*reads)]
     places = [*map(region_of, itertools.product(*map(_between, edges)))]

@@ -16,7 +16,7 @@ Step = tuple[Callable[[Array], Array], np.dtype[Any]]
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class StoredArray:
-    """A source, with what is to be done to each part of it."""
+    """A source that is read in parts, with the conversions to apply to each part."""
 
     name: str
     source: Any
@@ -59,7 +59,7 @@ class StoredArray:
         return (1,) * self.ndim
 
     def __getitem__(self, region: Region) -> Array:
-        """`read`, for a caller that takes no mask."""
+        """Reads a region as `read` does, but refuses a mask."""
         part = self.read(region)
         refuse_mask(self.name, part)
         return part

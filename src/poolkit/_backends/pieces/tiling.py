@@ -14,7 +14,7 @@ Edges = list[list[int]]
 # Thinner pieces must shrink to this share, or they only add halos.
 _WORTHWHILE = 0.75
 
-# Along one axis. More would take long to weigh, and other axes can be cut too.
+# The most times that one axis is halved. More would take long to evaluate, and other axes can be cut too.
 _MOST_HALVINGS = 14
 
 
@@ -23,13 +23,13 @@ def even_edges(extent: int, step: int) -> list[int]:
 
 
 def pieces_along(split: Split, axis: int, edges: Sequence[int]) -> list[Piece]:
-    """The pieces that have results. An axis without any results has one empty piece."""
+    """Returns the pieces along an axis that have results. An axis with no results has one empty piece."""
     cuts = sorted(set(split.cuts(axis, edges)))
     return [split.piece(axis, range(*pair)) for pair in itertools.pairwise(cuts if cuts[1:] else [0, 0])]
 
 
 def piece_bytes(split: Split, itemsizes: Sequence[int]) -> Callable[[Shape], int]:
-    """What gives the bytes of a piece's largest array, for a first input that is cut at these steps.
+    """Returns a function from the steps that cut the first input to the bytes of a piece's largest array.
 
     `itemsizes` are those of the inputs, and then that of the results.
     """

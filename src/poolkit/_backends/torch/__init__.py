@@ -62,7 +62,7 @@ def _refuse_gradients(*tensors: Tensor) -> None:
 
 
 class _Derivatives(Torch):
-    """For the backward pass, whose indices are the forward pass's, and so were checked or are its own."""
+    """The backend of backward passes. It skips the check of indices, since they are the forward pass's."""
 
     checks_indices = False
 

@@ -30,7 +30,7 @@ class Differentiable:
     def __init__(
         self, xp: Tensors, operation: Operation, x: Tensor, bind: Callable[[Operation], Call]
     ) -> None:
-        """`bind` gives what computes an operation's results. Derivatives run theirs with `xp`."""
+        """`bind(operation)` returns a function that computes its results. Derivatives run with `xp`."""
         self.xp, self.x = xp, TensorMeta("x", tuple(x.shape), xp.dtype(x))
         self.returned = len(operation.result_dtypes())
         self.operation = operation.for_training(any_extent=torch.compiler.is_exporting())
@@ -44,13 +44,19 @@ class Differentiable:
         return self._record(inputs[0], inputs)[: self.returned]
 
     def _record(self, primal: Tensor, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        """All results. Only the first is an output of the node, so that its hooks get one gradient."""
+        """Computes all results.
+
+        Only the first is an output of the node, so that its hooks get one gradient.
+        """
         others: list[Tensor] = []
         # A `Function` would hand the call to torch.func, which is at this level already, or has no part.
         return Pool.apply(primal, self, inputs, others), *others  # type: ignore[attr-defined]
 
     def with_tangent(self, *inputs: Tensor) -> Sequence[Tensor]:
-        """Not the node's own `jvp`: that runs with tangents switched off, which makes a jvp of a jvp zero."""
+        """Computes the results, and the first one's forward-mode tangent.
+
+        The node's own `jvp` would run with tangents switched off, which makes a jvp of a jvp zero.
+        """
         xp, (primal, tangent) = self.xp, forward_ad.unpack_dual(inputs[0], level=0)
         values, *others = results = self._record(primal, inputs)
         terms = self.operation.jacobian(

@@ -49,13 +49,13 @@ def _as_returned(name: str, results: Sequence[Tensor]) -> Tensor | list[Tensor]:
 
 
 def _split(name: str, arguments: Sequence[Any]) -> tuple[Sequence[Tensor], Sequence[Any]]:
-    """The tensors, and the arguments after the operands, among which True stands for a mask."""
+    """Splits an operator's arguments into its tensors and its fields. Among those, True stands for a mask."""
     fields = [isinstance(each, Tensor) or each for each in arguments[len(OPERATIONS[name].operands) :]]
     return [each for each in arguments if isinstance(each, Tensor)], fields
 
 
 def _checked(name: str, inputs: Sequence[Tensor], fields: Sequence[Any]) -> Operation:
-    """A stored program calls the operators without passing through the public functions."""
+    """Decodes and checks an operation, since a stored program calls the operators directly."""
     names = (*OPERATIONS[name].operands, "where")[: len(inputs)]
     metas = [
         TensorMeta(each, tuple(x.shape), OPERATORS.dtype(x)) for each, x in zip(names, inputs, strict=True)

@@ -39,7 +39,10 @@ def traits(array: Tensor) -> Hashable:
 
 
 def plain_traits(x: Tensor) -> Hashable | None:
-    """For one of `PLAIN_TYPES`, outside torch.compile: `Tensors.traits` and whether it needs a gradient."""
+    """Returns `Tensors.traits` and whether a gradient is needed, or None if the tensor is not plain.
+
+    It takes one of `PLAIN_TYPES`, outside `torch.compile`.
+    """
     if forward_ad._current_level >= 0 or _is_torch_function_mode_enabled():
         return None
     if (_dispatch_keys(x).raw_repr() | _dispatch_tls_local_include_set().raw_repr()) & _SPECIAL_KEYS:

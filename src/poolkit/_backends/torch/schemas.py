@@ -60,7 +60,9 @@ def _decode_pooling(given: Arguments, x: TensorMeta) -> Pooling:
 
 
 def _encode_boundary(boundary: Sequence[Boundary]) -> Sequence[Any]:
-    """Each axis's mode by its place among all modes, and then the numbers of the axes that hold one."""
+    """Encodes each axis's mode by its place among all modes, and then the numbers of the axes that hold
+    one.
+    """
     modes = [_MODES.index(mode_of(each)) for each in boundary]
     integers = [_encode_number(each) for each in boundary if isinstance(each, int)]
     return modes, integers, [each for each in boundary if not isinstance(each, (int, str))]
@@ -82,7 +84,7 @@ def _decode_divisor(given: Arguments, x: TensorMeta) -> str | int:
 
 
 def _encode_number(number: float | None) -> Any:
-    """Stored programs hold signed 64-bit integers, so the upper half of uint64 wraps around."""
+    """Wraps the upper half of uint64 around, since stored programs hold signed 64-bit integers."""
     return number - 2**64 if isinstance(number, int) and number >= 2**63 else number
 
 
@@ -212,7 +214,7 @@ def schema(name: str) -> str:
 
 
 def encode(operation: Any, inputs: Sequence[Any]) -> list[Any]:
-    """The operator's arguments. torch.compile traces this."""
+    """Returns the arguments of an operation's operator. `torch.compile` traces this function."""
     count = len(operation.operands)
     arguments, mask = list(inputs[:count]), inputs[count] if len(inputs) > count else None
     for name, codec in _FIELDS[operation.name]:
@@ -226,7 +228,7 @@ def encode(operation: Any, inputs: Sequence[Any]) -> list[Any]:
 
 
 def decode(name: str, arguments: Sequence[Any], x: TensorMeta) -> Operation:
-    """The operation for this first input, from the arguments after its operands, with True for a mask."""
+    """Rebuilds an operation from the arguments after its operands, in which True stands for a mask."""
     given = {
         declaration.split()[1].partition("=")[0]: tuple(value) if isinstance(value, list) else value
         for declaration, value in zip(_DECLARATIONS[name], arguments, strict=False)

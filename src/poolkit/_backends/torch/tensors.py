@@ -30,7 +30,10 @@ DTYPES = {name: dtype for dtype, name in NAMES.items()}
 
 @functools.cache
 def _parallel_for() -> int:
-    """The address of PyTorch's parallel-for, or 0 before 2.10. A second pool would fight its threads."""
+    """Returns the address of PyTorch's parallel-for, or 0 before 2.10.
+
+    A second pool would fight its threads.
+    """
     file = {"darwin": "libtorch_cpu.dylib", "win32": "torch_cpu.dll"}.get(sys.platform, "libtorch_cpu.so")
     try:
         function = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / file)).torch_parallel_for
@@ -81,7 +84,7 @@ class Tensors(MemoryBackend):
         self.check_storage(array)
 
     def check_storage(self, *tensors: Array) -> None:
-        """Before PyTorch's own arithmetic reads them, which would crash."""
+        """Refuses tensors whose storage was freed, on which PyTorch's own arithmetic would crash."""
         for tensor in tensors:
             if is_plain(tensor):
                 self.locator(tensor)(tensor)
@@ -109,7 +112,10 @@ class Tensors(MemoryBackend):
     address = staticmethod(read_only_address)  # type: ignore[assignment]
 
     def locator(self, array: Array, *, writes: bool = False) -> Callable[[Array], int]:
-        """Sharded training frees a tensor's storage, and leaves its shape."""
+        """Returns a function that checks a tensor's storage, and gives its address.
+
+        Sharded training frees a tensor's storage, but leaves its shape.
+        """
         size, last = array.itemsize, sum(map(operator.mul, array.shape, array.stride())) - sum(array.stride())
         address = torch.Tensor.data_ptr if writes else read_only_address
 

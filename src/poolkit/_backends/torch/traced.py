@@ -52,12 +52,12 @@ def as_integer(value: Any) -> int:
 
 
 def as_operand(number: int) -> int | Tensor:
-    """For arithmetic with tensors, which would take a TracedInt for a constant."""
+    """Returns a `TracedInt`'s tensor, since arithmetic with tensors would take the integer for a constant."""
     return number.tensor if isinstance(number, TracedInt) else number
 
 
 def connect(result: Tensor, arguments: Sequence[Any]) -> None:
-    """In the traced call that gave `result`, put the traced integers in place of their values."""
+    """Puts the traced integers in place of their values, in the traced call that gave `result`."""
     call = torch._C._get_value_trace(result).node()
     if call.kind() == "prim::ListUnpack":
         call = call.input().node()

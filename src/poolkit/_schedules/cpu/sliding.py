@@ -112,9 +112,7 @@ class Sweep(NamedTuple):
             yield Sweep(along, tuple(across), (tables[0], tables[1], Parameter(len(lengths))))
 
     def runs(self, tiles: Tiles) -> Iterator[tuple[Integer, Value]]:
-        """Loops over a window's runs of taps along the sliding axis, and yields each one's offset and
-        length.
-        """
+        """Loops over a window's runs of taps along the sliding axis, as offsets and lengths."""
         if self.footprint:
             offsets, lengths, count = self.footprint
             for run in loop(0, count.get()):
@@ -197,9 +195,7 @@ class Sliding:
             yield from self.tiles.tile(unit)
 
     def elements(self, tile: Tile, reducer: KeyReducer) -> Iterator[tuple[Value, Value, Condition]]:
-        """Loops over a tile in row-major order, and yields each element's slot, key, and whether it
-        counts.
-        """
+        """Loops over a tile in row-major order. Yields each slot, its key, and whether it counts."""
         for slot, element in tile.elements():
             key, kept = reducer.read(element)
             yield as_type(slot, INT64), key, kept & element.is_valid()

@@ -40,7 +40,5 @@ def schedule(
 
 
 def schedule_transposed(plan: PlanBuilder, arrays: Sequence[View], axes: Sequence[int]) -> None:
-    """Plans the transpose of a scatter that does not add: it computes the values from the other two
-    arrays.
-    """
+    """Plans the transpose of a scatter that does not add, which computes the values."""
     (by_lists.schedule_transposed if plan.isa.is_gpu else last_wins.schedule)(plan, arrays, axes)

@@ -281,9 +281,7 @@ class _Losses:
 
 
 def _in_fours(start: Value, stop: Value, *, apart: bool) -> Iterator[Value]:
-    """Loops with a body that is unrolled four times: over neighbours or, if `apart`, over the four
-    quarters.
-    """
+    """Loops with a body unrolled four times: over neighbours or, if `apart`, over the quarters."""
     quarter = maximum(stop - start, 0) >> 2
     for step in loop(0, quarter):
         for part in range(4):
