@@ -79,9 +79,7 @@ def _has_mask(array: Any) -> bool:
 
 
 def _has_missing_values(array: Any) -> bool:
-    """Whether a pandas nullable or an Arrow array has missing values, which NumPy would see as NaN or
-    None.
-    """
+    """Whether a pandas or Arrow array has missing values, which NumPy would see as NaN or None."""
     if hasattr(type(array), "null_count"):
         return bool(
             np.any(np.asarray(array.null_count() if callable(array.null_count) else array.null_count))

@@ -39,9 +39,7 @@ def is_large(source: Any) -> bool:
 
 
 def stored_array(name: str, source: Any, sample: Any) -> StoredArray:
-    """Wraps a source. `sample` is a part of it, which shows the dtype, mask and memory order that reading
-    gives.
-    """
+    """Wraps a source. Its `sample` shows the dtype, mask and memory order that reading gives."""
     part = bare(name, sample)
     # This flag of netCDF4's says that a part may be masked.
     may_be_masked = is_masked(part) or getattr(source, "mask", None) is True

@@ -29,7 +29,7 @@ def is_needed_for_determinism(platform: str, primitive: Primitive) -> bool:
 
 
 def why_no_gain(platform: str, context: Any, server: Server) -> str | None:
-    """The reason to leave a call to XLA, or None if poolkit should serve it."""
+    """Returns the reason to leave a call to XLA, or None if poolkit should serve it."""
     if platform == "cpu":
         reason = "a small array" if server.reads < _FEWEST_READS_ON_CPU else None
     else:

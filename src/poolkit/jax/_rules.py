@@ -32,7 +32,7 @@ _STOCK = Primitive("poolkit_stock")
 
 
 def switch(platforms: frozenset[str]) -> frozenset[str]:
-    """Serve these platforms and no others, and return those that were served before."""
+    """Serves these platforms and no others, and returns those that were served before."""
     with _switching:
         before = frozenset(platform for platform, _ in _displaced)
         for platform in platforms - before:
@@ -90,7 +90,10 @@ def _lower(
 def _without_zeros(
     primitive: Primitive, server: Server, context: Any, operands: Any
 ) -> tuple[Server, Any, Any]:
-    """The call itself, or for the gradient of a sum, the call that takes it before JAX has spaced it out."""
+    """Rewrites the gradient of a sum to read its operand from before JAX spaced it out with zeros.
+
+    Any other call is returned as it is.
+    """
     (result,), source = context.avals_out, context.avals_in[0]
     if primitive is reduce_window_sum_p and (gradient := as_gradient(server, operands[0], result.shape)):
         server, dy = gradient
@@ -99,7 +102,7 @@ def _without_zeros(
 
 
 def _check_program(platform: str, context: Any) -> None:
-    """Decline a program that can hold no call of poolkit's."""
+    """Declines a program that can hold no call of poolkit's."""
     module = context.module_context
     if module.lowering_parameters.for_export or len(module.platforms) > 1:
         raise Declined("exported")
@@ -116,7 +119,7 @@ def _check_sharding(context: Any, server: Server) -> None:
 
 
 def _check_call(platform: str, primitive: Primitive, context: Any, server: Server) -> None:
-    """Decline a call that poolkit would slow down, change or fail on."""
+    """Declines a call that poolkit would slow down, change or fail on."""
     arrays = context.avals_in
     if not is_needed_for_determinism(platform, primitive):
         reason = why_no_gain(platform, context, server)

@@ -1,4 +1,4 @@
-"""JAX's window primitives in terms of the native functions, with JAX's results, or the reason why not."""
+"""Translates JAX's window primitives to the native functions, or declines where results would differ."""
 
 # Parts of JAX have no annotations.
 # mypy: allow-untyped-calls
@@ -44,7 +44,7 @@ class Server(NamedTuple):
 
     @property
     def axes(self) -> tuple[int, ...]:
-        """The pooled ones."""
+        """The axes that are pooled."""
         return tuple(self.geometry["axes"])
 
 
@@ -59,7 +59,7 @@ def _bound(
     base_dilation: Sequence[int] = (),
     window_dilation: Sequence[int] = (),
 ) -> Server:
-    """`pool` with the primitive's geometry."""
+    """Binds `pool` to the primitive's geometry, or declines a geometry that poolkit does not serve."""
     dilations = window_dilation or (1,) * x.ndim
     if str(x.dtype) not in dtypes:
         raise Declined(f"dtype {x.dtype}")
@@ -91,7 +91,10 @@ def _reduction(pool: Function, dtypes: Sequence[str], stock: Function, x: Any, *
 
 
 def _general(stock: Function, *operands: Any, jaxpr: Any, consts: Any, **geometry: Any) -> Server:
-    """What JAX makes of `jnp.maximum` as the reducer, or of an initial value other than the identity."""
+    """Serves the general `reduce_window`.
+
+    JAX uses it for `jnp.maximum` as the reducer, and for an initial value other than the identity.
+    """
     merge = jaxpr.eqns[0].primitive if jaxpr.eqns else None
     is_one_step = [(step.invars, step.outvars) for step in jaxpr.eqns] == [(jaxpr.invars, jaxpr.outvars)]
     if not is_one_step or merge not in (primitives.max_p, primitives.min_p):
@@ -101,14 +104,14 @@ def _general(stock: Function, *operands: Any, jaxpr: Any, consts: Any, **geometr
 
 
 def _scatter(stock: Function, dy: Any, x: Any, *, select_prim: Primitive, **geometry: Any) -> Server:
-    """The gradient of a max or min."""
+    """Serves the gradient of a max or min."""
     pool = _bound(_EXTREMES[select_prim], x, tuple(FLOAT_BITS), **geometry)
     largest = select_prim is primitives.ge_p
     return pool._replace(run=functools.partial(extreme_gradient, largest=largest, **pool.geometry))
 
 
 def _gather(stock: Function, tangent: Any, x: Any, *, select_prim: Primitive, **geometry: Any) -> Server:
-    """The forward derivative of a max or min, and its second-order gradient."""
+    """Serves the forward derivative of a max or min, and its second-order gradient."""
     pool = _bound(_EXTREMES[select_prim], x, tuple(FLOAT_BITS), **geometry)
 
     def run(tangent: jax.Array, x: jax.Array) -> Any:
@@ -120,7 +123,7 @@ def _gather(stock: Function, tangent: Any, x: Any, *, select_prim: Primitive, **
 
 
 def why_values_differ(platform: str, primitive: Primitive, dtype: str, server: Server) -> str | None:
-    """The reason why JAX's result would be further from poolkit's than rounding, or None."""
+    """Returns why JAX's result would differ from poolkit's by more than rounding, or None."""
     # XLA rounds to 16 bits after every term, so that a long sum stalls: a thousand ones in bfloat16 are 256.
     if FLOAT_BITS.get(dtype) == 16:
         sizes = zip(server.geometry["window"], server.geometry["stride"], strict=True)

@@ -18,7 +18,10 @@ from poolkit.jax._serving import Server
 
 
 def as_gradient(total: Server, operand: Any, size: tuple[int, ...]) -> tuple[Server, Any] | None:
-    """The same sum as a gradient with the shape `size`, and the operand for that."""
+    """Restates a sum as a gradient of the shape `size`, and returns that with its operand.
+
+    It is None if the sum is not such a gradient.
+    """
     pad, geometry = operand.owner, total.geometry
     if not isinstance(pad, stablehlo.PadOp) or not _is_zero(pad.padding_value):
         return None

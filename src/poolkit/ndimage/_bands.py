@@ -62,12 +62,12 @@ def chain(*steps: Filter) -> Filter:
 
 
 def conversion(backend: Backend, old: str, new: str) -> list[Filter]:
-    """The step that converts between these dtypes, or no step if they are the same."""
+    """Returns the step that converts between these dtypes, or no step if they are the same."""
     return [] if old == new else [Filter(lambda x, *_: converted(backend, x, new), [], itemsize(new))]
 
 
 def is_eager(argument: Argument) -> bool:
-    """Whether its values are at hand, and nothing records what is done with them."""
+    """Whether an argument's values are at hand, and nothing records what is done with them."""
     is_plain = argument.backend is STORED or call_cache.key_of(is_eager, [argument.array]) is not None
     return is_plain and not getattr(argument.array, "requires_grad", False)
 
@@ -123,7 +123,7 @@ def _empty(memory: MemoryBackend, like: Argument, dtype: str) -> Array:
 
 
 def _sharing(memory: MemoryBackend, array: Array, target: Output) -> str:
-    """Whether the output may be the input itself ("all"), may overlap it otherwise ("some"), or neither."""
+    """Says whether the output may be the input itself ("all"), may overlap it ("some"), or is apart."""
     if target.array is None:
         return "nothing"
     is_stored, array = (
@@ -137,7 +137,10 @@ def _sharing(memory: MemoryBackend, array: Array, target: Output) -> str:
 
 
 def _halos(filter: Filter, rank: int) -> list[int]:
-    """Both sides of a band get the longer reach of each step, since a reflection reads as far inward."""
+    """Returns a band's halo along each axis.
+
+    Both sides get the longer reach of each step, since a reflection reads as far inward.
+    """
     halos = [0] * rank
     for side in filter.sides:
         halos[side.axis] += max(side.before, side.after)
@@ -145,7 +148,7 @@ def _halos(filter: Filter, rank: int) -> list[int]:
 
 
 def _edges(filter: Filter, target: Output, inputs: Sequence[Argument], *, is_gpu: bool) -> list[list[int]]:
-    """Where the bands start and stop along each axis. The outermost axes are cut first."""
+    """Returns where the bands start and stop along each axis. The outermost axes are cut first."""
     source, shape = inputs[0], inputs[0].shape
     stores = [each.array for each in inputs if each.backend is STORED]
     if stores:
@@ -207,7 +210,7 @@ def _write_those_due(
 
 
 def _read(source: Argument, region: Region) -> Array:
-    """A region of the source. What lies beyond one end of an axis is taken from the other end."""
+    """Reads a region of the source. What lies beyond one end of an axis is taken from the other end."""
     for axis, (along, extent) in enumerate(zip(region, source.shape, strict=True)):
         if along.start < 0 or along.stop > extent:
             parts = [

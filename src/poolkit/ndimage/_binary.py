@@ -35,13 +35,17 @@ def binary_erosion(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """Keeps the true elements around which all of `structure` fits. By default that is a cross.
+    """Keeps the true elements around which all of `structure` fits.
 
     >>> binary_erosion(np.array([1, 1, 1, 1, 0, 1, 0], bool)).astype(int)
     array([0, 1, 1, 0, 0, 0, 0])
 
-    It is repeated `iterations` times or, for less than 1, until nothing changes. Only elements where `mask`
-    is true can change. The result is bool unless `output` is an array, and `brute_force` has no effect.
+    - `structure` is a bool array, and by default a cross. `origin` shifts it.
+    - `iterations` is how often to erode. Below 1, it goes on until nothing changes.
+    - `mask` is true where elements may change.
+    - `border_value` is what lies outside the input.
+    - `output` is an array to fill. Without one, the result is bool.
+    - `axes` names the axes to filter, and by default all are. `brute_force` has no effect.
     """
     return _morph([False], input, structure, iterations, mask, output, border_value, origin, axes)
 
@@ -80,7 +84,7 @@ def binary_opening(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The dilation of the erosion. Arguments are as in `binary_erosion`.
+    """Erodes and then dilates, which removes small objects. Arguments are as in `binary_erosion`.
 
     >>> binary_opening(np.array([1, 1, 1, 1, 0, 1, 0], bool)).astype(int)
     array([1, 1, 1, 1, 0, 0, 0])
@@ -101,7 +105,7 @@ def binary_closing(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The erosion of the dilation. Arguments are as in `binary_erosion`.
+    """Dilates and then erodes, which fills small holes. Arguments are as in `binary_erosion`.
 
     >>> binary_closing(np.array([0, 1, 0, 1, 0], bool)).astype(int)
     array([0, 1, 1, 1, 0])
@@ -148,13 +152,13 @@ def _morph(
 
 
 def on_truth_values(source: Argument, steps: list[Filter], dtype: str) -> Filter:
-    """The steps, which take and give bool arrays, for an input and a result of any dtype."""
+    """Wraps steps that take and give bool arrays, for an input and a result of any dtype."""
     before = [] if source.dtype == "bool" else [_truth(source)]
     return chain(*before, *steps, *conversion(source.backend, "bool", dtype))
 
 
 def step(source: Argument, window: Window, border: bool, *, dilates: bool, is_masked: bool) -> Filter:
-    """One erosion or dilation of a bool array like `source`. A dilation's window is flipped already."""
+    """Returns one erosion or dilation of a bool array. A dilation's window must be flipped already."""
     if window.taps:
         unmasked = extreme(source._replace(dtype="bool"), window, border, "bool", largest=dilates)
     else:
@@ -197,7 +201,7 @@ def _truth(source: Argument) -> Filter:
 
 
 def _cross(rank: int) -> Table:
-    """The centre of a box of 3, and its neighbours along each axis."""
+    """Returns the centre of a box of 3, with its neighbours along each axis."""
     return np.asarray(np.abs(np.indices([3] * rank) - 1).sum(0) <= 1)
 
 

@@ -42,10 +42,13 @@ def correlate(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The sum of the window around each element, times the weights. Complex weights are conjugated.
+    """Multiplies the window around each element by `weights`, and adds it up.
 
     >>> correlate(np.array([0.0, 0, 1, 0, 0]), [1, 2, 3])
     array([0., 3., 2., 1., 0.])
+
+    `weights` has an axis for each filtered axis, and is conjugated if it is complex. The other arguments are
+    as in `maximum_filter`.
     """
     source = source_of(input, may_be_complex=True)
     place = placement(len(source.shape), axes, origin, mode)
@@ -64,7 +67,7 @@ def convolve(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """`correlate` with the weights flipped along every axis, and not conjugated.
+    """Acts like `correlate`, with the weights flipped along every axis, and not conjugated.
 
     >>> convolve(np.array([0.0, 0, 1, 0, 0]), [1, 2, 3])
     array([0., 1., 2., 3., 0.])
@@ -85,7 +88,7 @@ def correlate1d(
     cval: complex = 0.0,
     origin: int = 0,
 ) -> Task:
-    """`correlate` along one axis.
+    """Applies `correlate` along one `axis`, with a vector of weights.
 
     >>> correlate1d(np.array([0.0, 0, 1, 0, 0]), [1, 2, 3])
     array([0., 3., 2., 1., 0.])
@@ -106,7 +109,7 @@ def convolve1d(
     cval: complex = 0.0,
     origin: int = 0,
 ) -> Task:
-    """`convolve` along one axis.
+    """Applies `convolve` along one `axis`, with a vector of weights.
 
     >>> convolve1d(np.array([0.0, 0, 1, 0, 0]), [1, 2, 3])
     array([0., 1., 2., 3., 0.])
@@ -134,7 +137,9 @@ def gaussian_filter(
     >>> gaussian_filter(np.array([0.0, 0, 1, 0, 0]), sigma=0.5).round(2)
     array([0.  , 0.11, 0.79, 0.11, 0.  ])
 
-    The Gaussian reaches `radius` elements to either side, or else `truncate` standard deviations.
+    `sigma` is the standard deviation in elements. The Gaussian reaches `radius` elements to either side, or
+    else `truncate` standard deviations. `sigma`, `order` and `radius` may each have a value for each axis.
+    The other arguments are as in `maximum_filter`.
     """
     source = source_of(input, may_be_complex=True)
     place = placement(len(source.shape), axes, 0, mode)
@@ -156,7 +161,7 @@ def gaussian_filter1d(
     *,
     radius: int | None = None,
 ) -> Task:
-    """`gaussian_filter` along one axis.
+    """Applies `gaussian_filter` along one `axis`.
 
     >>> gaussian_filter1d(np.array([0.0, 0, 1, 0, 0]), sigma=0.5).round(2)
     array([0.  , 0.11, 0.79, 0.11, 0.  ])

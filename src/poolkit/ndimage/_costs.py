@@ -36,7 +36,7 @@ def rank(x: Array, rank: int, footprint: Table, mode: int, *_: Any) -> Estimate:
 
 
 def rank_along_axis(x: Array, rank: int, size: int, mode: int, *_: Any) -> Estimate:
-    """SciPy keeps a heap, which is as quick as poolkit once a window outgrows a sorting network."""
+    """Estimates a 1-D rank. SciPy's heap is as quick as poolkit once a window outgrows a sorting network."""
     return (size, rank, mode), _saving(x, 20 if size <= 64 else 0), 0.25
 
 
@@ -45,7 +45,10 @@ def mean_along_axis(x: Array, size: int, axis: int, mode: int, _: Any, origin: i
 
 
 def sum_along_axis(x: Array, weights: Table, axis: int, *_: Any) -> Estimate:
-    """SciPy is slow to gather lines across memory, and poolkit sums at the places of the padding too."""
+    """Estimates a 1-D correlation.
+
+    SciPy is slow to gather lines across memory, and poolkit computes sums in the padding too.
+    """
     padding = len(weights) / max(x.shape[axis], 1)
     strided = 0 if axis == x.ndim - 1 else 6
     return None, _saving(x, strided + (0.2 - 0.07 * padding) * len(weights)), 0.1
@@ -56,7 +59,10 @@ def weighted_sum(x: Array, weights: Table, *_: Any) -> Estimate:
 
 
 def binary(x: Array, structure: Table, mask: Any, border: int, _: Any, invert: int, count: int) -> Estimate:
-    """SciPy leaves a window at its first false element, so its time depends much on the image."""
+    """Estimates binary morphology.
+
+    SciPy leaves a window at its first false element, so its time depends much on the image.
+    """
     taps = int(np.count_nonzero(structure))
     return (structure.shape, taps, bool(border), invert), _saving(x, 6 + 0.4 * taps), 0.25
 

@@ -86,7 +86,10 @@ def binary_drop_in(parse: Callable[Parameters, Task]) -> Callable[Parameters, Ar
 
 
 def _repeatable(filter: Filter, target: Output, source: Argument) -> Callable[[Array], Array]:
-    """The call for any input with the source's traits. Parsing takes longer than filtering a small image."""
+    """Returns the call for any input with the source's traits, to be cached.
+
+    Parsing takes longer than filtering a small image.
+    """
     if filter.takes_out and source.order == tuple(range(len(source.shape))) and 0 not in source.shape:
         return filter.apply
     return lambda x: run(filter, target, source_of(x))

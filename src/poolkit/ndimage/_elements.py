@@ -31,7 +31,7 @@ def converted(backend: Backend, x: Array, dtype: str) -> Array:
 
 
 def converted_number(cval: float, dtype: str) -> float:
-    """`cval` in this dtype. Beyond the dtype's range it becomes the nearest value."""
+    """Converts `cval` to this dtype. Beyond the dtype's range it becomes the nearest value."""
     if dtype in FLOAT_BITS:
         return cval if holds(dtype, cval) else math.inf if cval > 0 else -math.inf
     if cval != cval:
@@ -51,7 +51,7 @@ def is_exact(number: float, dtype: str) -> bool:
 
 
 def difference(backend: Backend, first: Array, second: Array, dtype: str) -> Array:
-    """`first - second` in this dtype, as NumPy gives it. For bools it is their exclusive or."""
+    """Computes `first - second` in this dtype, as NumPy does. For bools it is their exclusive or."""
     own = {backend.dtype(first), backend.dtype(second)}
     if own == {"bool"}:
         return backend.astype(first ^ second, dtype)
@@ -66,7 +66,10 @@ def _common_dtype(*dtypes: str) -> str:
 
 
 def as_complex(backend: Backend, real: Array, imaginary: Array) -> Array:
-    """Keeps the parts apart. In `real + 1j * imaginary`, an infinite part would make the other NaN."""
+    """Joins two parts into a complex array.
+
+    In `real + 1j * imaginary`, an infinite part would make the other NaN.
+    """
     if _is_of(backend, "torch"):
         return backend.namespace.complex(real, imaginary)
     if _is_of(backend, "jax.numpy"):

@@ -69,7 +69,7 @@ _originals: dict[tuple[ModuleType, str], Callable[..., Any]] = {}
 
 
 def enable() -> AbstractContextManager[object]:
-    """Make `scipy.ndimage`'s filters and morphology run poolkit's kernels, in the whole process.
+    """Makes `scipy.ndimage`'s filters and morphology run poolkit's kernels, in the whole process.
 
     >>> import numpy as np, scipy.ndimage
     >>> with enable():
@@ -88,7 +88,7 @@ def enable() -> AbstractContextManager[object]:
 
 
 def disable() -> None:
-    """Give SciPy its own kernels back.
+    """Gives SciPy its own kernels back.
 
     >>> disable()
     """
@@ -98,7 +98,7 @@ def disable() -> None:
 
 
 def _hooks() -> dict[tuple[ModuleType, str], Callable[..., Any]]:
-    """All the replacements. It changes nothing, and raises if this SciPy has no place for one of them."""
+    """Builds all the replacements without installing them. It raises if this SciPy has no place for one."""
     version = importlib.import_module("scipy").__version__
     try:
         module = importlib.import_module(_KERNELS)
@@ -135,7 +135,7 @@ def _hook(kernel: _Kernel, original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _attempt(kernel: _Kernel, x: Array, output: Array, arguments: tuple[Any, ...], mask: Array = None) -> str:
-    """Fills the output, or else gives the reason why not. What takes time comes after what does not."""
+    """Fills the output, or else returns the reason why not. The cheap checks come first."""
     try:
         if x.dtype.char not in _DTYPES or output.dtype.char not in _DTYPES:
             return "dtype"
@@ -168,9 +168,10 @@ def _argument(array: Array) -> Argument:
 
 
 def _binary_hook(original: Callable[..., Any]) -> Callable[..., Any]:
-    """SciPy's kernel for one binary erosion or dilation gives whether anything changed, and on request where.
+    """Builds the replacement for SciPy's kernel of one binary erosion or dilation.
 
-    That request comes before further iterations, which another kernel then starts from those places.
+    That kernel returns whether anything changed and, on request, where. SciPy makes that request before
+    further iterations, which another kernel then starts from those places.
     """
 
     def hook(*arguments: Any) -> Any:

@@ -27,10 +27,18 @@ def maximum_filter(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The largest element of the window around each element.
+    """Returns the largest element of the window around each element.
 
     >>> maximum_filter(np.array([2, 3, 90, 4, 5]), 3)
     array([ 3, 90, 90, 90,  5])
+
+    - `size` gives a box, as one length or one for each axis. `footprint` instead gives any shape, as an array
+      that is true at the window's taps.
+    - `output` is the result's dtype, or an array to fill, which may be the input itself.
+    - `mode` says what lies outside the input: `"reflect"`, `"mirror"`, `"nearest"`, `"wrap"`, or `"constant"`
+      for the number `cval`.
+    - `origin` shifts the window. A positive one moves it toward the start of the axis.
+    - `axes` names the axes to filter, and by default all are.
     """
     source = source_of(input)
     place = placement(len(source.shape), axes, origin, mode)
@@ -50,10 +58,12 @@ def minimum_filter(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The smallest element of the window around each element.
+    """Returns the smallest element of the window around each element.
 
     >>> minimum_filter(np.array([2, 3, 90, 4, 5]), 3)
     array([2, 2, 3, 4, 4])
+
+    The arguments are as in `maximum_filter`.
     """
     source = source_of(input)
     place = placement(len(source.shape), axes, origin, mode)
@@ -72,10 +82,12 @@ def uniform_filter(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The mean of the box around each element. An integer result is rounded once, half to even.
+    """Returns the mean of the box of this `size` around each element.
 
     >>> uniform_filter(np.array([0.0, 0, 9, 0, 0]), 3)
     array([0., 3., 3., 3., 0.])
+
+    An integer result is rounded once, half to even. The arguments are as in `maximum_filter`.
     """
     source = source_of(input, may_be_complex=True)
     place = placement(len(source.shape), axes, origin, mode)
@@ -92,7 +104,7 @@ def maximum_filter1d(
     cval: float = 0.0,
     origin: int = 0,
 ) -> Task:
-    """`maximum_filter` along one axis.
+    """Applies `maximum_filter` along one `axis`.
 
     >>> maximum_filter1d(np.array([[1, 5, 3], [6, 2, 4]]), 3, axis=1)
     array([[5, 5, 5],
@@ -113,7 +125,7 @@ def minimum_filter1d(
     cval: float = 0.0,
     origin: int = 0,
 ) -> Task:
-    """`minimum_filter` along one axis.
+    """Applies `minimum_filter` along one `axis`.
 
     >>> minimum_filter1d(np.array([[1, 5, 3], [6, 2, 4]]), 3, axis=1)
     array([[1, 1, 3],
@@ -134,7 +146,7 @@ def uniform_filter1d(
     cval: complex = 0.0,
     origin: int = 0,
 ) -> Task:
-    """`uniform_filter` along one axis.
+    """Applies `uniform_filter` along one `axis`.
 
     >>> uniform_filter1d(np.array([[0.0, 9, 0], [3, 0, 0]]), 3, axis=1)
     array([[3., 3., 3.],
@@ -156,10 +168,12 @@ def median_filter(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The middle element of the window around each element. Of two, it is the larger and not their mean.
+    """Returns the middle element of the window around each element.
 
     >>> median_filter(np.array([2, 3, 90, 4, 5]), 3)
     array([2, 3, 4, 5, 5])
+
+    Of two middle elements, it is the larger and not their mean. The arguments are as in `maximum_filter`.
     """
     source = source_of(input)
     window = _window_of_ranks(placement(len(source.shape), axes, origin, mode), size, footprint)
@@ -179,10 +193,12 @@ def percentile_filter(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The element that has this share of its window below it. A negative percentile counts down from 100.
+    """Returns the element of each window that has `percentile` percent of the window below it.
 
     >>> percentile_filter(np.array([2, 3, 90, 4, 5]), 75, size=3)
     array([ 3, 90, 90, 90,  5])
+
+    A negative percentile counts down from 100. The other arguments are as in `maximum_filter`.
     """
     source, share = source_of(input), static_real("percentile", percentile)
     if not -100 <= share <= 100:
@@ -205,10 +221,12 @@ def rank_filter(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The element at this index of its sorted window: 0 is the smallest, and -1 the largest.
+    """Returns the element at index `rank` of each sorted window.
 
     >>> rank_filter(np.array([2, 3, 90, 4, 5]), 1, size=3)
     array([2, 3, 4, 5, 5])
+
+    Rank 0 is the smallest, and -1 the largest. The other arguments are as in `maximum_filter`.
     """
     source = source_of(input)
     window = _window_of_ranks(placement(len(source.shape), axes, origin, mode), size, footprint)

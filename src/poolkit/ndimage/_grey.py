@@ -31,10 +31,13 @@ def grey_erosion(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The smallest element of the window around each element, after `structure` is subtracted.
+    """Returns the smallest element of the window around each element, after `structure` is subtracted.
 
     >>> grey_erosion(np.array([2, 3, 90, 4, 5]), 3)
     array([2, 2, 3, 4, 4])
+
+    `structure` holds a height for each tap, and gives the window's shape. Without it, the window is flat. The
+    other arguments are as in `maximum_filter`.
     """
     grey = _parse(input, size, footprint, structure, mode, cval, origin, axes)
     target = parse_output(grey.source, output)
@@ -54,7 +57,7 @@ def grey_dilation(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The largest element of the flipped window around each element, after `structure` is added.
+    """Returns the largest element of the flipped window around each element, after `structure` is added.
 
     >>> grey_dilation(np.array([2, 3, 90, 4, 5]), 3)
     array([ 3, 90, 90, 90,  5])
@@ -77,7 +80,7 @@ def grey_opening(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The dilation of the erosion, which removes bright details smaller than the window.
+    """Erodes and then dilates, which removes bright details smaller than the window.
 
     >>> grey_opening(np.array([2, 3, 90, 4, 5]), 3)
     array([2, 3, 4, 4, 4])
@@ -100,7 +103,7 @@ def grey_closing(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The erosion of the dilation, which fills dark details smaller than the window.
+    """Dilates and then erodes, which fills dark details smaller than the window.
 
     >>> grey_closing(np.array([7, 8, 0, 8, 9]), 3)
     array([8, 8, 8, 8, 9])
@@ -124,7 +127,7 @@ def white_tophat(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The input less its opening: the bright details smaller than the window.
+    """Returns the input minus its opening: the bright details smaller than the window.
 
     >>> white_tophat(np.array([2, 3, 90, 4, 5]), 3)
     array([ 0,  0, 86,  0,  1])
@@ -148,7 +151,7 @@ def black_tophat(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The closing less the input: the dark details smaller than the window.
+    """Returns the closing minus the input: the dark details smaller than the window.
 
     >>> black_tophat(np.array([7, 8, 0, 8, 9]), 3)
     array([1, 0, 8, 0, 0])
@@ -172,7 +175,7 @@ def morphological_gradient(
     *,
     axes: Integers | None = None,
 ) -> Task:
-    """The dilation less the erosion. As in SciPy, an `output` that is a dtype has no effect.
+    """Returns the dilation minus the erosion. As in SciPy, an `output` that is a dtype has no effect.
 
     >>> morphological_gradient(np.array([2, 3, 90, 4, 5]), 3)
     array([ 1, 88, 87, 86,  1])

@@ -23,7 +23,7 @@ from poolkit.ndimage._window import Side, Table, Window, is_static
 def pooled(
     source: Argument, function: Callable[..., Array], window: Window, edge: Any, working: str, dtype: str
 ) -> Filter:
-    """One pooling call on the input as `working`, whose result is then converted to `dtype`."""
+    """Returns a filter that casts the input to `working`, pools it, and converts the result to `dtype`."""
     backend = source.backend
 
     def apply(x: Array, **out: Array) -> Array:
@@ -37,7 +37,7 @@ def pooled(
 def extreme(
     source: Argument, window: Window, cval: Any, dtype: str, *, largest: bool, heights: Table | None = None
 ) -> Filter:
-    """The largest or smallest element of each window, after `heights` are added to its taps."""
+    """Returns a filter for each window's largest or smallest element, after adding any `heights`."""
     function, working = max_pool if largest else min_pool, source.dtype
     if heights is not None:
         working = "uint8" if working == "bool" else working
@@ -60,7 +60,7 @@ def extreme(
 
 
 def ranked(source: Argument, window: Window, rank: Any, cval: Any, dtype: str) -> Filter:
-    """The element at this index of each sorted window. None stands for the upper median."""
+    """Returns a filter for the element at this index of each sorted window. None is the upper median."""
     taps = window.taps
     function: Callable[..., Array]
     if is_static(taps) and (rank is None or is_static(rank)):
@@ -76,7 +76,7 @@ def ranked(source: Argument, window: Window, rank: Any, cval: Any, dtype: str) -
 
 
 def percentile_rank(share: float, taps: int) -> int:
-    """The rank of the element that has `share` percent of the taps below it."""
+    """Returns the rank of the element that has `share` percent of the taps below it."""
     if _is_traced(taps):
         from poolkit.ndimage._traced import percentile_rank
 
@@ -93,7 +93,7 @@ def is_long(source: Argument, side: Side) -> bool:
 def _with_edge_applied(
     function: Callable[..., Array], choose: np.ufunc, x: Array, window: Any, *geometry: Any, **options: Any
 ) -> Array:
-    """An extreme of a NumPy array that skips its padding, and then meets the number at the array's edges.
+    """Takes a NumPy array's extreme with the padding skipped, and then applies the number at the edges.
 
     A number as a boundary would take several more kernels, which compile for longer than most calls run.
     """
@@ -134,7 +134,7 @@ def _edge(window: Window, cval: Any, dtype: str) -> float:
 
 
 def _shortened(source: Argument, side: Side) -> Side:
-    """A side with the same extremes that reaches no further than it must."""
+    """Shortens a side that is longer than its axis, without changing its extremes."""
     extent = source.shape[side.axis]
     if not is_long(source, side):
         return side
@@ -147,7 +147,10 @@ def _shortened(source: Argument, side: Side) -> Side:
 
 
 def _as_added(window: Window, heights: Table, dtype: str) -> Table:
-    """SciPy drops the fraction of a height that it adds to an integer, but for the first tap, of the sum."""
+    """Rounds heights as SciPy does for integers.
+
+    It truncates each height, except the first tap's, for which it truncates the sum.
+    """
     fitted = window.fitted(heights)
     if dtype not in INTEGER_RANGES:
         return fitted

@@ -60,7 +60,7 @@ class Terms(NamedTuple):
 
 
 def terms_along_axis(weights: Table) -> Terms:
-    """The order of SciPy's `correlate1d`, which pairs the taps of symmetric and antisymmetric weights."""
+    """Orders terms as SciPy's `correlate1d` does, which pairs the taps of (anti)symmetric weights."""
     size, middle = len(weights), len(weights) // 2
     for sign in (1, -1) if size % 2 else ():
         if (abs(weights[:middle] - sign * weights[:middle:-1]) <= _EPSILON).all():
@@ -71,13 +71,13 @@ def terms_along_axis(weights: Table) -> Terms:
 
 
 def terms_of_table(weights: Table) -> Terms:
-    """The order of SciPy's `correlate`."""
+    """Orders terms as SciPy's `correlate` does."""
     taps = np.flatnonzero(abs(weights) > _EPSILON)
     return Terms(taps, taps, 0, 0.0, weights.ravel()[taps])
 
 
 def ordered_sum(source: Argument, window: Window, terms: Terms, cval: float, dtype: str) -> Filter:
-    """For NumPy arrays. An integer result must be known to lie within the range of int32."""
+    """Returns the filter, for NumPy arrays. An integer result must be known to fit in int32."""
     working = source.dtype if not window.reads_cval or is_exact(cval, source.dtype) else "float64"
     sizes, pads = [1] * len(source.shape), [(0, 0)] * len(source.shape)
     for side in window.sides:
@@ -100,7 +100,7 @@ def ordered_sum(source: Argument, window: Window, terms: Terms, cval: float, dty
 
 @frozen
 class _OrderedSum(Operation):
-    """Its inputs are the flat array, each term's two offsets in bytes, and the weights.
+    """The operation. Its inputs are the flat array, each term's two offsets in bytes, and the weights.
 
     The result is as long as the array, but only its first `count` elements are written.
     """
@@ -118,7 +118,7 @@ class _OrderedSum(Operation):
         return (0,)
 
     def check(self, inputs: Sequence[TensorMeta]) -> None:
-        """Only `ordered_sum` makes its inputs."""
+        """Checks nothing, since only `ordered_sum` makes its inputs."""
 
     def batched(self) -> Self:
         raise NotImplementedError

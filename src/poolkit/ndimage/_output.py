@@ -25,7 +25,7 @@ class Output(NamedTuple):
 
     @property
     def is_foreign(self) -> bool:
-        """Whether it takes values only by assignment, as a Zarr array or xarray's `DataArray` does."""
+        """Whether the array takes values only by assignment, as a Zarr array or xarray's `DataArray` does."""
         return self.array is not None and backend_of(self.array) is None
 
 
@@ -54,14 +54,14 @@ def refusing_masks(argument: Argument) -> Argument:
 
 
 def parse_output(source: Argument, output: Any) -> Output:
-    """The output of a filter whose results are real."""
+    """Parses the output of a filter whose results are real."""
     target = _parse(source, output)
     check_real(source.meta._replace(name="output", dtype=target.dtype))
     return target
 
 
 def parse_output_of_sums(source: Argument, output: Any, *, is_complex: bool) -> Output:
-    """The output of a filter that takes complex numbers. `is_complex` says whether its results are."""
+    """Parses the output of a filter that takes complex numbers. `is_complex` says whether its results are."""
     target = _parse(source, output)
     if target.dtype in PARTS:
         return target
@@ -105,13 +105,13 @@ def _parse(source: Argument, output: Any) -> Output:
 
 
 def _is_array_like(value: Any) -> bool:
-    """NumPy would take any object that has a `dtype` for that dtype."""
+    """Whether a value is an array rather than a dtype. NumPy would take any object with a `dtype` for one."""
     protocols = ("shape", "__array__", "__array_interface__", "buffer_info")
     return not isinstance(value, (type, np.dtype)) and any(hasattr(value, each) for each in protocols)
 
 
 def _writable_form(output: Any) -> Array:
-    """A bare view of the output's memory or, if it has none to share, the object itself to assign to."""
+    """Returns a bare view of the output's memory or, if it has none to share, the object to assign to."""
     if isinstance(output, np.ndarray):
         return np.asarray(output)
     if hasattr(output, "__setitem__") and isinstance(getattr(output, "dtype", None), np.dtype):

@@ -35,7 +35,7 @@ _SAMPLES = 1024
 
 
 class Declined(Exception):
-    """Its text is the call's outcome in `usage()`."""
+    """Leaves a call to SciPy. Its message is the call's outcome in `usage()`."""
 
 
 def min_or_max_filter1d(
@@ -116,7 +116,7 @@ def binary_erosion(
     invert: int,
     iterations: int,
 ) -> Filter:
-    """A dilation is an inverted erosion, whose structure SciPy has flipped already."""
+    """Serves an erosion or, with `invert`, a dilation, whose structure SciPy has flipped already."""
     _require(structure.any() and isinstance(border_value, (int, np.integer)), "unusual arguments")
     window = _window(x, structure.shape, _MODES.index("constant"), origins, structure)
     step = _binary.step(x, window, bool(border_value), dilates=bool(invert), is_masked=mask is not None)
@@ -144,12 +144,12 @@ def _window(
 
 
 def _extremes(x: Array) -> tuple[Any, Any]:
-    """The smallest and the largest element as Python numbers. Both are NaN if any element is."""
+    """Returns the smallest and the largest element as Python numbers. Both are NaN if any element is."""
     return x.min().item(), x.max().item()
 
 
 def _check_choice(x: Argument, dtype: str, window: Window, cval: float) -> None:
-    """For a filter whose every result is one of the elements, or `cval`."""
+    """Declines where SciPy would differ, for a filter whose every result is an element or `cval`."""
     _require(np.can_cast(x.dtype, dtype), "output of a narrower dtype")
     edges = [cval] if window.reads_cval else []
     for edge in edges:
@@ -174,7 +174,10 @@ def _has_negative_zero(x: Array) -> bool:
 
 
 def _check_heights(x: Argument, dtype: str, heights: Table, edges: list[float]) -> None:
-    """SciPy adds the first tap's height in float64, and the others in the input's dtype, which may wrap."""
+    """Declines heights that SciPy would round or wrap.
+
+    It adds the first tap's in float64, and the others in the input's dtype.
+    """
     reason = "structure beyond the dtype"
     _require(x.dtype == dtype != "bool" and np.isfinite(heights).all(), reason)
     if dtype in INTEGER_RANGES:

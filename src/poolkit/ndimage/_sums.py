@@ -26,7 +26,7 @@ OfReals = Callable[[Argument, Any, str], Filter]
 
 
 def mean(window: Window, source: Argument, cval: Any, dtype: str) -> Filter:
-    """The mean of each box. An integer result is rounded once, half to even."""
+    """Returns a filter for the mean of each box. An integer result is rounded once, half to even."""
     if dtype == "bool":
         raise TypeError("the output's dtype is bool, which holds no mean; give an output such as float32")
     edge, working = _edge(source, window, cval, dtype)
@@ -67,7 +67,7 @@ def weighted_sum(
     *,
     is_precise: bool = False,
 ) -> Filter:
-    """The sum of each window's taps times their weights, which are a table or one vector per side.
+    """Returns a filter for each window's weighted sum. The weights are a table, or one vector per side.
 
     SciPy takes all sums in float64. Here those with no negative weight need not be, unless `is_precise`.
     """
@@ -89,7 +89,7 @@ def weighted_sum(
 
 
 def by_parts(source: Argument, cval: Any, dtype: str, *parts: OfReals) -> Filter:
-    """The filter of a real or complex input, from those for the weights' real and any imaginary part."""
+    """Builds a filter of real or complex input from those for the weights' real and any imaginary part."""
     if dtype not in PARTS:
         return parts[0](source, cval, dtype)
     backend, is_complex = source.backend, source.dtype in PARTS
@@ -112,7 +112,7 @@ def by_parts(source: Argument, cval: Any, dtype: str, *parts: OfReals) -> Filter
 
 
 def gaussian_weights(sigma: float, order: int, radius: int) -> list[float]:
-    """A sampled Gaussian whose samples add up to 1, or its derivative, flipped for a correlation.
+    """Samples a Gaussian whose samples add up to 1, or its derivative, flipped for a correlation.
 
     It is plain Python, which `torch.compile` works out while it traces.
     """
@@ -123,7 +123,7 @@ def gaussian_weights(sigma: float, order: int, radius: int) -> list[float]:
 
 
 def _hermite(order: int, x: float) -> float:
-    """The polynomial that takes a Gaussian to its derivative of this order, but for the sign."""
+    """Evaluates the polynomial that takes a Gaussian to its derivative of this order, up to the sign."""
     previous, value = 0.0, 1.0
     for degree in range(order):
         previous, value = value, x * value - degree * previous
@@ -133,7 +133,7 @@ def _hermite(order: int, x: float) -> float:
 def separable_sum(
     passes: Sequence[tuple[Window, list[float]]], only_smooths: bool, source: Argument, cval: Any, dtype: str
 ) -> Filter:
-    """Weighted sums along one axis after another, each converted to the result's dtype as SciPy does."""
+    """Chains weighted sums along one axis after another, each converted to the result's dtype as in SciPy."""
     by_axis = {window.sides[0].axis: (window.sides[0], weights) for window, weights in passes if window.sides}
     sides = [by_axis[axis][0] for axis in sorted(by_axis)]
     if only_smooths and dtype in FLOAT_BITS and sides and not any(is_long(source, side) for side in sides):
@@ -165,7 +165,10 @@ def _in_float32(weights: list[float]) -> list[float]:
 
 
 def _edge(source: Argument, window: Window, cval: Any, dtype: str) -> tuple[float, str]:
-    """`cval`, and the dtype to filter in. A boundary has the input's dtype, which may have to widen."""
+    """Returns `cval`, and the dtype to filter in.
+
+    A boundary has the input's dtype, which may have to widen.
+    """
     edge = constant("cval", cval) if window.reads_cval else 0
     if dtype in INTEGER_RANGES and not abs(edge) < math.inf:
         raise no_such_integer(edge, dtype)

@@ -1,4 +1,4 @@
-"""From SciPy's size, footprint, mode, origin and axes to poolkit's window, padding and boundary.
+"""Translates SciPy's size, footprint, mode, origin and axes to poolkit's window, padding and boundary.
 
 Where programs match on the wording of SciPy's message, ours contains the same phrase.
 """
@@ -66,7 +66,7 @@ class Window(NamedTuple):
         return any(side.boundary is None for side in self.sides)
 
     def fitted(self, table: Table) -> Table:
-        """The table with one axis for each axis that `pool` pools."""
+        """Reshapes a table to have one axis for each axis that `pool` pools."""
         return table.reshape([side.size for side in self.sides] or 1)
 
     def pool(self, function: Callable[..., Array], x: Array, edge: float | str, **options: Any) -> Array:
@@ -95,23 +95,28 @@ class Placement(NamedTuple):
     has_one_mode: bool
 
     def mirrored(self, sizes: Sequence[int]) -> "Placement":
-        """The placement of a window of these sizes once it is flipped, as a dilation or convolution does."""
+        """Returns the placement of a window of these sizes once it is flipped, for a dilation or
+        convolution.
+        """
         shifts = [(size - 1) // 2 - size // 2 for size in sizes]  # -1 where a size is even
         return self._replace(origins=[shift - _origin(self.origins[n]) for n, shift in enumerate(shifts)])
 
     def box(self, sizes: Sequence[Any]) -> Window:
-        """`along` for the separable filters, which disregard the origin of an axis whose size is 1."""
+        """Acts like `along` for the separable filters, which disregard the origin of an axis of size 1."""
         origins = [0 if _is_one(size) else self.origins[n] for n, size in enumerate(sizes)]
         return self._replace(origins=origins).along(sizes)
 
     def along(self, sizes: Sequence[Any]) -> Window:
-        """A box whose sizes go with the axes as they are named."""
+        """Returns a box whose sizes go with the axes in the order in which the caller named them."""
         sides = [_side(*each) for each in zip(self.axes, sizes, self.origins, self.modes, strict=True)]
         ascending = [sides[self.axes.index(axis)] for axis in sorted(self.axes)]
         return Window([side for side in ascending if not _is_one(side.size)])
 
     def of_table(self, sizes: Sequence[Any], footprint: Table | None = None) -> Window:
-        """SciPy lays a table's axes in the input's order, and the origins too if all axes are filtered."""
+        """Returns the window of a table.
+
+        SciPy lays a table's axes in the input's order, and the origins too if all axes are filtered.
+        """
         places = [sorted(self.axes).index(axis) for axis in self.axes]
         origins = [self.origins[place] for place in places] if len(places) == self.rank else self.origins
         window = self._replace(origins=origins).along([sizes[place] for place in places])
@@ -121,7 +126,7 @@ class Placement(NamedTuple):
         return window._replace(footprint=window.fitted(footprint))
 
     def flat(self, size: Any, footprint: Table | None) -> Window:
-        """The window of a minimum or maximum, for which SciPy takes a full footprint as a size."""
+        """Returns the window of a minimum or maximum, for which SciPy takes a full footprint as a size."""
         if footprint is None:
             return self.box(self.sizes(size))
         return self.box(footprint.shape) if footprint.all() else self.of_table(footprint.shape, footprint)
@@ -134,11 +139,11 @@ class Placement(NamedTuple):
         return _per_axis(name, value, len(self.axes))
 
     def sizes(self, size: Any) -> Sequence[int]:
-        """The separable filters drop a size's fraction, and leave out an axis whose size is below 2."""
+        """Parses `size` as the separable filters do, which drop a fraction, and skip an axis below 2."""
         return [_whole(each) for each in self.per_axis("size", size)]
 
     def table(self, name: str, value: Any) -> Table:
-        """A footprint, weights or a structure, which must have one axis for each filtered axis."""
+        """Parses a footprint, weights or a structure, which must have one axis for each filtered axis."""
         refuse_unit(name, value)
         table = constant_table(name, value)
         if table.ndim != len(self.axes):
@@ -151,7 +156,7 @@ class Placement(NamedTuple):
         return table
 
     def footprint(self, size: Any, footprint: Any) -> Table | None:
-        """The footprint as a bool array, or None if the caller gave only a size."""
+        """Returns the footprint as a bool array, or None if the caller gave only a size."""
         if footprint is None:
             if size is None:
                 raise ValueError("size and footprint are both None; give one of them")
@@ -200,7 +205,7 @@ def is_static(number: Any) -> bool:
 
 
 def static_real(name: str, value: Any) -> float:
-    """A number that sets a window's weights or the steps of a filter, which a trace cannot follow."""
+    """Parses a number that sets a window's weights or a filter's steps, which a trace cannot follow."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor) and torch.jit.is_tracing():
         raise TypeError(f"{name} is a tensor, whose value the trace would freeze; pass a Python number")
@@ -242,7 +247,7 @@ def _axis(name: str, rank: int, axis: Any) -> int:
 
 
 def _entries(name: str, value: Any) -> list[Any] | None:
-    """The entries of any iterable, or None for a single value."""
+    """Returns the entries of any iterable, or None for a single value."""
     if is_sequence(value):
         check_length(name, value)
         return list(value)

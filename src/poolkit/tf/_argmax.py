@@ -35,7 +35,7 @@ def MaxPoolWithArgmax(
     *,
     propagate_nans: bool = False,
 ) -> OutputAndArgmax:
-    """`MaxPool` of an NHWC batch, and each winner's index: `(y * W + x) * C + c`.
+    """Returns `MaxPool` of an NHWC batch, and each winner's index: `(y * W + x) * C + c`.
 
     >>> x = np.array([[[[1, 8], [3, 4]]]])
     >>> MaxPoolWithArgmax(x, [1, 1, 2, 1], [1, 1, 2, 1], "VALID")
@@ -63,7 +63,9 @@ def MaxPoolGradWithArgmax(
     *,
     propagate_nans: bool = False,
 ) -> Array:
-    """The gradient of `MaxPoolWithArgmax`: `grad` added up at `argmax`. Only the shape of `input` is used.
+    """Returns the gradient of `MaxPoolWithArgmax`: `grad` added up at `argmax`.
+
+    Only the shape of `input` is used.
 
     >>> x = np.ones((1, 1, 2, 1))
     >>> MaxPoolGradWithArgmax(x, [[[[7]]]], [[[[1]]]], [1, 1, 2, 1], [1] * 4, "VALID").ravel()
@@ -91,7 +93,7 @@ def MaxPoolGradGradWithArgmax(
     *,
     propagate_nans: bool = False,
 ) -> Array:
-    """The second-order gradient of `MaxPoolWithArgmax`: `grad` read at `argmax`, and 0 at -1.
+    """Returns the second-order gradient of `MaxPoolWithArgmax`: `grad` read at `argmax`, and 0 at -1.
 
     >>> grad = np.array([[[[3.0], [7.0]]]])
     >>> MaxPoolGradGradWithArgmax(grad * 0, grad, [[[[1]]]], [1, 1, 2, 1], [1] * 4, "VALID")
@@ -109,7 +111,7 @@ def MaxPoolGradGradWithArgmax(
 def numbered_geometry(
     shape: Shape, ksize: Any, strides: Any, padding: str, with_batch: bool
 ) -> dict[str, Any]:
-    """The usual keywords, with a window of 1 on each further axis that the indices count."""
+    """Returns the native keywords, with a window of 1 on each further axis that the indices count."""
     windows = geometry(shape, ksize, strides, padding, "NHWC", ("NHWC",))
     counted = range(0 if flag("include_batch_in_index", with_batch) else 1, 4)
     # An empty axis cannot be pooled, and leaves nothing to number.

@@ -15,7 +15,7 @@ _SETTINGS = {name: getattr(Context, name) for name in ("execution_mode", "execut
 
 
 def watch() -> None:
-    """Switch off as soon as any thread turns asynchronous."""
+    """Makes poolkit switch off as soon as any thread turns asynchronous."""
     for name, setting in _SETTINGS.items():
         setattr(Context, name, setting.setter(functools.partial(_assign, setting)))
 

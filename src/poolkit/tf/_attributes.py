@@ -1,4 +1,4 @@
-"""From TensorFlow's attributes to the keywords of the native functions."""
+"""Translates TensorFlow's attributes to the keywords of the native functions."""
 
 import math
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ def integers(name: str, value: Any, count: int, *, least: int) -> list[int]:
 
 
 def skipped_value(source: Argument, propagate_nans: object) -> float | None:
-    """The `nodata` that gives TensorFlow's treatment of NaN."""
+    """Returns the `nodata` that gives TensorFlow's treatment of NaN."""
     return None if flag("propagate_nans", propagate_nans) or source.dtype not in FLOAT_BITS else math.nan
 
 
@@ -59,7 +59,10 @@ def geometry(
     formats: tuple[str, ...],
     explicit_paddings: Sequence[int] | None = None,
 ) -> dict[str, Any]:
-    """`window`, `stride`, `padding` and `axes`. An op with no `explicit_paddings` has no EXPLICIT mode."""
+    """Returns the keywords `window`, `stride`, `padding` and `axes`.
+
+    An op with no `explicit_paddings` has no EXPLICIT mode.
+    """
     layout = parse_format(shape, data_format, formats)
     letters = "NCHW" if layout == PACKED_LAYOUT else layout
     sizes = integers("ksize", ksize, len(letters), least=1)

@@ -20,7 +20,7 @@ def AvgPool(
     data_format: str = "NHWC",
     name: str | None = None,
 ) -> Array:
-    """The mean of the real elements of each window over the plane.
+    """Returns the mean of each window over the plane. Padding is not counted.
 
     >>> AvgPool(np.array([[[[2.0], [6.0]]]]), [1, 1, 2, 1], [1, 1, 1, 1], "SAME").ravel()
     array([4., 6.])
@@ -39,7 +39,7 @@ def AvgPool3D(
     data_format: str = "NDHWC",
     name: str | None = None,
 ) -> Array:
-    """`AvgPool` over volumes.
+    """Returns the mean of each window over a volume. Padding is not counted.
 
     >>> AvgPool3D(np.array([[[[[2.0], [6.0]]]]]), [1, 1, 1, 2, 1], [1, 1, 1, 1, 1], "SAME").ravel()
     array([4., 6.])
@@ -59,7 +59,7 @@ def AvgPoolGrad(
     data_format: str = "NHWC",
     name: str | None = None,
 ) -> Array:
-    """The gradient of `AvgPool`.
+    """Returns the gradient of `AvgPool` for an input of the shape `orig_input_shape`.
 
     >>> AvgPoolGrad([1, 1, 2, 1], np.ones((1, 1, 1, 1)), [1, 1, 2, 1], [1] * 4, "VALID").ravel()
     array([0.5, 0.5])
@@ -76,7 +76,7 @@ def AvgPool3DGrad(
     data_format: str = "NDHWC",
     name: str | None = None,
 ) -> Array:
-    """The gradient of `AvgPool3D`.
+    """Returns the gradient of `AvgPool3D` for an input of the shape `orig_input_shape`.
 
     >>> AvgPool3DGrad([1, 1, 1, 2, 1], np.ones([1] * 5), [1, 1, 1, 2, 1], [1] * 5, "VALID").ravel()
     array([0.5, 0.5])

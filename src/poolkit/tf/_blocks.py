@@ -10,7 +10,7 @@ from poolkit.tf._attributes import PLANE_FORMATS, parse_format
 
 
 def DepthToSpace(input: Array, block_size: int, data_format: str = "NHWC", name: str | None = None) -> Array:
-    """Spread groups of channels over square blocks of pixels.
+    """Spreads groups of channels over square blocks of pixels, `block_size` on a side.
 
     >>> DepthToSpace(np.arange(4).reshape(1, 1, 1, 4), 2)[0, :, :, 0]
     array([[0, 1],
@@ -20,7 +20,7 @@ def DepthToSpace(input: Array, block_size: int, data_format: str = "NHWC", name:
 
 
 def SpaceToDepth(input: Array, block_size: int, data_format: str = "NHWC", name: str | None = None) -> Array:
-    """Gather square blocks of pixels into channels: the inverse of `DepthToSpace`.
+    """Gathers square blocks of pixels into channels. It is the inverse of `DepthToSpace`.
 
     >>> SpaceToDepth(np.arange(4).reshape(1, 2, 2, 1), 2)
     array([[[[0, 1, 2, 3]]]])

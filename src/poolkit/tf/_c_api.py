@@ -51,7 +51,10 @@ class MissingHook(ImportError):
 
 
 def symbol(name: str, library: str = FRAMEWORK) -> Any:
-    """A function that keeps the GIL while it runs. Taking it back can cost a whole switch interval."""
+    """Looks up a C function, which keeps the GIL while it runs.
+
+    Taking the GIL back can cost a whole switch interval.
+    """
     try:
         return ctypes.PyDLL(str(Path(tf.sysconfig.get_lib(), library)))[name]
     except (OSError, AttributeError) as error:
@@ -83,7 +86,7 @@ class Status:
 
 
 def node_in(buffer: int) -> NodeDef:
-    """The node that a TF_Buffer holds."""
+    """Parses the node that a TF_Buffer holds."""
     return NodeDef.FromString(ctypes.string_at(*(c_size_t * 2).from_address(buffer)))
 
 
@@ -107,7 +110,10 @@ class Tensors:
         return views
 
     def allocate(self, shape: Shape) -> Array:
-        """The next output. It is a temporary until `commit`, so TensorFlow's kernel can still take over."""
+        """Allocates the next output.
+
+        It is a temporary until `commit`, so TensorFlow's kernel can still take over.
+        """
         api, extents = self._api, (c_int64 * len(shape))(*shape)
         dtype = api.TF_ExpectedOutputDataType(self._context, len(self._outputs))
         tensor = api.TF_AllocateTemp(self._context, dtype, extents, len(shape), _ON_HOST, self._status)

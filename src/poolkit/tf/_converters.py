@@ -25,7 +25,7 @@ _MODULES = (
 
 
 def watch() -> None:
-    """Make every native function of those modules pause poolkit while it runs."""
+    """Makes every native function of the converters' modules pause poolkit while it runs."""
     for name in _MODULES:
         wrapt.register_post_import_hook(_wrap_native_functions, name)
 

@@ -17,7 +17,7 @@ from poolkit.tf._node import Array, Declined, Node
 
 
 def check_attributes(node: Node, shape: Shape) -> None:
-    """Decline what TensorFlow's plain kernels get wrong whatever the values are."""
+    """Declines what TensorFlow's plain kernels get wrong whatever the values are."""
     if not node.has_stock_kernel or node.is_onednn:
         return
     if node.op.startswith("Avg") and FLOAT_BITS[node.dtype] == 16:
@@ -30,13 +30,13 @@ def check_attributes(node: Node, shape: Shape) -> None:
 
 
 def check_finite(node: Node, array: Array) -> None:
-    """Decline NaN and infinities, which each of TensorFlow's max kernels treats in a way of its own."""
+    """Declines NaN and infinities, which each of TensorFlow's max kernels treats in a way of its own."""
     if _has_stock_floats(node) and not math.isfinite(_largest_magnitude(array)):
         raise Declined("NaN or infinity")
 
 
 def check_summable(node: Node, x: Array) -> None:
-    """Decline values whose sum may overflow. In 3-D, TensorFlow also takes some of those for padding."""
+    """Declines values whose sum may overflow. In 3-D, TensorFlow also takes some of those for padding."""
     if not _has_stock_floats(node):
         return
     largest = _largest_magnitude(x)
@@ -47,7 +47,7 @@ def check_summable(node: Node, x: Array) -> None:
 
 
 def check_normal(node: Node, x: Array) -> None:
-    """Decline subnormal numbers, which tie with zero for TensorFlow, and so have other indices."""
+    """Declines subnormal numbers, which tie with zero for TensorFlow, and so have other indices."""
     if _has_stock_floats(node) and node.dtype != "float16":
         # Only their bits are safe to compare: TensorFlow has told this thread to read them as zero.
         bits = x.view(f"u{x.itemsize}") << 1
@@ -61,5 +61,5 @@ def _has_stock_floats(node: Node) -> bool:
 
 
 def _largest_magnitude(array: Array) -> float:
-    """It is NaN if any element is."""
+    """Returns the largest magnitude in an array, or NaN if any element is NaN."""
     return float(lp_pool(array.reshape(-1), array.size, p=math.inf)[0])

@@ -37,7 +37,7 @@ def switch_on() -> None:
 
 @functools.cache
 def _install() -> None:
-    """Once for the process. Whatever can fail comes before the first change."""
+    """Installs the relays, once for the process. Whatever can fail comes before the first change."""
     functions()
     clear_kernel_cache = eager_context().clear_kernel_cache
     stock = _registry.stock_constructors({*OPS, *(_ONEDNN_PREFIX + op for op in OPS)}, ("CPU", _XLA_DEVICE))
@@ -73,7 +73,10 @@ def _prepare(address: int, construction: int) -> int:
 
 
 def _node_of(address: int) -> tuple[Node, str | None]:
-    """A kernel's entry in `_nodes`. It is made at first sight, since the kernel may be built while off."""
+    """Returns a kernel's entry in `_nodes`.
+
+    It is made at first use, since the kernel may have been built while poolkit was off.
+    """
     kernel = Kernel.from_address(address)
     if not kernel.number:
         kernel.number = _number(*_described(kernel))

@@ -22,7 +22,7 @@ def MaxPool(
     *,
     propagate_nans: bool = False,
 ) -> Array:
-    """The largest element of each window over the plane, or over the channels.
+    """Returns the largest element of each window over the plane, or over the channels.
 
     >>> MaxPool(np.array([[[[1.0, 5.0, np.nan, 2.0]]]]), [1, 1, 1, 2], [1, 1, 1, 2], "VALID")
     array([[[[5., 2.]]]])
@@ -44,7 +44,7 @@ def MaxPool3D(
     *,
     propagate_nans: bool = False,
 ) -> Array:
-    """`MaxPool` over volumes.
+    """Returns the largest element of each window over a volume. NaN is treated as in `MaxPool`.
 
     >>> MaxPool3D(np.arange(8).reshape(1, 2, 2, 2, 1), [1, 2, 2, 2, 1], [1, 1, 1, 1, 1], "VALID")
     array([[[[[7]]]]])
@@ -67,7 +67,7 @@ def MaxPoolGrad(
     *,
     propagate_nans: bool = False,
 ) -> Array:
-    """The gradient of `MaxPool`. Only the shape of `orig_output` is used.
+    """Returns the gradient of `MaxPool`. Only the shape of `orig_output` is used.
 
     >>> x, y = np.array([[[[5.0], [5.0]]]]), np.array([[[[5.0]]]])
     >>> MaxPoolGrad(x, y, y - 3, [1, 1, 2, 1], [1, 1, 2, 1], "VALID").ravel()
@@ -90,7 +90,7 @@ def MaxPool3DGrad(
     *,
     propagate_nans: bool = False,
 ) -> Array:
-    """The gradient of `MaxPool3D`. The first of equal elements gets all of it.
+    """Returns the gradient of `MaxPool3D`. The first of equal elements gets all of it.
 
     >>> x, y = np.array([[[[[5.0], [5.0]]]]]), np.array([[[[[5.0]]]]])
     >>> MaxPool3DGrad(x, y, y - 3, [1, 1, 1, 2, 1], [1, 1, 1, 2, 1], "VALID").ravel()
@@ -113,7 +113,7 @@ def MaxPoolGradGrad(
     *,
     propagate_nans: bool = False,
 ) -> Array:
-    """The second-order gradient of `MaxPool`: `grad` read at each window's winner.
+    """Returns the second-order gradient of `MaxPool`: `grad` read at each window's winner.
 
     >>> x, y = np.array([[[[5.0], [5.0]]]]), np.array([[[[5.0]]]])
     >>> MaxPoolGradGrad(x, y, x - [[1], [2]], [1, 1, 2, 1], [1, 1, 2, 1], "VALID").ravel()
@@ -136,7 +136,7 @@ def MaxPool3DGradGrad(
     *,
     propagate_nans: bool = False,
 ) -> Array:
-    """The second-order gradient of `MaxPool3D`: `grad` read at each window's winner.
+    """Returns the second-order gradient of `MaxPool3D`: `grad` read at each window's winner.
 
     >>> x, y = np.array([[[[[5.0], [5.0]]]]]), np.array([[[[[5.0]]]]])
     >>> MaxPool3DGradGrad(x, y, x - [[1], [2]], [1, 1, 1, 2, 1], [1, 1, 1, 2, 1], "VALID").ravel()

@@ -58,12 +58,15 @@ def register(definition: KernelDef, callbacks: Callbacks) -> None:
 
 
 def labelled_factory(callbacks: Callbacks) -> int:
-    """The address of a factory for this kernel, which no op uses yet."""
+    """Registers a kernel that no op uses yet, and returns the address of its factory."""
     return _word(_labelled_entry(callbacks) + _factory_offset()).value
 
 
 def stock_constructors(ops: Collection[str], devices: Collection[str]) -> list[Constructor]:
-    """Of the kernels that TensorFlow itself has for these ops, XLA's included. A plugin's are left out."""
+    """Finds the constructors of TensorFlow's own kernels for these ops, XLA's included.
+
+    A plugin's are left out.
+    """
     # An object points past the two words that open its class's table.
     stock_class = address_of(symbol(_STOCK_FACTORY_TABLE)) + 2 * _WORD
     symbol(_REGISTER_XLA_KERNELS, COMPILER)()
@@ -86,7 +89,7 @@ def _labelled_entry(callbacks: Callbacks) -> int:
 
 @functools.cache
 def _factory_offset() -> int:
-    """An entry is a KernelDef, a std::string that names the kernel, and the factory."""
+    """Measures where an entry holds its factory: after a KernelDef, and a std::string with the name."""
     entry = _labelled_entry(Callbacks())
     for string in range(entry, entry + _MOST_ENTRY_WORDS * _WORD, _WORD):
         text = string + 2 * _WORD
@@ -96,7 +99,7 @@ def _factory_offset() -> int:
 
 
 def _entries() -> Iterator[tuple[int, KernelDef]]:
-    """With their addresses, which a filter is shown in the order of the public list.
+    """Lists the registry's entries with their addresses, which a filter is shown in the list's order.
 
     They last only until the next registration, since a reader may get a copy of the registry.
     """
@@ -112,5 +115,5 @@ def _entries() -> Iterator[tuple[int, KernelDef]]:
 
 
 def _word(address: int) -> c_size_t:
-    """The word itself, in TensorFlow's memory."""
+    """Returns a writable view of the word at this address in TensorFlow's memory."""
     return c_size_t.from_address(address)

@@ -154,7 +154,7 @@ define internal ptr @constructor{number}(ptr %construction) {{
 def compile_relay(
     constructors: Sequence[int], prepare: Callback, serve: Callback, refusal: Status
 ) -> tuple[Callbacks, list[int]]:
-    """The relay for an op with no stock kernel, and a constructor to stand in for each stock one.
+    """Compiles the relay for an op with no stock kernel, and a constructor to replace each stock one.
 
     Both callbacks are called only while `is_on` and not `paused`. `prepare(kernel, construction)` sees a new
     node, and has HANDLED one that needs no stock kernel. `serve(kernel, context)` is called for each run.
@@ -204,7 +204,7 @@ def compile_relay(
 
 @contextmanager
 def paused() -> Iterator[None]:
-    """Within this block no relay asks for the GIL, so its holder can wait for kernels."""
+    """Keeps every relay from asking for the GIL within this block, so its holder can wait for kernels."""
     with _counting_pauses:
         _pauses.value += 1
     try:
@@ -226,7 +226,10 @@ def _answering(callback: Callback) -> object:
 
 
 def _leave_python() -> None:
-    """A thread that asks for the GIL during finalisation is killed, which aborts the process."""
+    """Switches off at exit.
+
+    A thread that asks for the GIL during finalisation is killed, which aborts the process.
+    """
     is_on.value = 0
     _wait_for_callbacks()
 

@@ -36,7 +36,7 @@ _FEWEST_FOR_ONEDNN, _ONEDNN_OVERLAP, _ONEDNN_LANES = 1 << 21, 8, 16
 
 
 def serve(node: Node, inputs: Sequence[Array], allocate: Allocate) -> None:
-    """Fill the outputs. Invalid arguments are a ValueError, TypeError or IndexError."""
+    """Computes a node's outputs. Invalid arguments raise `ValueError`, `TypeError` or `IndexError`."""
     if node.op.endswith("V2"):
         *inputs, ksize, strides = inputs
         node = node._replace(ksize=tuple(ksize.tolist()), strides=tuple(strides.tolist()))
@@ -118,7 +118,7 @@ def _move(node: Node, allocate: Allocate, x: Array) -> None:
 
 
 def _windows(node: Node, shape: Shape) -> tuple[dict[str, Any], Shape]:
-    """The native keywords and the pooled shape, for a call that poolkit is to serve."""
+    """Returns the native keywords and the pooled shape, or declines the call."""
     _check_size(node, shape)
     translated = _translated(node, shape)
     _faults.check_attributes(node, shape)
@@ -126,7 +126,7 @@ def _windows(node: Node, shape: Shape) -> tuple[dict[str, Any], Shape]:
 
 
 def _check_size(node: Node, shape: Shape) -> None:
-    """Decline a small call, if there is a stock kernel to take it."""
+    """Declines a small call, if there is a stock kernel to take it."""
     size = math.prod(shape)
     overlap = math.prod(node.ksize) / max(math.prod(node.strides), 1)
     if node.is_onednn:
@@ -160,7 +160,7 @@ def _translated(node: Node, shape: Shape) -> tuple[dict[str, Any], Shape]:
 
 
 def _skipped(node: Node) -> float | None:
-    """Where TensorFlow has no kernel to leave NaN to, it is skipped, as by the drop-ins."""
+    """Returns NaN as nodata where TensorFlow has no kernel to leave NaN to, as the drop-ins skip it."""
     return math.nan if node.dtype in FLOAT_BITS and not node.has_stock_kernel else None
 
 

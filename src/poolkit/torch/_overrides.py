@@ -115,9 +115,7 @@ class Override:
             return f"{_RAISED} {type(error).__name__}", ()
 
     def _shortcut(self, x: Tensor, arguments: Sequence[Any]) -> Kernel:
-        """Returns a kernel that does what `stock` does for this plain tensor, by way of the fewest
-        overrides.
-        """
+        """Returns a kernel that acts like `stock` on this plain tensor, but meets fewer overrides."""
         return self.stock
 
     @property

@@ -30,7 +30,9 @@ def rolling(
     center: bool | Mapping[Any, bool] = False,
     **window_kwargs: int,
 ) -> Rolling[Labelled]:
-    """`obj.rolling(...)`, whose statistics run poolkit's kernels, and which also has `quantile`.
+    """Acts like `obj.rolling(...)`, with the same arguments, but its statistics run poolkit's kernels.
+
+    The result also has `quantile`.
 
     >>> rolling(xr.DataArray([1.0, 3.0, np.nan, 7.0], dims="time"), time=2, min_periods=1).mean().values
     array([1., 2., 3., 7.])
@@ -48,7 +50,9 @@ def coarsen(
     coord_func: _CoordinateFunction | Mapping[Any, _CoordinateFunction] = "mean",
     **window_kwargs: int,
 ) -> Coarsen[Labelled]:
-    """`obj.coarsen(...)`, whose statistics run poolkit's kernels, and which also has `quantile`.
+    """Acts like `obj.coarsen(...)`, with the same arguments, but its statistics run poolkit's kernels.
+
+    The result also has `quantile`.
 
     >>> coarsen(xr.DataArray([1.0, 3.0, np.nan, 7.0], dims="time"), time=2).sum().values
     array([4., 7.])

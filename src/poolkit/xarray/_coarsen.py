@@ -1,4 +1,4 @@
-"""Windows that tile an array."""
+"""The windows of `coarsen`, which tile an array."""
 
 import math
 import operator
@@ -105,8 +105,10 @@ class CoarsenWindows(Windows):
         return xr.DataArray(values, coordinates, values.dims, obj.name)
 
     def rechunked(self, data: Array, variable: xr.Variable) -> Array:
-        """Chunks that hold whole windows shrink by the window. Others would give uneven ones, which Zarr
-        refuses, so they all get one size.
+        """Rechunks a coarsened Dask array.
+
+        Chunks that hold whole windows shrink by the window. Others would come out uneven, which Zarr refuses,
+        so they all get one size.
         """
         sizes, chunks = self.sizes_of(variable), []
         for name, extent in zip(variable.dims, data.shape, strict=True):
@@ -126,7 +128,7 @@ class CoarsenWindows(Windows):
         return variable.coarsen(*arguments, **keywords)  # type: ignore[no-untyped-call, no-any-return]
 
     def _tiling(self, variable: xr.Variable) -> tuple[tuple[slice, ...], dict[str, Any]]:
-        """What is left after trimming, and the arguments of a pooling function for that."""
+        """Returns the region that is left after trimming, and the arguments of a pooling function for it."""
         sizes = {name: operator.index(size) for name, size in self.sizes_of(variable).items()}
         axes, kept, padding = variable.get_axis_num(sizes), [slice(None)] * variable.ndim, []
         for axis, (name, size) in zip(axes, sizes.items(), strict=True):

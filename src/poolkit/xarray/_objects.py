@@ -15,7 +15,7 @@ Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
 
 
 class _Statistics(Generic[Labelled]):
-    """Has the statistics that poolkit has kernels for. Any other attribute is that of xarray's object."""
+    """The statistics that poolkit has kernels for. Any other attribute is that of xarray's object."""
 
     def __init__(self, windows: Windows) -> None:
         self._windows = windows
@@ -32,35 +32,35 @@ class _Statistics(Generic[Labelled]):
         return repr(self._windows.theirs)
 
     def mean(self, keep_attrs: bool | None = None, **kwargs: Any) -> Labelled:
-        """The `mean` of each window. It takes `skipna`."""
+        """Returns the mean of each window. It takes `skipna`."""
         return self._reduce("mean", keep_attrs, kwargs)
 
     def sum(self, keep_attrs: bool | None = None, **kwargs: Any) -> Labelled:
-        """The `sum` of each window. It takes `skipna`, and `min_count` after `coarsen`."""
+        """Returns the sum of each window. It takes `skipna`, and `min_count` after `coarsen`."""
         return self._reduce("sum", keep_attrs, kwargs)
 
     def max(self, keep_attrs: bool | None = None, **kwargs: Any) -> Labelled:
-        """The `max` of each window. It takes `skipna`."""
+        """Returns the maximum of each window. It takes `skipna`."""
         return self._reduce("max", keep_attrs, kwargs)
 
     def min(self, keep_attrs: bool | None = None, **kwargs: Any) -> Labelled:
-        """The `min` of each window. It takes `skipna`."""
+        """Returns the minimum of each window. It takes `skipna`."""
         return self._reduce("min", keep_attrs, kwargs)
 
     def std(self, keep_attrs: bool | None = None, **kwargs: Any) -> Labelled:
-        """The `std` of each window. It takes `skipna` and `ddof`."""
+        """Returns the standard deviation of each window. It takes `skipna` and `ddof`."""
         return self._reduce("std", keep_attrs, kwargs)
 
     def var(self, keep_attrs: bool | None = None, **kwargs: Any) -> Labelled:
-        """The `var` of each window. It takes `skipna` and `ddof`."""
+        """Returns the variance of each window. It takes `skipna` and `ddof`."""
         return self._reduce("var", keep_attrs, kwargs)
 
     def median(self, keep_attrs: bool | None = None, **kwargs: Any) -> Labelled:
-        """The `median` of each window. It takes `skipna`."""
+        """Returns the median of each window. It takes `skipna`."""
         return self._reduce("median", keep_attrs, kwargs)
 
     def count(self, keep_attrs: bool | None = None, **kwargs: Any) -> Labelled:
-        """The `count` of the elements of each window that are not missing."""
+        """Counts the elements of each window that are not missing."""
         return self._reduce("count", keep_attrs, kwargs)
 
     def quantile(
@@ -71,7 +71,7 @@ class _Statistics(Generic[Labelled]):
         keep_attrs: bool | None = None,
         skipna: bool | None = None,
     ) -> Labelled:
-        """The `quantile` of each window, as `DataArray.quantile` gives it, for `q` from 0 to 1.
+        """Returns quantiles of each window, as `DataArray.quantile` does, for `q` from 0 to 1.
 
         The result has the coordinate "quantile", which is its first dimension if `q` is a sequence.
         """
@@ -116,7 +116,7 @@ class Coarsen(_Statistics[Labelled]):
     """Stands in for xarray's `DataArrayCoarsen` and `DatasetCoarsen`."""
 
     def _assembled(self, reduce: Reduce, statistic: str, keep_attrs: object) -> Labelled:
-        """The coordinates that xarray coarsens lazily get the chunks that the data has."""
+        """Assembles the result, and gives coordinates that xarray coarsens lazily the data's chunks."""
         result = super()._assembled(reduce, statistic, keep_attrs)
         for label, given in self._windows.theirs.obj.coords.variables.items():
             if given.chunks and (made := result.coords.variables[label]).size:

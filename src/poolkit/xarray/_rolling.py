@@ -1,4 +1,4 @@
-"""A window at every element."""
+"""The windows of `rolling`, one at every element."""
 
 import math
 import operator
@@ -87,12 +87,12 @@ class RollingWindows(Windows):
         return data.rechunk(variable.chunks)
 
     def _rolling_of(self, label: Hashable) -> Any:
-        """xarray's object for one variable, which has only that variable's dimensions."""
+        """Returns xarray's rolling object for one variable, which has only that variable's dimensions."""
         return self.theirs if isinstance(self.theirs.obj, xr.DataArray) else self.theirs.rollings[label]
 
 
 def _with_values(obj: xr.DataArray, values: xr.Variable) -> xr.DataArray:
-    """A plain DataArray of these values, with the name and coordinates of `obj`."""
+    """Returns a plain DataArray of these values, with the name and coordinates of `obj`."""
     if values.dims != obj.dims or (type(obj), type(obj.variable)) != (xr.DataArray, xr.Variable):
         result = xr.DataArray(values, obj.coords, name=obj.name)
     else:
@@ -103,7 +103,7 @@ def _with_values(obj: xr.DataArray, values: xr.Variable) -> xr.DataArray:
 
 
 def _geometry(rolling: Any, variable: xr.Variable) -> dict[str, Any]:
-    """The arguments of a pooling function. A window is cut to the reach in which it can meet data."""
+    """Returns the arguments of a pooling function. A window is cut to the reach in which it can meet data."""
     padding = []
     for name, size, is_centred in zip(rolling.dim, rolling.window, rolling.center, strict=True):
         others, reach = operator.index(size) - 1, variable.sizes[name] - 1

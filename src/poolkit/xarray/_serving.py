@@ -58,7 +58,10 @@ class Operator(NamedTuple):
     def _reason_to_wait(
         self, variable: xr.Variable, sizes: dict[Hashable, Any], theirs: Any, keywords: Keywords
     ) -> str | None:
-        """Looks at no data, and at as little else as it can: most calls that are left to xarray end here."""
+        """Returns why a call would not repay compiling, or None.
+
+        Most calls that are left to xarray end here, so it reads no data, and as little else as it can.
+        """
         name, statistic, rolls = self
         dims, shape = variable.dims, variable.shape
         if rolls:
@@ -78,7 +81,7 @@ class Operator(NamedTuple):
     def _reason_to_leave(
         self, windows: Windows, label: Hashable, variable: xr.Variable, keywords: Keywords
     ) -> str | None:
-        """Why the kernels would not give what xarray gives, if they would not."""
+        """Returns why the kernels would not give what xarray gives, or None if they would."""
         statistic, dtype, data = self.statistic, variable.dtype, variable.data
         if reason := windows.obstacle(label, variable, statistic, keywords):
             return reason
@@ -100,7 +103,10 @@ class Operator(NamedTuple):
         return "the sum may wrap around" if adds_integers and _may_wrap(data, taps) else None
 
     def _dtype_differs(self, dtype: np.dtype[Any], theirs: Any) -> bool:
-        """xarray adds up halves as halves, and turns bool into objects where it needs NaN."""
+        """Whether xarray would work in another dtype.
+
+        It adds up float16 in float16, and turns bool into objects where it needs NaN.
+        """
         if dtype.kind == "f":
             return dtype.itemsize == 2
         if self.rolls:
@@ -130,7 +136,10 @@ def _may_wrap(integers: Array, taps: int) -> bool:
 
 
 def _other_accelerator() -> str | None:
-    """The library to which xarray gives windows along one dimension. Each has dtypes and rules of its own."""
+    """Names the library, if any, to which xarray gives windows along one dimension.
+
+    Each has dtypes and rules of its own.
+    """
     options = xr.get_options()  # type: ignore[no-untyped-call]
     return next((name for name in _installed_accelerators() if options[f"use_{name}"]), None)
 
@@ -142,7 +151,7 @@ def _installed_accelerators() -> list[str]:
 
 @functools.cache
 def _coarsen_takes_skipna() -> bool:
-    """Some releases refuse it, and then so must a served call."""
+    """Whether xarray's `coarsen` takes `skipna`. Some releases refuse it, and then so must a served call."""
     try:
         xr.DataArray([0.0], dims="x").coarsen(x=1).prod(skipna=True)
     except TypeError:
@@ -152,6 +161,6 @@ def _coarsen_takes_skipna() -> bool:
 
 @functools.cache
 def _coarsen_always_pads() -> bool:
-    """With `boundary="pad"`, older releases make floats of integers even if the windows divide the array."""
+    """Whether padding makes floats of integers even if the windows divide the array, as in older releases."""
     integers = xr.Variable("x", [0])
     return bool(integers.coarsen({"x": 1}, "max", "pad").dtype.kind == "f")  # type: ignore[no-untyped-call]

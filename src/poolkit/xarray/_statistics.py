@@ -40,7 +40,7 @@ _POOLS: dict[str, Callable[..., Array]] = {
 
 
 def pool(statistic: str, data: Array, dtype: np.dtype[Any], **arguments: Any) -> Array:
-    """The statistic of each window, in this dtype. `arguments` are those of the pooling function."""
+    """Computes a statistic of each window in this dtype. `arguments` are those of the pooling function."""
     if statistic == "sum" and dtype == data.dtype:
         # With no dtype named, an integer sum that does not fit is an error, and does not saturate.
         return sum_pool(data, **arguments)
@@ -74,12 +74,18 @@ def takes_keywords(statistic: str, keywords: Keywords, taps: int) -> bool:
 
 
 def takes_dtype(dtype: object) -> bool:
-    """Times, complex numbers, strings, objects and pandas' own dtypes are left to xarray."""
+    """Whether a kernel takes a dtype.
+
+    Times, complex numbers, strings, objects and pandas' own dtypes are left to xarray.
+    """
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype.itemsize <= 8
 
 
 def takes_array(data: Array) -> bool:
-    """Arrays that carry units or a mask, or are sparse, are left to xarray, also as the chunks of Dask's."""
+    """Whether a kernel takes an array.
+
+    One that has a unit or a mask, or is sparse, is left to xarray, and so is a Dask array of such chunks.
+    """
     if is_lazy(data):
         return type(data._meta) is np.ndarray and not np.isnan(data.size)
     return is_plain(data) if isinstance(data, np.ndarray) else backend_of(data) is not None
@@ -95,7 +101,7 @@ def is_lazy(data: Array) -> bool:
 
 
 def with_nan(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The dtype to which xarray widens data that it pads. Bool would become object there."""
+    """Returns the dtype to which xarray widens data that it pads, but float64 where bool would be object."""
     return (
         FLOAT64 if dtype.kind == "b" else dtype if dtype.kind == "f" else np.promote_types(dtype, "float32")
     )

@@ -23,7 +23,7 @@ _is_inside = ContextVar("is_inside", default=False)
 
 
 def enable() -> AbstractContextManager[object]:
-    """Make xarray's own `rolling` and `coarsen` run poolkit's kernels where that pays, in the whole process.
+    """Makes xarray's own `rolling` and `coarsen` run poolkit's kernels where that pays, in the whole process.
 
     >>> import poolkit.xarray, xarray as xr
     >>> with poolkit.xarray.enable():
@@ -40,7 +40,7 @@ def enable() -> AbstractContextManager[object]:
 
 
 def disable() -> None:
-    """Give xarray its own methods back.
+    """Gives xarray its own methods back.
 
     >>> import poolkit.xarray
     >>> poolkit.xarray.disable()
@@ -53,7 +53,7 @@ def disable() -> None:
 
 
 def _classes() -> dict[type, str]:
-    """Each class, with the method that makes its objects. It checks that they have all that poolkit reads."""
+    """Maps each class to the method that makes its objects, and checks that they have all poolkit reads."""
     array = xr.DataArray([0.0], dims="x", name="a")
     classes: dict[type, str] = {}
     try:

@@ -26,7 +26,7 @@ class Windows(ABC):
 
     @abstractmethod
     def sizes(self) -> Iterable[tuple[Hashable, Any]]:
-        """Each dimension with the window's size along it, as the caller gave it."""
+        """Returns each dimension with the window's size along it, as the caller gave it."""
 
     @abstractmethod
     def is_regular(self, label: Hashable, variable: xr.Variable) -> bool:
@@ -34,22 +34,26 @@ class Windows(ABC):
 
     @abstractmethod
     def by_kernels(self, label: Hashable, variable: xr.Variable, statistic: str, keywords: Keywords) -> Array:
-        """The reduced data of a variable to which there is no `obstacle`."""
+        """Reduces a variable's data with poolkit's kernels. There must be no `obstacle`."""
 
     @abstractmethod
     def by_xarray(self, label: Hashable, variable: xr.Variable, statistic: str, keywords: Keywords) -> Array:
-        """The reduced data of any variable, or xarray's error."""
+        """Reduces any variable's data with xarray's own code, which may raise its own errors."""
 
     @abstractmethod
     def assembled(self, reduce: Reduce, statistic: str, keep_attrs: bool, **for_coordinates: Any) -> Any:
-        """The DataArray or Dataset with xarray's labels and attributes, around the data from `reduce`."""
+        """Builds the DataArray or Dataset with xarray's labels and attributes, around the data from
+        `reduce`.
+        """
 
     @abstractmethod
     def rechunked(self, data: Array, variable: xr.Variable) -> Array:
-        """The Dask array that `variable` was reduced to, in chunks that are even if the variable's are."""
+        """Rechunks the Dask array that `variable` was reduced to, evenly if the variable's chunks are
+        even.
+        """
 
     def variables(self) -> dict[Hashable, xr.Variable]:
-        """The data variables by their labels. A DataArray's label is its name."""
+        """Returns the data variables by their labels. A DataArray's label is its name."""
         obj = self.theirs.obj
         if isinstance(obj, xr.DataArray):
             return {obj.name: obj.variable}
@@ -63,7 +67,10 @@ class Windows(ABC):
     def obstacle(
         self, label: Hashable, variable: xr.Variable, statistic: str, keywords: Keywords
     ) -> str | None:
-        """Why the kernels cannot reduce this variable, or None if they can. It may load the variable."""
+        """Returns why the kernels cannot reduce this variable, or None if they can.
+
+        It may load the variable.
+        """
         taps = 1
         for size in self.sizes_of(variable).values():
             if not is_count(size):
@@ -92,7 +99,7 @@ def keeps_attributes(keep_attrs: object) -> bool:
 
 
 def in_memory(variable: xr.Variable) -> xr.Variable:
-    """The variable with its data read, once, if that lies in a file. Dask data stays lazy."""
+    """Reads a variable's data once, if that lies in a file. Dask data stays lazy."""
     return xr.Variable(variable.dims, variable.data, variable.attrs, variable.encoding)
 
 
@@ -102,5 +109,5 @@ def native_data(variable: xr.Variable) -> Array:
 
 
 def labelled(dims: tuple[Hashable, ...], data: Array, *metadata: Any) -> xr.Variable:
-    """A result that has an axis more than `dims` holds several quantiles, along its first."""
+    """Wraps a result in a variable. One with an axis more than `dims` holds quantiles along its first."""
     return xr.Variable(("quantile", *dims) if data.ndim > len(dims) else dims, data, *metadata)

@@ -34,8 +34,9 @@ class Chunk(NumPy):
         return serial_for()
 
     def large_allocator(self, size: int, empty: Callable[[], Array]) -> Callable[[Array], Array]:
-        """Allocates without recycling: a worker would count idle buffers against its limit, and could not
-        spill them.
+        """Allocates without recycling.
+
+        A worker would count idle buffers against its limit, and could not spill them.
         """
         return lambda _: aligned(empty)
 

@@ -27,8 +27,10 @@ def bind(operation: Operation, *inputs: jax.Array) -> list[jax.Array]:
 
 
 def result_structures(operation: Operation, inputs: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
-    """Returns the results' shapes and dtypes. float64 is never narrowed, since an operation asks for it only
-    if it was available where the operation was made.
+    """Returns the results' shapes and dtypes.
+
+    It never narrows float64, since an operation asks for that only if it was available where the operation
+    was made.
     """
     shape = operation.result_shape([array.shape for array in inputs])
     kept = {None: inputs[0].dtype, "float64": "float64"}

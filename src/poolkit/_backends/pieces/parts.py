@@ -65,8 +65,9 @@ def in_dtype(name: str, part: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def fill_bearer(parts: Sequence[Array]) -> Array | None:
-    """Picks the masked part whose fill value stands for all. netCDF4 sets that only in a part with a masked
-    element.
+    """Picks the masked part whose fill value stands for all.
+
+    Under netCDF4, only a part with a masked element has that value.
     """
     masked = [*filter(is_masked, parts)]
     return next(filter(np.ma.is_masked, masked), masked[0]) if masked else None

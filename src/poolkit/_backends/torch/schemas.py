@@ -60,9 +60,7 @@ def _decode_pooling(given: Arguments, x: TensorMeta) -> Pooling:
 
 
 def _encode_boundary(boundary: Sequence[Boundary]) -> Sequence[Any]:
-    """Encodes each axis's mode by its place among all modes, and then the numbers of the axes that hold
-    one.
-    """
+    """Encodes each axis's mode by its place among all modes, and then any numbers."""
     modes = [_MODES.index(mode_of(each)) for each in boundary]
     integers = [_encode_number(each) for each in boundary if isinstance(each, int)]
     return modes, integers, [each for each in boundary if not isinstance(each, (int, str))]
