@@ -69,9 +69,10 @@ def main() -> None:
         for name, job in jobs_of(library).items()
         if options.job is None or name in options.job
     ]
+    runs = f"Medians of {options.rounds} runs, each" if options.rounds > 1 else "One run of each version,"
     introduction = (
-        f"Medians of {options.rounds} runs, each in a fresh process. With poolkit, the time includes all "
-        "compilation, and its start: the import and `enable()`."
+        f"{runs} in a fresh process. With poolkit, the time includes all compilation, and its start: the "
+        "import and `enable()`."
     )
     header = ["Job", "Without, s", "With, s", "Of that, start", "Speed", "Calls served"]
     text = section("Whole jobs", introduction, header, rows)
