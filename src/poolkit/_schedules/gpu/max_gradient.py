@@ -24,7 +24,7 @@ from poolkit._plan.schedule import prefer, require, schedule
 from poolkit._schedules import dispatch
 
 # Up to this many windows over an element, asking them all beats the extra trip through memory.
-_ASKED_AT_ONCE = 64
+_GATHERED_AT_ONCE = 64
 
 
 @schedule("WinnersByAxis", "box_extremes", serves=WinnersGradient)
@@ -32,7 +32,7 @@ def winners_by_axis(plan: PlanBuilder, nest: LoopNest) -> None:
     (*sources, result), total = nest.views(), _total(nest)
     is_regular = not any(each.window.bins for each in nest.reduced)
     require(len(nest.reduced) > 1 and is_regular, "it takes evenly spaced windows along several axes")
-    prefer(nest, nest.overlap > _ASKED_AT_ONCE, "asking all the windows at once is quicker")
+    prefer(nest, nest.overlap > _GATHERED_AT_ONCE, "gathering from all the windows at once is quicker")
     for axis, pooled in reversed(nest.passes):
         shape = with_extents(sources[0].shape, [axis], [result.shape[axis]])
         results = [result]

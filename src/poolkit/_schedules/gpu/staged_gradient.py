@@ -51,7 +51,7 @@ from poolkit._schedules.gpu.staging import Run, StagedKernel
 from poolkit._schedules.gpu.tile import PlacedTile
 
 # Up to this many windows over an element along each axis, asking them is quicker than sending to the winners.
-_ASKED = 9
+_MOST_GATHERED = 9
 
 # The most windows over a run that each have code of their own.
 _UNROLLED_WINDOWS = 64
@@ -69,9 +69,9 @@ def staged_gradient(plan: PlanBuilder, nest: LoopNest) -> None:
     require(nest.taps <= _MOST_TAPS and nest.arrays[1].type.bits <= 32, "it has too many taps")
     covering = max(each.most_covering for each in nest.reduced)
     # A dilated window's winner may lie before that of the window before it.
-    scatters = covering > _ASKED and all(each.window.dilation == 1 for each in nest.reduced)
+    scatters = covering > _MOST_GATHERED and all(each.window.dilation == 1 for each in nest.reduced)
     require(scatters or covering <= _UNROLLED_WINDOWS, "too many dilated windows cover an element")
-    prefer(nest, staging.repays(nest), "asking all the windows at once is as quick")
+    prefer(nest, staging.repays(nest), "gathering from all the windows at once is as quick")
     passes, total = nest.passes[::-1], nest.reducer.state[0]
     states: list[Fields] = [(total, tap_type(pooled.tap_stride)) for _, pooled in passes]
     states[-1] = states[-1][: len(nest.arrays) - nest.sources]
