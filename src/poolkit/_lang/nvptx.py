@@ -9,7 +9,7 @@ WARP = 32
 
 
 def inline(llvm_type: str, template: str, constraints: str, *operands: object) -> str:
-    """The result of an instruction that has no other effect."""
+    """Emits an inline PTX instruction that has no side effect, and returns its result."""
     call = f'call {llvm_type} asm "{template};", "{constraints}"({", ".join(map(str, operands))})'
     return current().pure(f"{call} nounwind willreturn memory(none)")
 
@@ -27,7 +27,7 @@ def assume(condition: Value) -> None:
 
 
 def opaque(value: Value) -> Value:
-    """The same 32- or 64-bit numbers, but LLVM cannot see how they were computed. ptxas drops the copy.
+    """Copies 32- or 64-bit numbers so that LLVM cannot see how they were computed. ptxas drops the copy.
 
     LLVM turns a comparison with a select, or a select of a sum, into more selects, which run at half rate.
     """
@@ -39,7 +39,7 @@ def opaque(value: Value) -> Value:
 
 
 def compares_halves(element: Type) -> bool:
-    """Whether it is a 16-bit float that the chip compares without converting it."""
+    """Whether a type is a 16-bit float that the chip compares without converting it."""
     return element.is_half and isa().capability >= (90 if element == BFLOAT16 else 53)
 
 
@@ -48,7 +48,10 @@ def compares_pairs(value: Value) -> bool:
 
 
 def compare_pairs(test: str, left: Value, right: Value) -> Value:
-    """An int16 of all ones for each half that passes PTX's `test`. Such a mask selects two halves at once."""
+    """Compares 16-bit floats two at a time by PTX's `test`, and gives an int16 of all ones where it holds.
+
+    Such a mask also selects two at once.
+    """
     template = f"set.{test}.u32.{'bf16' if left.type == BFLOAT16 else 'f16'}x2 $0, $1, $2"
     masks = [
         inline("i32", template, "=r,r,r", *pair) for pair in zip(_words(left), _words(right), strict=True)
@@ -81,7 +84,7 @@ def store_if(wanted: Value, address: object, value: Value, *, is_shared: bool) -
 
 
 def butterfly(value: Value, distance: int) -> Value:
-    """The value of the thread whose number differs in this bit. The whole warp must take part."""
+    """Returns the value of the thread whose number differs in this bit. The whole warp must take part."""
     builder, function = current(), "i32 @llvm.nvvm.shfl.sync.bfly.i32"
     builder.declarations[f"declare {function}(i32, i32, i32, i32)"] = None
     calls = [f"call {function}(i32 -1, {word}, i32 {distance}, i32 {WARP - 1})" for word in _words(value)]
@@ -89,7 +92,7 @@ def butterfly(value: Value, distance: int) -> Value:
 
 
 def _words(value: Value) -> list[Value]:
-    """The 32-bit registers that hold a value. The last may repeat a lane."""
+    """Splits a value into the 32-bit registers that hold it. The last may repeat a lane."""
     if value.type.bits >= 32:
         count = value.type.bits // 32
         lanes = [bitcast(shuffle(value, [lane]), signed(32 * count)) for lane in range(value.lanes)]

@@ -95,9 +95,7 @@ class Placement(NamedTuple):
     has_one_mode: bool
 
     def mirrored(self, sizes: Sequence[int]) -> "Placement":
-        """Returns the placement of a window of these sizes once it is flipped, for a dilation or
-        convolution.
-        """
+        """Returns the placement of a window of these sizes once it is flipped, as in a convolution."""
         shifts = [(size - 1) // 2 - size // 2 for size in sizes]  # -1 where a size is even
         return self._replace(origins=[shift - _origin(self.origins[n]) for n, shift in enumerate(shifts)])
 

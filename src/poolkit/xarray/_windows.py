@@ -42,15 +42,11 @@ class Windows(ABC):
 
     @abstractmethod
     def assembled(self, reduce: Reduce, statistic: str, keep_attrs: bool, **for_coordinates: Any) -> Any:
-        """Builds the DataArray or Dataset with xarray's labels and attributes, around the data from
-        `reduce`.
-        """
+        """Builds the DataArray or Dataset, with xarray's labels and attributes, from `reduce`'s data."""
 
     @abstractmethod
     def rechunked(self, data: Array, variable: xr.Variable) -> Array:
-        """Rechunks the Dask array that `variable` was reduced to, evenly if the variable's chunks are
-        even.
-        """
+        """Rechunks the Dask array that `variable` was reduced to, evenly if its own chunks are even."""
 
     def variables(self) -> dict[Hashable, xr.Variable]:
         """Returns the data variables by their labels. A DataArray's label is its name."""

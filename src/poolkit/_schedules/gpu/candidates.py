@@ -15,7 +15,8 @@ from poolkit._schedules.gpu.operands import SECTOR_BYTES
 from poolkit._schedules.gpu.shared_memory import Threads
 from poolkit._schedules.gpu.tile import Lanes, Side
 
-# What an H100's multiprocessor does in a cycle: instructions of a whole block, and bytes from L1 and from L2.
+# What an H100's multiprocessor does in one cycle: instructions for a whole block, bytes from L1, and bytes
+# from L2.
 _INSTRUCTIONS, _LINE_BYTES, _L2_BYTES = 128 / BLOCK_THREADS, 128, 24
 
 # Roughly, a thread's instructions: to find its place, to access an array, and to merge one word of states.
@@ -42,12 +43,12 @@ class Work(NamedTuple):
     most_sources: int = 1 << 30  # that a run may read
 
     def held(self, *, copies_in: bool, copies_out: bool) -> list[Fields]:
-        """The fields in shared memory before each pass, and after the last."""
+        """Returns the fields that are in shared memory before each pass, and after the last."""
         last = self.states[-1] if self.scatters else self.results
         return [self.sources * copies_in, *self.states[:-1], last * copies_out]
 
     def boxes(self, sides: Sequence[Side]) -> list[tuple[int, ...]]:
-        """The extents of what is held before each pass, and after the last."""
+        """Returns the extents of what is held before each pass, and after the last."""
         box = [len(side.sources) for side in sides]
         found = [tuple(box)]
         for axis in self.order:
@@ -56,7 +57,7 @@ class Work(NamedTuple):
         return found
 
     def consecutive(self, lanes: Lanes, box: Sequence[int], along: int = -1) -> int:
-        """How many cells of a box follow each other in memory, within the axes that lie inside `along`."""
+        """Counts the cells of a box that follow each other in memory, within the axes inside `along`."""
         cells = 1
         for number in range(len(box) - 1, along, -1):
             cells *= box[number]
@@ -80,14 +81,14 @@ class Candidate(NamedTuple):
     copies_out: bool
 
     def waste(self, groups: Sequence[int]) -> float:
-        """How often the tiles cover each group, since the last along each axis overlaps its neighbour."""
+        """Returns how often the tiles cover each group, since the last along each axis overlaps."""
         spans = self.lanes.spans(self.sides)
         return math.prod(
             ceil_divide(each, span) * span / each for each, span in zip(groups, spans, strict=True)
         )
 
     def cycles(self, work: Work) -> float:
-        """For each stride group, the cycles of all that can hold a block up: instructions, L1 and L2."""
+        """Estimates the cycles for each stride group, from the costs of instructions, L1 and L2."""
         boxes = work.boxes(self.sides)
         cycles = sum(self._pass(work, step, boxes) for step in range(len(self.passes)))
         for copies, fields, box in (
@@ -108,7 +109,7 @@ class Candidate(NamedTuple):
         merges = 4 * reads if work.scatters else reads + 2 * writes
         words = max(size_of(state) * self.lanes.width / 4, 1)
         cycles = threads.rounds * (_SETUP + merges * _MERGE * words) / _INSTRUCTIONS
-        # With few other threads between them, runs of an even length meet in the banks.
+        # With few other threads between them, runs of an even length cause bank conflicts.
         inner, outer = math.prod(threads.counts[number + 1 :]), math.prod(threads.counts[:number])
         turns = ceil_divide(gcd(run, power_of_two_within(max(int(WARP / words) // inner, 1))), outer)
         if step or self.copies_in:

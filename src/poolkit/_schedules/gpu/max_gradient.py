@@ -1,6 +1,6 @@
-"""The gradient of overlapping maxima, in which each element asks the windows that cover it whether it won.
+"""The gradient of overlapping maxima: each element gathers from the covering windows that it won.
 
-Where many do, it asks along one axis at a time:
+Where many windows cover an element, it gathers along one axis at a time:
 
 for axis in pooled axes, from the first:
     gradient = sum(gradient of the windows whose winner lies at this position along axis)
@@ -23,7 +23,7 @@ from poolkit._plan.loop_nest import LoopNest, make_loop_nest
 from poolkit._plan.schedule import prefer, require, schedule
 from poolkit._schedules import dispatch
 
-# Up to this many windows over an element, asking them all beats the extra trip through memory.
+# Up to this many windows over an element, gathering from them all beats the extra trip through memory.
 _GATHERED_AT_ONCE = 64
 
 
@@ -50,7 +50,7 @@ def ask_windows(plan: PlanBuilder, nest: LoopNest) -> None:
 
 
 def tap_type(taps: int) -> Type:
-    """The narrowest type that numbers so many taps, and has a number to spare for none."""
+    """Returns the narrowest type that numbers this many taps, with a number to spare for none."""
     return unsigned(next(bits for bits in (8, 16, 32, 64) if taps < 2**bits))
 
 
@@ -63,7 +63,10 @@ def _total(nest: LoopNest) -> Type:
 
 @frozen
 class AskedWindows(Reducer):
-    """The state says whether its gradient counts, so a window costs one comparison and a predicated add."""
+    """Gathers the gradients of the windows that an element won.
+
+    The state says whether its gradient counts, so a window costs one comparison and a predicated add.
+    """
 
     total: Type
     tap: Type
@@ -101,6 +104,6 @@ class AskedWindows(Reducer):
         return Fold(identity, lift, merge, masks=True, reads_taps=True, sequential=True)
 
     def finish(self, state: State, output: OutputVector) -> Sequence[Value]:
-        """A row that no window chose gets a tap past its end."""
+        """Returns the gradient, and any tap. A row that no window chose gets a tap past its end."""
         fields = [select(state[0], state[1], 0), *(minimum(within, self.row) for within in state[2:])]
         return list(map(convert, fields, self.results))

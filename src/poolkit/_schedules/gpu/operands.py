@@ -15,7 +15,7 @@ ACCESS_BYTES, SECTOR_BYTES = 16, 32
 
 
 def element_size(nest: LoopNest) -> int:
-    """The size of an element of the unpooled array, which has most of the bytes."""
+    """Returns the size of an element of the unpooled array, which has most of the bytes."""
     return nest.arrays[-1 if nest.transposed else 0].type.size
 
 
@@ -40,13 +40,13 @@ def allows_wide_access(nest: LoopNest) -> bool:
 
 
 def channel_lanes(nest: LoopNest, most: int) -> int:
-    """How many channels a thread takes: up to one access, and a power of two that divides them."""
+    """Returns how many channels a thread takes: a power of two that divides them, up to one access."""
     widest = min(ACCESS_BYTES // element_size(nest), max(most, 1))
     return gcd(nest.dimensions[-1].results, 1 << (widest.bit_length() - 1))
 
 
 def operand(nest: LoopNest, number: int, elements: int, *, along_row: bool) -> Operand:
-    """An operand for threads whose accesses start at multiples of `elements`."""
+    """Describes an array for threads whose accesses start at multiples of `elements`."""
     array = nest.arrays[number]
     if not stencils.is_dense(nest, number, along_row=along_row):
         return stencils.strided_operand(nest, number, along_row=along_row)

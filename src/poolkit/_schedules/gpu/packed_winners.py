@@ -21,7 +21,9 @@ def packed(reducer: Reducer) -> "PackedWinner | None":
 
 @frozen
 class PackedWinner(Wrapper):
-    """The element keeps its own bits in the lower half, so ties, zeros and NaNs compare as they always do.
+    """Packs a 16-bit winner and its tap into one word.
+
+    The element keeps its own bits in the lower half, so ties, zeros and NaNs compare as they always do.
 
     It is for threads of one lane. Two lanes do better with their elements in one register, and their taps in
     another.

@@ -30,7 +30,7 @@ from poolkit._lang import (
 
 
 class TileTaps(UnrolledTaps):
-    """Knows which of a tile's windows never reach the padding, and so need no count of their taps."""
+    """Unrolled taps that know which of a tile's windows never reach the padding, and so need no count."""
 
     def bounds(self) -> WindowBounds:
         return self._bounds(self.offset) if self.axis.original is self.axis.spec else super().bounds()
@@ -50,7 +50,10 @@ class TileTaps(UnrolledTaps):
 
 
 class PixelRun(LaneLayout):
-    """The tile from `group` on. The row and the run start and end at multiples of `granule` sources."""
+    """The layout of a thread's run from `group` on.
+
+    The row and the run start and end at multiples of `granule` sources.
+    """
 
     def __init__(self, stencil: Stencil, group: Value, channels: int, granule: int) -> None:
         super().__init__(stencil, 1, channels)
@@ -67,7 +70,7 @@ class PixelRun(LaneLayout):
         return (pixel >= 0 or first >= 0) & (pixel < self.certain.stop or first < self.sources)
 
     def pointer(self, operand: int, positions: Sequence[Value]) -> Pointer:
-        """The run's first pixel."""
+        """Returns the address of the run's first pixel."""
         first = self.origin if operand < self.stencil.sources else self.group * self.row.result_step
         return self.stencil.pointer(
             operand, positions, self.view(operand, array(operand)).moved(first).pointer
@@ -83,7 +86,10 @@ class PixelRun(LaneLayout):
         return gather_lanes([(loaded, each % chunk) for loaded, each in zip(chunks, wanted, strict=True)])
 
     def _chunk(self, operand: int, pointer: Pointer, start: int) -> Pointer:
-        """The chunk that starts this many elements into the run. One outside the row is moved inward."""
+        """Returns the address of the chunk this many elements into the run.
+
+        One outside the row is moved inward.
+        """
         view, (element, dense, chunk, *_) = self.view(operand, pointer), self.stencil.operands[operand]
         pixel, channel = divmod(start, self.channels)
         if pixel in self.certain:
@@ -127,7 +133,7 @@ class _RunTaps(TileTaps):
 
 
 class UnfoldedRow(RowLanes):
-    """Pixels of a row along which nothing is folded, as the lanes of one vector."""
+    """Lays lanes over the pixels of a row along which nothing is folded."""
 
     def valid(self, offset: int, fold: Fold) -> Condition:
         return True
@@ -140,7 +146,10 @@ class UnfoldedRow(RowLanes):
 
 
 class AbuttingWindows(LaneLayout):
-    """A run of a gradient that is constant within each window. It meets two at most, and folds just those."""
+    """The layout of a gradient that is constant within each window.
+
+    A run meets at most two windows, and folds just those.
+    """
 
     def __init__(self, stencil: Stencil, first: Value, channels: int) -> None:
         super().__init__(stencil, 1, channels)

@@ -47,14 +47,17 @@ def replaced(place: Place, axis: int, index: Index) -> Place:
 
 
 class Threads(NamedTuple):
-    """How many threads lie along each axis. Neighbours differ along the last, and last of all `along` one."""
+    """How many threads lie along each axis of a box.
+
+    Thread numbers vary fastest along the last axis, and slowest along the axis `along`.
+    """
 
     counts: tuple[int, ...]
     along: int = 0
 
     @staticmethod
     def covering(box: Sequence[int]) -> "Threads":
-        """The threads that visit a box in the fewest steps, with a warp's places next to each other."""
+        """Returns the threads that visit a box in the fewest steps, with a warp's places side by side."""
         return Threads(_covering(tuple(box), BLOCK_THREADS)[1])
 
     @property
@@ -63,11 +66,11 @@ class Threads(NamedTuple):
 
     @property
     def rounds(self) -> int:
-        """How many of them each of a block's threads may have to stand for."""
+        """How many of these threads each of a block's real threads may have to stand for."""
         return ceil_divide(self.total, BLOCK_THREADS)
 
     def coordinates(self, thread: "Value | np.ndarray") -> list:  # type: ignore[type-arg]
-        """Those of a traced thread, or of an array of threads."""
+        """Returns the coordinates of a traced thread, or of an array of thread numbers."""
         found = [thread * 0] * len(self.counts)
         order = [axis for axis in reversed(range(len(found))) if axis != self.along]
         *inner, outermost = [axis for axis in (*order, self.along) if self.counts[axis] > 1] or [0]
@@ -77,14 +80,17 @@ class Threads(NamedTuple):
         return found
 
     def own_places(self, thread: Value) -> Iterator[Place]:
-        """The coordinates that a thread takes: none, one, or several if the block has too few threads."""
+        """Yields a thread's coordinates: none, one set, or several if the block has too few threads."""
         count, most = self.total, [each - 1 for each in self.counts]
         for first in range(0, count, BLOCK_THREADS):
             for _ in when(count - first >= BLOCK_THREADS or thread < count - first):
                 yield tuple(map(Index, self.coordinates(thread + first), most))
 
     def visit(self, box: Sequence[int], first: Place) -> Iterator[Place]:
-        """A thread's places in a box. Its last step along an axis is shifted inward, and repeats some."""
+        """Returns a thread's places in a box.
+
+        Its last step along an axis is shifted inward, and repeats some.
+        """
         steps = [
             [index.moved(min(offset, extent - count)) for offset in range(0, extent, count)]
             for index, extent, count in zip(first, box, self.counts, strict=True)
@@ -94,7 +100,7 @@ class Threads(NamedTuple):
 
 @functools.lru_cache(maxsize=1 << 14)
 def _covering(box: tuple[int, ...], threads: int) -> tuple[int, tuple[int, ...]]:
-    """The fewest steps in which so many threads visit a box, and their counts along its axes."""
+    """Returns the fewest steps in which this many threads visit a box, and their counts along its axes."""
     if not box:
         return 1, ()
     choices, fewest = [], ceil_divide(box[-1], threads)
@@ -136,7 +142,10 @@ class Buffer(NamedTuple):
             self.address(number, place).store(splat(value, self.lanes))
 
     def address(self, field: int, place: Place) -> Pointer:
-        """A thread's addresses differ by constants, which its instructions hold at no cost."""
+        """Returns a cell's address.
+
+        A thread's addresses differ by constants, which its instructions hold at no cost.
+        """
         size = self.fields[field].size * self.lanes
         start = self.start + sum(map(self._field_size, self.fields[:field]))
         own = sum(index.own * (pitch * size) for index, pitch in zip(place, self.pitches, strict=True))
@@ -156,7 +165,7 @@ class Buffer(NamedTuple):
 def padded_buffer(
     fields: tuple[Type, ...], lanes: int, box: tuple[int, ...], patterns: tuple[Pattern, ...], room: int
 ) -> Buffer:
-    """A buffer of at most `room` bytes, whose rows are padded so that these accesses share few banks."""
+    """Lays out a buffer of at most `room` bytes, with its rows padded to avoid bank conflicts."""
     if not fields:
         return Buffer(fields, lanes, (), 0)
     places = [_places(pattern) for pattern in patterns]
@@ -180,7 +189,7 @@ def padded_buffer(
 
 
 def _places(pattern: Pattern) -> np.ndarray:
-    """A row of coordinates for each thread."""
+    """Returns a row of coordinates for each thread."""
     threads = pattern.threads
     places = np.stack(threads.coordinates(np.arange(min(threads.total, BLOCK_THREADS))), axis=1)
     places[:, threads.along] *= pattern.step
@@ -188,7 +197,10 @@ def _places(pattern: Pattern) -> np.ndarray:
 
 
 def _bank_turns(cells: np.ndarray, size: int) -> int:
-    """How many turns the banks take for one access by each thread. Wide ones go by parts of a warp."""
+    """Counts the turns that the banks take for one access by each thread.
+
+    Wide accesses go by parts of a warp.
+    """
     unit = max(size, _WORD)
     together = _BANKS * _WORD // unit
     groups, units = np.divmod(

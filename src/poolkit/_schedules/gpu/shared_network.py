@@ -89,7 +89,10 @@ class SharedNetwork:
                         tile.store(place, values)
 
     def _results(self, window: frozenset[Spot], found: State, keys: Mapping[Spot, Value]) -> Sequence[Value]:
-        """Where the network keeps NaN, one reaches every key that is found in a window that holds it."""
+        """Finishes a window.
+
+        If the network keeps NaN, a window's NaN reaches every key that is found in it, and needs no test.
+        """
         reducer = self.reducer
         by_rank: dict[Integer, Value] = dict(zip(reducer.fixed_ranks or (), found, strict=True))
         nans = [] if keeps_nan(reducer.key) else [is_nan(keys[spot]) for spot in sorted(window)]

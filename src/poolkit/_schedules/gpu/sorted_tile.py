@@ -55,7 +55,7 @@ from poolkit._plan.schedule import prefer, require, schedule
 from poolkit._plan.window_tiles import TiledWindow, Tiling, narrowest_position
 from poolkit._runtime.base import BLOCK_THREADS, Phase
 
-# The most that a kernel may declare.
+# The most shared memory that a kernel may declare.
 _SHARED_BYTES = 48 << 10
 
 # How many slots a thread sorts, and how many buckets there are. An odd number spreads the threads over the
@@ -117,7 +117,7 @@ class _Shared(NamedTuple):
         return _Shared(*columns)
 
     def slot(self, place: Integer) -> Value:
-        """The slot at a place in the order, with its mark."""
+        """Returns the slot at a place in the order, with its `_UNRANKED` flag."""
         return convert(self.order[place], INT32)
 
     def key(self, slot: Value) -> Value:
@@ -230,7 +230,7 @@ class SortedTile:
 
 
 def _bit(slot: Value) -> Value:
-    """A slot's bit within its word."""
+    """Returns a slot's bit within its word."""
     return constant(UINT32, 1) << convert(slot & (_WORD_BITS - 1), UINT32)
 
 
@@ -267,7 +267,7 @@ def _merged_part(memory: _Shared, first: Value, length: Value, skipped: Value, i
         high.set(select(is_more, high.get(), guess))
 
     def head(place: Value) -> State:
-        """A place in a run, with its slot and its key."""
+        """Returns a place in a run, with its slot and its key."""
         slot = memory.slot(minimum(place, end - 1))
         return place, slot, memory.key(slot)
 
@@ -338,7 +338,7 @@ class _Window:
         return (self._memory.window[minimum(offset >> 5, self._room.words - 1)] & _bit(offset)).differs(0)
 
     def _count_in(self, number: Integer) -> Value:
-        """How many of the window's slots are in one of the sets."""
+        """Counts the window's slots that are in one of the sets."""
         below, start = self._memory.below, (self._first >> 5) + number * self._room.words
         shift = convert(self._first & (_WORD_BITS - 1), UINT64)
         count, earlier = Variable(constant(INT32, 0)), Variable(below[start])

@@ -12,8 +12,8 @@ from poolkit._schedules.passes import run_passes, within_bounds
 # element, that still beats the extra trip through memory.
 _DIRECT_OVERLAP = 8
 
-# A team lies within one block. With fewer results than the first, teams leave multiprocessors idle, and from
-# the second number of taps on, that costs more than another launch.
+# A team lies within one block. With fewer than `_FEW_RESULTS`, teams leave multiprocessors idle, and from
+# `_MANY_TAPS` on, that costs more than another launch.
 _FEW_RESULTS, _MANY_TAPS = 1 << 12, 1 << 13
 
 # Along one axis, a window is cut into pieces from this many taps on.

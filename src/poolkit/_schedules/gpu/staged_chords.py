@@ -86,7 +86,10 @@ def staged_chords(plan: PlanBuilder, nest: LoopNest) -> None:
 
 
 def _shape(nest: LoopNest) -> _Shape:
-    """The tile and the band that take the fewest merges for a result. They depend on no tap's presence."""
+    """Chooses the tile and the band that take the fewest merges for a result.
+
+    The choice does not depend on which taps are present.
+    """
     windows = {number: each.window for number, each in nest.windows.items()}
     (first, banded), state = min(windows.items()), size_of(nest.reducer.state)
     length = windows[max(windows)].size
@@ -121,7 +124,7 @@ def _shape(nest: LoopNest) -> _Shape:
 
 
 def _tiles(extents: Sequence[int], most: int) -> Iterator[tuple[int, ...]]:
-    """Boxes of at most so many results, whose sides are powers of two or whole short axes."""
+    """Yields boxes of at most this many results, whose sides are powers of two or whole short axes."""
     if not extents:
         yield ()
         return

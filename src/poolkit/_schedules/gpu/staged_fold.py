@@ -50,7 +50,7 @@ def staged_fold(plan: PlanBuilder, nest: LoopNest) -> None:
 
 
 def _scale_tables(staged: Staging) -> tuple[Buffer | None, ...]:
-    """Room for the scale of each source along each pass's axis, unless a thread would meet each but once."""
+    """Lays out a table of each source's scale for each pass, unless a thread would use each scale once."""
     tables: list[Buffer | None] = []
     start, factor = staged.end, staged.tile.stencil.reducer.state[:1]
     for side in (staged.tile.sides[each.axis] for each in staged.passes):
@@ -102,7 +102,10 @@ class StagedFold(StagedPasses):
         return states
 
     def store(self, tile: PlacedTile, place: Place, held: Sequence[Value]) -> None:
-        """The order of a sum depends on where its window lies in a run."""
+        """Stores a result.
+
+        A float sum is not exact here, since its order depends on the window's place in a run.
+        """
         tile.store(place, held, is_exact=self.reducer.fold().is_exact or self.reducer.traits.invertible)
 
 
@@ -110,7 +113,7 @@ class _Blocks:
     """The prefixes and suffixes of one run's blocks. Sources go by their offsets."""
 
     def __init__(self, run: Run, fold: Fold, source: Callable[[Index, Integer], State]) -> None:
-        """`source` gives the state at an index, and takes that source's `number`."""
+        """`source(index, number)` gives the state at an index, for the source with that `number`."""
         self.run, self.fold, self.offsets, self.state_at = run, fold, run.offsets, source
         # Taps that a whole axis lacks still count, so that no window is longer than a block.
         longest = max((run.axis.taps(result) for result in range(run.axis.result_step)), key=len)
@@ -125,7 +128,7 @@ class _Blocks:
         return (offset - self.offsets.start) // self.spacing
 
     def between(self, first: int, last: int) -> State:
-        """The fold of a window's sources from `first` to `last`."""
+        """Returns the fold of a window's sources from `first` to `last`."""
         into_block = self.number(first) * self.spacing % self.block
         end = first - into_block + self.block - self.spacing
         if last > end:

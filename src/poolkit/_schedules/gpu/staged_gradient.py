@@ -1,4 +1,4 @@
-"""Sends each window's gradient to its winner, one axis after another through shared memory, with no atomics.
+"""A max pool's gradient, one axis after another through shared memory, with no atomics.
 
 Windows that chose the same row of elements also chose the same element of it (`box_extremes`). So a pass adds
 up the gradients of each row, and leaves the next pass one tap for them all:
@@ -50,7 +50,7 @@ from poolkit._schedules.gpu.shared_memory import Buffer, Index, Place
 from poolkit._schedules.gpu.staging import Run, StagedKernel
 from poolkit._schedules.gpu.tile import PlacedTile
 
-# Up to this many windows over an element along each axis, asking them is quicker than sending to the winners.
+# Up to this many windows over an element along each axis, gathering from them is quicker than scattering.
 _MOST_GATHERED = 9
 
 # The most windows over a run that each have code of their own.
@@ -99,18 +99,21 @@ class _StagedGradient(StagedKernel):
         return [_Window(shuffle(gradients, [lane]), shuffle(taps, [lane])) for lane in range(taps.lanes)]
 
     def store(self, tile: PlacedTile, place: Place, held: Sequence[Value]) -> None:
-        """Every tile adds an element's gradients in the order of their windows."""
+        """Stores a gradient.
+
+        It is exact, since every tile adds an element's terms in the order of their windows.
+        """
         types = [each.type for each in tile.stencil.operands[tile.stencil.sources :]]
         tile.store(place, list(map(_as_field, held, types)), is_exact=True)
 
 
 def _as_field(value: Value, field: Type) -> Value:
-    """Where windows do not overlap, their gradients are moved as bits."""
+    """Converts a value to a field's type. Where windows do not overlap, gradients are moved as bits."""
     return convert(value, field) if value.type.is_float == field.is_float else bitcast(value, field)
 
 
 def _row(run: Run) -> int:
-    """The taps along the axes that are left after a run's pass."""
+    """Returns the number of taps along the axes that are left after a run's pass."""
     spec = run.axis.spec
     assert spec
     row = spec.tap_stride.get()
@@ -119,7 +122,7 @@ def _row(run: Run) -> int:
 
 
 def _divided(tap: Value, row: int, taps: int) -> tuple[Value, Value]:
-    """The quotient and remainder of a tap by `row`. Those of a number from `taps` on are worthless."""
+    """Divides a tap by `row`, and returns quotient and remainder. They are valid only below `taps`."""
     shift = (taps * row).bit_length()
     factor = (1 << shift) // row + 1
     along = tap * factor >> shift if row > 1 and taps * factor < 2**32 else tap // row
@@ -143,7 +146,10 @@ class AskStagedWindows(_StagedGradient):
                 self.store(run.tile, run.result(element), held)
 
     def _ask(self, windows: Sequence[tuple[int, _Window]], row: int) -> tuple[Value, Value]:
-        """The total and the tap of one row of elements, which has these first taps in these windows."""
+        """Gathers the total and the winning tap of one row of elements.
+
+        `windows` pairs each covering window with the row's first tap in it.
+        """
         total, chosen = constant(self.reducer.state[0], 0), constant(UINT32, row)
         for first, (gradient, tap) in windows:
             won = tap - first < row

@@ -15,7 +15,10 @@ from poolkit._schedules.gpu.tile import PlacedTile
 
 
 def order_of(nest: LoopNest) -> list[int]:
-    """The axes of the passes. One along the row does not coalesce, so it is best neither first nor last."""
+    """Orders the passes' axes.
+
+    A pass along the row does not coalesce, so it is best neither first nor last.
+    """
     order = [number for number, _ in nest.passes]
     return [min(order), *sorted(order, reverse=True)[:-1]] if nest.traits.commutes else order
 
@@ -37,7 +40,7 @@ class StagedPasses(StagedKernel):
                 self.store(run.tile, place, held)
 
     def read(self, step: int, run: Run, index: Index) -> State:
-        """The state of a source."""
+        """Returns a source's state, which the first pass lifts and later passes only read."""
         return run.read(index) if step else lifted(self.reducer.fold(), run.read(index))
 
     def masked(self, run: Run, index: Index, state: State) -> State:

@@ -89,5 +89,5 @@ class StagedWeights(StagedPasses):
         return [total.get() for total in totals]
 
     def store(self, tile: PlacedTile, place: Place, held: Sequence[Value]) -> None:
-        """Every tile adds a window's taps in one order."""
+        """Stores a result. It is exact, since every tile adds a window's taps in the same order."""
         tile.store(place, held, is_exact=True)

@@ -72,7 +72,7 @@ class Staging(NamedTuple):
 
 
 def has_boundary(nest: LoopNest) -> bool:
-    """Whether it has one that only tiles read where it lies."""
+    """Whether a nest has a boundary, which only a tile can read without a padded copy."""
     return any(each.boundary != "skip" for each in nest.reduced)
 
 
@@ -124,7 +124,10 @@ def _beats_passes(nest: LoopNest, work: Work, cycles: float) -> bool:
 
 
 def _buffers(work: Work, chosen: Candidate) -> tuple[Buffer | None, ...]:
-    """A phase reads one buffer and writes the next, so they lie at the two ends of shared memory by turns."""
+    """Lays out the buffers.
+
+    A phase reads one and writes the next, so they alternate between the two ends of shared memory.
+    """
     boxes, lanes = work.boxes(chosen.sides), chosen.lanes.width
     fields = work.held(copies_in=chosen.copies_in, copies_out=chosen.copies_out)
     # By the step whose buffer it is, how each is accessed.
@@ -170,7 +173,7 @@ class Run(NamedTuple):
 
     @property
     def offsets(self) -> range:
-        """Those of the sources that it reads."""
+        """The offsets of the sources that the run reads."""
         side = self.tile.tile.sides[self.number]
         return range(
             side.sources.start, side.sources.stop - (side.groups - self.length) * self.axis.source_step
@@ -181,7 +184,7 @@ class Run(NamedTuple):
         return self.first[self.number].scaled(self.length * step).moved(offset - self.offsets.start)
 
     def read(self, index: Index) -> State:
-        """The state that the pass before left at a source, or else the elements of the arrays."""
+        """Reads the state that the previous pass left at a source, or else the elements of the arrays."""
         place = replaced(self.first, self.number, index)
         if self.before:
             return self.before.get(place)
@@ -190,7 +193,7 @@ class Run(NamedTuple):
         )
 
     def moving(self, offset: int, steps: int, spacing: int = 1) -> Iterator[tuple[Value, Index]]:
-        """A loop over so many sources from this offset on, with the count of those before each."""
+        """Loops over this many sources from an offset on, and yields each one's number and index."""
         own, most, first = self.source(offset)
         for step in loop(constant(INT32, 0), steps):
             yield step, Index(own + step * spacing, most + (steps - 1) * spacing, first)
@@ -216,7 +219,7 @@ class StagedKernel(ABC):
 
     @abstractmethod
     def store(self, tile: PlacedTile, place: Place, held: Sequence[Value]) -> None:
-        """Stores the results for which the last pass gave this."""
+        """Stores the results, given what the last pass left for them."""
 
     def phases(self) -> Sequence[Phase]:
         _, passes, buffers = self.staging

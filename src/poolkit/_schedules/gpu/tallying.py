@@ -103,7 +103,7 @@ class _Window(NamedTuple):
 
 
 class _Element(NamedTuple):
-    """Its slot stands for its tap, since a mode asks only which of two comes first."""
+    """An element whose slot stands for its tap, since a mode asks only which of two comes first."""
 
     element: TileElement
     slot: Integer

@@ -1,4 +1,4 @@
-"""A team of threads shares out the taps of a window that is long in memory, or that few others accompany.
+"""A team of threads shares out the taps of one window, where windows are long in memory or few.
 
 team per result:
     state = fold(lift(source[tap]) for tap in the member's share)
@@ -97,7 +97,10 @@ def team_per_window(plan: PlanBuilder, nest: LoopNest) -> None:
 
 
 def _pixels(nest: LoopNest, most: int) -> int:
-    """How many consecutive taps a member reads at once. Every window starts and ends at a multiple of it."""
+    """Returns how many consecutive taps a member reads at once.
+
+    Every window starts and ends at a multiple of that.
+    """
     *_, row, last = nest.dimensions
     assert row.reduced
     window = row.reduced.window
@@ -108,7 +111,10 @@ def _pixels(nest: LoopNest, most: int) -> int:
 
 
 def _shares(steps: Mapping[int, int], team: int, axes: int) -> tuple[int, ...]:
-    """The members along each axis. The innermost axes are served first, so that neighbours coalesce."""
+    """Divides a team's members among the axes.
+
+    The innermost are served first, so that neighbours coalesce.
+    """
     shares = [1] * axes
     for number in sorted(steps, reverse=True):
         shares[number] = min(power_of_two_within(max(steps[number], 1)), team // math.prod(shares))
@@ -117,7 +123,9 @@ def _shares(steps: Mapping[int, int], team: int, axes: int) -> tuple[int, ...]:
 
 @frozen
 class TeamPerWindow:
-    """Every thread of a block takes part in the merges, so those past the last result repeat its work."""
+    """The kernel. All threads of a block must take part in the merges, so those past the last result repeat
+    its work.
+    """
 
     stencil: Stencil
     grid: Grid
@@ -205,7 +213,7 @@ def _unordered(fold: Fold) -> Fold:
 
 
 class _TapLanes(ChannelLanes):
-    """The channels of `pixels` consecutive taps of one window."""
+    """Lays lanes over the channels of `pixels` consecutive taps of one window."""
 
     def __init__(self, stencil: Stencil, channel: Value, pixels: int, channels: int) -> None:
         super().__init__(stencil, channel, channels)
@@ -224,7 +232,7 @@ class _TapLanes(ChannelLanes):
 
 
 class _RunLoop(NamedTuple):
-    """A member's share of the taps along the row, a vector of them at a time."""
+    """Loops over a member's share of the taps along the row, a vector of them at a time."""
 
     taps: TapLoop
     layout: _TapLanes

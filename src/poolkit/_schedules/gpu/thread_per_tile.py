@@ -51,7 +51,7 @@ def along_row(plan: PlanBuilder, nest: LoopNest) -> None:
     pixels = tiling.run_length()
 
     def pixels_apart(number: int) -> int:
-        """What the first pixel of every run is a multiple of. The last run is shifted inward."""
+        """Returns a number that divides the first pixel of every run, the shifted last one included."""
         groups = gcd(pixels, tiling.groups(tiling.row))
         if (number >= nest.sources) == nest.transposed:
             return groups * tiling.stride(tiling.row)
@@ -82,7 +82,7 @@ class ThreadPerTile:
         return [self._trace]
 
     def _layout(self, unit: Sequence[Value]) -> tuple[Sequence[Value], LaneLayout]:
-        """The tiles along the axes that the lanes leave, and the lanes."""
+        """Splits a unit into its tiles along the leading axes, and the layout of its lanes."""
         return unit[:-1], ChannelLanes(self.stencil, unit[-1] * self.channels, self.channels)
 
     def _trace(self, block: Value, thread: Value) -> None:
@@ -133,7 +133,10 @@ class ThreadPerRun(ThreadPerTile):
 
 
 def _by_result(outputs: Sequence[OutputVector], fold: Fold) -> Iterator[State]:
-    """A division ends in a branch, which no load is moved across. So loads come first, if registers allow."""
+    """Folds one result after another.
+
+    A division ends in a branch that no load is moved across, so all loads come first if the registers allow.
+    """
     lanes = outputs[0].layout.lanes
     if fold.scale and lanes == 1:
         for output in outputs:
@@ -144,7 +147,11 @@ def _by_result(outputs: Sequence[OutputVector], fold: Fold) -> Iterator[State]:
 
 
 def _by_source(outputs: Sequence[OutputVector], fold: Fold) -> Iterator[State]:
-    """Results that share only their loads take each in turn, so that it can leave its registers at once."""
+    """Folds one source after another into all results that read it, so that it can leave its register at
+    once.
+
+    It suits results that share only their loads.
+    """
     elements: list[Element] = []
 
     def listed(element: Element) -> State:

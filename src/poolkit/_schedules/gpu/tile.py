@@ -51,7 +51,7 @@ class Side(NamedTuple):
 
 
 class Lanes(NamedTuple):
-    """A thread works on several planes or channels at once, which share its indices and its registers."""
+    """The planes or channels that a thread works on at once, which share its indices and registers."""
 
     width: int
     axis: int
@@ -63,7 +63,7 @@ class Lanes(NamedTuple):
         return self.width if self.adjacent else 1
 
     def spans(self, sides: Sequence[Side]) -> list[int]:
-        """The stride groups of a tile along each axis."""
+        """Returns a tile's stride groups along each axis."""
         return [side.groups * (self.width if number == self.axis else 1) for number, side in enumerate(sides)]
 
 
@@ -133,7 +133,7 @@ class PlacedTile:
         return padding.holds(self.position(number, index, of_source=True), **ends)
 
     def bounds(self, place: Place) -> list[WindowBounds]:
-        """The windows of a result, along each pooled axis."""
+        """Returns a result's windows along each pooled axis."""
         return [
             self.window(number, index, axis.original)
             for number, (axis, index) in enumerate(zip(self.stencil.axes, place, strict=True))
@@ -141,7 +141,7 @@ class PlacedTile:
         ]
 
     def window(self, number: int, index: Index, spec: WindowSpec) -> WindowBounds:
-        """The window of a result, or of a gradient's source. Most are known to meet no padding."""
+        """Returns the window of a result, or of a gradient's source. Most are known to meet no padding."""
         axis, side = self.stencil.axes[number], self.tile.sides[number]
         first = index.offset + (side.sources.start if axis.transposed else 0)
         window, tail = axis.window, -axis.output_tail if axis.transposed else axis.input_tail
@@ -153,7 +153,7 @@ class PlacedTile:
         return spec.bounds(self.position(number, index, of_source=axis.transposed), inside=is_inside)
 
     def load(self, operand: int, place: Place, along: int = 0) -> Value:
-        """A vector of sources. Padding that is skipped repeats the nearest element.
+        """Loads a vector of sources. Padding that is skipped repeats the nearest element.
 
         A thread's places differ most often `along` one axis, so all other steps to an address are shared.
         """
@@ -164,7 +164,10 @@ class PlacedTile:
         return filled(loaded, operand, pooled)
 
     def store(self, place: Place, results: Sequence[Value], *, is_exact: bool) -> None:
-        """Where two tiles overlap, both store their results only if those are sure to have the same bits."""
+        """Stores a vector of results.
+
+        Where two tiles overlap, both store only if `is_exact` says that their bits are equal.
+        """
         wanted: Condition = True
         for number, (axis, side, index) in enumerate(
             zip(self.stencil.axes, self.tile.sides, place, strict=True)
@@ -185,7 +188,7 @@ class PlacedTile:
                     pointer.store(part)
 
     def _position(self, number: int, index: Index, *, of_source: bool) -> tuple[Value, int]:
-        """A position, as a part that a thread computes once and a constant."""
+        """Returns a position as two parts: one that a thread computes once, and a constant."""
         axis, lanes = self.stencil.axes[number], self.tile.lanes
         index = index.scaled(lanes.together if number == lanes.axis else 1)
         origin = self._origin[number] * (axis.source_step if of_source else axis.result_step)
@@ -193,13 +196,16 @@ class PlacedTile:
         return origin + convert(index.own, origin.type), start + index.offset
 
     def _ends(self, number: int, index: Index) -> dict[str, bool]:
-        """Which ends of the array a source may pass, in some thread of some block."""
+        """Returns which ends of the array a source may pass, in some thread of some block."""
         axis, offset = self.stencil.axes[number], self.tile.sides[number].sources.start + index.offset
         certain = axis.tile * axis.source_step + axis.input_tail
         return {"may_precede": offset < 0, "may_follow": offset + index.most >= certain}
 
     def _pointers(self, operand: int, place: Place, along: int = 0) -> list[Pointer]:
-        """The addresses of a vector's chunks. The steps that a thread's places share are taken first."""
+        """Returns the addresses of a vector's chunks.
+
+        The steps that a thread's places share are taken first.
+        """
         stencil, lanes, of_source = self.stencil, self.tile.lanes, operand < self.stencil.sources
         shared_steps, own_steps = [], []
         for number, (index, padding) in enumerate(zip(place, self.tile.paddings, strict=True)):

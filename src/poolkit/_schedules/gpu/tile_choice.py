@@ -33,7 +33,7 @@ _LONG_AXIS, _LONGEST_SIDE = 64, 1 << 13
 # Beside another pooled axis, a tile gains little from being longer than this many windows.
 _SPANS_PER_SIDE = 16
 
-# For each way to take the channels, the tiles of the least halo whose cycles are counted.
+# For each way to take the channels, cycles are counted for this many tiles, those with the least halo.
 _COUNTED = 24
 
 # Each tile is a kernel. So the best for long axes is kept wherever it is no more than this much worse than
@@ -42,7 +42,7 @@ _NEARLY_BEST, _HIDDEN_CYCLES = 1.05, 0.15
 
 
 def choose(work: Work) -> tuple[float, Candidate] | None:
-    """The best tile with its cycles for each stride group, or None if no tile fits."""
+    """Returns the best tile with its cycles for each stride group, or None if no tile fits."""
     ranked = _ranked(work._replace(groups=tuple(_rounded(work, number) for number in range(len(work.axes)))))
     costs = [(cycles * each.waste(work.groups), each) for cycles, each in ranked]
     sources, results = (
@@ -65,13 +65,13 @@ def _rounded(work: Work, number: int) -> int:
 
 @functools.lru_cache(maxsize=256)
 def _ranked(work: Work) -> list[tuple[float, Candidate]]:
-    """The best few tiles, from the cheapest. What they waste of a long axis is not known yet."""
+    """Returns the best few tiles, from the cheapest. What they waste of a long axis is not known yet."""
     batch = [number for number in range(len(work.axes) - 1) if number not in work.order]
     planes = max(batch, key=lambda number: (work.groups[number] > 1, number), default=None)
     groups = [each if each < _LONG_AXIS else each << 20 for each in work.groups]
 
     def halo(sides: Sequence[Side]) -> float:
-        """The sources that the tiles read along the pooled axes, in all."""
+        """Counts the sources that all the tiles read along the pooled axes."""
         return math.prod(ceil_divide(groups[n], sides[n].groups) * len(sides[n].sources) for n in work.order)
 
     shapes = sorted(itertools.product(*(_sides(work, number) for number in range(len(groups) - 1))), key=halo)
@@ -88,9 +88,10 @@ def _ranked(work: Work) -> list[tuple[float, Candidate]]:
 
 
 def _lanes(work: Work, planes: int | None) -> Iterator[Lanes]:
-    """Adjacent channels take one access. Lanes that lie apart still share indices and registers.
+    """Yields the ways to give a thread several lanes.
 
-    They have one position along each pooled axis, so they never lie along one, though its windows be one tap.
+    Adjacent channels take one access. Lanes that lie apart still share indices and registers. They have one
+    position along each pooled axis, so they never lie along one, even if its windows are one tap.
     """
     last = len(work.axes) - 1
     widest = max(field.size for field in itertools.chain(work.sources, *work.states, work.results))
@@ -105,7 +106,7 @@ def _lanes(work: Work, planes: int | None) -> Iterator[Lanes]:
 
 
 def _channels(work: Work, lanes: Lanes) -> Iterator[Side]:
-    """All the channels, or at least half a sector of them."""
+    """Yields the ways to cut the channels: a tile takes all of them, or at least half a sector."""
     extent, count = work.groups[-1], lanes.width if lanes.axis == len(work.axes) - 1 else 1
     parts = {each for each in (4, 8, 16, 24, 32, 64) if 2 * each * work.sources[0].size >= SECTOR_BYTES}
     for channels in sorted(each for each in (*parts, min(extent, _LONG_AXIS)) if each <= extent):
@@ -130,7 +131,7 @@ def _sides(work: Work, number: int) -> list[Side]:
 
 
 def _candidate(work: Work, sides: list[Side], lanes: Lanes, planes: int | None) -> Candidate | None:
-    """The tile with these sides and as many planes as fit, if one does."""
+    """Returns the tile with these sides and as many planes as fit, or None if not even one does."""
     boxes, (first, *_), last = work.boxes(sides), work.order, work.order[-1]
     runs = [_runs(work, step, sides[axis], lanes) for step, axis in enumerate(work.order)]
     if not all(runs):
@@ -163,7 +164,7 @@ def _candidate(work: Work, sides: list[Side], lanes: Lanes, planes: int | None) 
 
 
 def _runs(work: Work, step: int, side: Side, lanes: Lanes) -> list[int]:
-    """The lengths that a run may have in one pass, from the shortest."""
+    """Returns the lengths that a run may have in one pass, from the shortest."""
     axis = work.axes[work.order[step]]
     longest = min(
         min(_RUN_BYTES // (size_of(work.states[step]) * lanes.width), _LONGEST_RUN) // axis.result_step,
@@ -178,7 +179,7 @@ def _runs(work: Work, step: int, side: Side, lanes: Lanes) -> list[int]:
 def _pass(
     work: Work, axis: int, side: Side, box: Sequence[int], runs: Sequence[int], *, in_place: bool
 ) -> Pass:
-    """The pass in which a thread reads the fewest sources."""
+    """Chooses the run's length for which a thread reads the fewest sources, and returns that pass."""
     lines, step = math.prod(box) // box[axis], work.axes[axis].source_step
 
     def reads(run: int) -> int:

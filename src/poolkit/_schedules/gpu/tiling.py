@@ -38,12 +38,12 @@ class Tiling(NamedTuple):
         return stencils.groups(self.nest, self.nest.dimensions[axis], rolled=axis in self.rolled)
 
     def stride(self, axis: int) -> int:
-        """The unpooled positions of a stride group."""
+        """Returns how many unpooled positions a stride group has."""
         pooled = self.nest.dimensions[axis].reduced
         return pooled.window.stride if pooled and axis not in self.rolled else 1
 
     def most_elements(self) -> int:
-        """How many elements side by side the registers allow."""
+        """Returns how many elements side by side the registers allow."""
         reducer, size = self.nest.reducer, state_size(self.nest)
         by_axis = [each for each in map(self._sharers, range(self.row + 1)) if each > 1] or [2]
         sharers = max(by_axis)
@@ -56,7 +56,7 @@ class Tiling(NamedTuple):
         return max(_HELD_BYTES // (size * held), 1)
 
     def run_length(self) -> int:
-        """The stride groups along the row, for a thread that takes whole pixels."""
+        """Returns how many stride groups along the row a thread takes, if it takes whole pixels."""
         nest, stride, groups = self.nest, self.stride(self.row), self.groups(self.row)
         *_, row, last = nest.dimensions
         if not nest.traits.splittable:
@@ -75,7 +75,9 @@ class Tiling(NamedTuple):
         return min(max(aligned, min(power_of_two_within(self._sharers(self.row)) // 2, _DEEPEST)), groups)
 
     def tiles(self, elements: int, innermost: int) -> dict[int, int]:
-        """The depth along one of the axes up to `innermost`, for this many elements side by side."""
+        """Chooses an axis up to `innermost` and the tile's depth along it, for this many elements side by
+        side.
+        """
         nest, reducer = self.nest, self.nest.reducer
         axes = [axis for axis in range(innermost + 1) if self.groups(axis) > 1]
         if not (axes and reducer.traits.splittable and all(map(self._is_covered, self.rolled))):
@@ -95,11 +97,11 @@ class Tiling(NamedTuple):
         return {axis: self._balanced(axis, depth)}
 
     def _balanced(self, axis: int, most: int) -> int:
-        """The last tile is shifted inward, and repeats least if all are as short as their number allows."""
+        """Shortens tiles as far as their number allows, so that the shifted last one repeats least."""
         return ceil_divide(self.groups(axis), ceil_divide(self.groups(axis), max(most, 1)))
 
     def _sharers(self, axis: int) -> int:
-        """How many neighbouring results can share a source."""
+        """Returns how many neighbouring results can share a source."""
         pooled = self.nest.dimensions[axis].reduced
         return pooled.most_covering if pooled and axis not in self.rolled else 1
 
