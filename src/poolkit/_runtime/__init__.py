@@ -11,7 +11,7 @@ from poolkit._runtime.cpu import CpuTarget, host_processor
 
 
 class Override(NamedTuple):
-    """How calls are planned and run in place of the usual way. `explain`, tests and benchmarks set it."""
+    """Changes how calls are planned and run. `explain`, tests and benchmarks set it."""
 
     host: Target | None = None  # takes the arrays in host memory
     dry_run: Callable[[Plan, Target], None] | None = None  # takes every plan, and then nothing is launched
@@ -24,7 +24,7 @@ override = _override.get
 
 
 def for_device(device: int | None) -> Target:
-    """The target of a CUDA device, or of the CPU for None."""
+    """Returns the target for a CUDA device's number, or the CPU's for None."""
     return (override().host if device is None else None) or _target(device)
 
 
@@ -47,5 +47,5 @@ def overriding(replacement: Override) -> Iterator[None]:
 
 
 def override_host(target: Target) -> AbstractContextManager[None]:
-    """Send arrays in host memory to another target, such as one for another vector width."""
+    """Sends arrays in host memory to another target, such as one for another vector width."""
     return overriding(override()._replace(host=target))

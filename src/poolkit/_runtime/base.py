@@ -13,7 +13,8 @@ BLOCK_THREADS = 256
 # A CPU keeps this many of its latest kernels, and any other that a plan or an XLA program still holds.
 _MOST_CPU_KERNELS = 1024
 
-# Most of a kernel's members. Each new shape searches its kernels, so these are passed over first.
+# Types that hold no parameter. Most of a kernel's members have these, so its search for parameters skips them
+# first.
 _LEAVES = frozenset({type(None), bool, int, str, Constant, Type})
 
 # Traces what one thread does between two barriers, given its block's number (int64) and its own (int32).
@@ -26,7 +27,7 @@ Run = Callable[[Sequence[int], int, object], int | None]
 
 class CpuKernel(Protocol):
     def trace(self, begin: Value, end: Value) -> None:
-        """Write the code that does the units of work in [begin, end)."""
+        """Writes the code that does the units of work from `begin` up to `end`."""
 
 
 class GpuKernel(Protocol):
@@ -37,7 +38,7 @@ Kernel = CpuKernel | GpuKernel
 
 
 class Choice(NamedTuple):
-    """A schedule that was asked to compute a loop nest."""
+    """The record of one schedule's being asked to compute a loop nest."""
 
     schedule: str
     declined: str | None  # the reason, or None if it took the nest
@@ -56,7 +57,7 @@ class Step(NamedTuple):
 
 
 class Mending(NamedTuple):
-    """What a CPU does next if a plan's kernels raise any of these flags. It is planned only then."""
+    """A plan that a CPU runs if the first plan's kernels raise any of these flags. It is made only then."""
 
     flags: int
     plan: Callable[[], "Plan"]
@@ -64,7 +65,10 @@ class Mending(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """Steps name arrays by number: the inputs, the results, and then scratch arrays of these sizes."""
+    """The launches of a call.
+
+    Steps name arrays by number: the inputs, the results, and then scratch arrays of these sizes.
+    """
 
     steps: tuple[Step, ...] = ()
     scratch: tuple[int, ...] = ()
@@ -82,7 +86,7 @@ class Compiled(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """A step with its code."""
+    """A step together with its compiled code."""
 
     compiled: Compiled
     arrays: tuple[int, ...]
@@ -101,11 +105,11 @@ class Target(ABC):
         self._compiled: dict[tuple[Any, ...], Compiled] = {}
 
     def prepare(self, plan: Plan) -> Run:
-        """What runs the plan."""
+        """Compiles a plan, and returns a function that runs it."""
         return self.bind_mended(self.load(plan), plan.mendings)
 
     def bind_mended(self, launches: Sequence[Launch], mendings: Sequence[Mending]) -> Run:
-        """What runs the launches, and then any mendings whose flags they raised."""
+        """Returns a function that runs the launches, and then any mendings whose flags they raised."""
         return self.bind(launches)
 
     def load(self, plan: Plan) -> list[Launch]:
@@ -128,7 +132,7 @@ class Target(ABC):
         return Launch(compiled, step.arrays[: compiled.arrays], values, step.work, step.cost)
 
     def alignment(self, address: int) -> int:
-        """What a plan needs to know of an address."""
+        """Returns an address's alignment, up to the most that a plan can use."""
         return math.gcd(address, 16 if self.is_gpu else CACHE_LINE)
 
     @abstractmethod
@@ -136,13 +140,13 @@ class Target(ABC):
 
     @abstractmethod
     def bind(self, launches: Sequence[Launch]) -> Run:
-        """What runs the launches in order."""
+        """Returns a function that runs the launches in order."""
 
 
 def identity_of(step: Step) -> tuple[tuple[Any, ...], list[Parameter]]:
-    """Gives what decides a step's code, and its parameters.
+    """Returns the key under which a step's code is cached, and the step's parameters.
 
-    Equal kernels share their code, if the same of their parameters are one object.
+    Equal kernels share their code, provided that they reuse `Parameter` objects in the same places.
     """
     parameters = _parameters_in(step.kernel, [*step.offsets])
     sharing = map(_places(parameters).get, map(id, parameters))

@@ -20,7 +20,7 @@ _LOG_BYTES = 4096
 
 
 class Driver:
-    """The started driver, with every return code checked."""
+    """The initialised CUDA driver, with every return code checked."""
 
     def __init__(self) -> None:
         try:
@@ -46,14 +46,14 @@ class Driver:
         return answer[-1]
 
     def capability(self, device: object) -> int:
-        """Such as 86, for compute capability 8.6."""
+        """Returns a device's compute capability as an integer, such as 86 for 8.6."""
         names, ask = self.binding.CUdevice_attribute, functools.partial(self.call, "cuDeviceGetAttribute")
         major: int = ask(names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
         minor: int = ask(names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
         return 10 * major + minor
 
     def load(self, text: str) -> Any:
-        """The kernel of this PTX, compiled in the current context."""
+        """Compiles PTX in the current context, and returns its kernel."""
         names, log = self.binding.CUjit_option, bytearray(_LOG_BYTES)
         options = [names.CU_JIT_ERROR_LOG_BUFFER, names.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
         image = text.encode() + b"\0"
@@ -68,7 +68,7 @@ def _failure(name: str, status: Any, log: str = "") -> RuntimeError:
 
 
 def describe_devices() -> list[str]:
-    """Each GPU's name and compute capability. No context is made, so no GPU memory is taken."""
+    """Lists each GPU's name and compute capability. It makes no context, and so takes no GPU memory."""
     driver, descriptions = Driver(), []
     for number in range(driver.call("cuDeviceGetCount")):
         device = driver.call("cuDeviceGet", number)
@@ -119,7 +119,10 @@ class CudaTarget(Target):
         self._stream = functools.lru_cache(lambda queue: driver.binding.CUstream(queue or _LEGACY_STREAM))
 
     def __enter__(self) -> None:
-        """The calling thread may have another device's context, or none, as autograd's threads may."""
+        """Makes this device's context current.
+
+        The calling thread may have another's or none, as autograd's threads may.
+        """
         self._driver.call("cuCtxPushCurrent", self._context)
 
     def __exit__(self, *_: object) -> None:

@@ -1,4 +1,4 @@
-"""Kernels as PTX text. Needs no GPU and no driver."""
+"""Compiles kernels to PTX text, which needs no GPU and no driver."""
 
 from typing import NamedTuple
 
@@ -14,14 +14,16 @@ _ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)
 
 
 class Ptx(NamedTuple):
-    """`kernel` takes the number of the grid's first block, the addresses, and then the parameters."""
+    """The PTX of a function `kernel`, which takes the first block's number, the addresses and the
+    parameters.
+    """
 
     text: str
     builder: Builder
 
 
 def architecture_for(capability: int) -> int:
-    """The newest architecture whose PTX a chip of this compute capability (such as 86) can run."""
+    """Returns the newest architecture whose PTX runs on a chip of this compute capability, such as 86."""
     if capability < _ARCHITECTURES[0]:
         raise RuntimeError(
             f"this GPU has compute capability {capability / 10}; poolkit needs 7.5 or later, "
@@ -53,7 +55,8 @@ def generate(kernel: GpuKernel, architecture: int) -> Ptx:
         # Only one such block fits a multiprocessor of sm_75, so ptxas would set its registers no limit.
         attributes += ' "nvvm.maxnreg"="128"'
     signature = f"ptx_kernel void @kernel({', '.join(arguments)}) {attributes}"
-    # LLVM writes the oldest PTX that has the chip. That of sm_75 cannot compare pairs of halves.
+    # LLVM writes the oldest PTX version that knows the chip. That of sm_75 cannot compare pairs of 16-bit
+    # floats.
     machine = Machine("nvptx64-nvidia-cuda", f"sm_{architecture}", "+ptx70" if architecture < 80 else "")
     return Ptx(machine.assembly(builder.module(signature, prologue, preamble)), builder)
 

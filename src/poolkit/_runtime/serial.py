@@ -14,6 +14,6 @@ define i32 @serial_for(i64 %begin, i64 %end, i64 %grain, ptr %body, ptr %job) no
 
 @functools.cache
 def serial_for() -> int:
-    """The address of the parallel-for."""
+    """Compiles the parallel-for, and returns its address."""
     machine, _ = host_processor()
     return machine.load(_MODULE, "serial_for")

@@ -56,12 +56,12 @@ INLINE_ATOMICS = {"aarch64": '"target-features"="-outline-atomics"'}
 
 
 def reports_range(isa: Isa) -> bool:
-    """Whether a launch on this instruction set tells of overflow and underflow."""
+    """Whether a launch on this instruction set reports overflow and underflow."""
     return isa.family in _FLOAT_MODES
 
 
 def worker_module(isa: Isa) -> str:
-    """`worker(first, last, job)` has the signature of a parallel-for's body, and starts on share `first`."""
+    """Returns the IR of `worker(first, last, job)`, a parallel-for's body that starts on share `first`."""
     declarations, enter, read_flags, leave = _FLOAT_MODES.get(
         isa.family, ("", "", "%raised = or i64 0, 0", "")
     )

@@ -125,7 +125,7 @@ class Table:
 
 
 def load_handler(definitions: Iterable[str], table: Table, traits: int = 0) -> int:
-    """The address of a handler around the `ptr @execute(ptr %frame)` among `definitions`."""
+    """Compiles a handler around the `ptr @execute(ptr %frame)` in `definitions`, and returns its address."""
     machine, _ = host_processor()
     words = (ctypes.c_int64 * (1 + len(table.words)))(*table.words)
     keep_loaded(words)
@@ -143,7 +143,7 @@ def message(name: str, text: str) -> str:
 
 
 def words(name: str, leading: Sequence[int], launch: Launch, table: Table) -> list[str]:
-    """Code that fills a new array of int64, `name`, with `leading` and then the launch's arguments."""
+    """Returns code that fills a new array of int64, `name`, with `leading` and the launch's arguments."""
     contents = [*leading, *launch.arrays, *launch.values]
     lines = [f"{name} = alloca i64, i64 {len(contents)}"]
     for place, content in enumerate(contents):

@@ -31,7 +31,7 @@ _callbacks: list[object] = []
 def cpu_handler(
     launches: Sequence[Launch], large: Sequence[tuple[int, int]] = (), mendings: Sequence[Mending] = ()
 ) -> int:
-    """The address of a handler that runs the launches in order.
+    """Compiles a handler that runs the launches in order, and returns its address.
 
     `large` has the number and the bytes of each array that should get huge pages.
     """
@@ -68,7 +68,7 @@ def cpu_handler(
 
 
 def _mending(mendings: Sequence[Mending], raised: str, table: xla.Table) -> list[str]:
-    """Code that calls back to Python, as JAX's own callbacks do, if the launches raised a mending's flags.
+    """Returns code that calls back to Python, as JAX's callbacks do, if a mending's flags were raised.
 
     That is rare, and spares every other program the time to compile the mendings.
     """
@@ -109,9 +109,9 @@ def _mending(mendings: Sequence[Mending], raised: str, table: xla.Table) -> list
 
 @functools.cache
 def _runner() -> int:
-    """The address of `run(frame, job, length, worthwhile)`, which uses at most `worthwhile` threads.
+    """Compiles `run(frame, job, length, worthwhile)`, and returns its address.
 
-    It returns the flags that the kernel raised.
+    That function runs a job on at most `worthwhile` threads, and returns the flags that the kernel raised.
     """
     machine, isa = host_processor()
     if sys.platform == "win32":

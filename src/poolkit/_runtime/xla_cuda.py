@@ -9,12 +9,18 @@ from poolkit._runtime.cuda import LARGEST_GRID
 
 
 def launch_kernel_address() -> int:
-    """JAX runs on CUDA under Linux alone, and has loaded the driver by now."""
+    """Returns the address of `cuLaunchKernel`.
+
+    JAX runs on CUDA only under Linux, and has loaded the driver by now.
+    """
     return xla.address_of(ctypes.CDLL("libcuda.so.1").cuLaunchKernel)
 
 
 def cuda_handler(launches_by_device: Mapping[int, Sequence[Launch]], launch_kernel: int) -> int:
-    """The address of a handler. Kernels are loaded per device, which XLA names only when it calls."""
+    """Compiles a handler, and returns its address.
+
+    It holds launches for every device, since XLA names the device only when it calls.
+    """
     cases = " ".join(f"i32 {device}, label %device{device}" for device in launches_by_device)
     table = xla.Table()
     lines = [
