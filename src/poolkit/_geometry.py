@@ -220,7 +220,7 @@ def _lies_outside(shape: Sequence[int], strides: Sequence[int], axis: int, other
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int], itemsize: int = 1) -> tuple[int, ...]:
-    """The strides of a gapless array whose axes lie in `order`."""
+    """Returns the strides of a gapless array whose axes lie in `order`."""
     strides = [0] * len(shape)
     step = itemsize
     for axis in reversed(order):

@@ -133,12 +133,12 @@ def apply(function: Function, left: Any, right: Any = None) -> Any:
 
 
 def gcd(*numbers: int) -> int:
-    """`math.gcd`, which decides on none of the numbers."""
+    """Acts like `math.gcd`, but records no decision on any of the numbers."""
     return _folded(math.gcd, numbers)
 
 
 def greatest(*numbers: int) -> int:
-    """`max`, which does not decide which of the numbers it is."""
+    """Acts like `max`, but records no decision on which of the numbers it is."""
     return _folded(max, numbers)
 
 

@@ -169,7 +169,7 @@ class SumPool(Mended, Reduction):
         return self._counts_data and precision.has_tiny_weight(self.pooling.footprint)
 
     def _wide(self, source: str) -> str:
-        """The dtype of the derivative's steps, for an input of this dtype."""
+        """Returns the dtype of the derivative's steps, for an input of this dtype."""
         return "float64" if "float64" in (source, self.dtype) or self.derivative_needs_float64 else "float32"
 
     def residuals(self, xp: Algebra, inputs: Sequence[Array], results: Sequence[Array]) -> Sequence[Array]:
@@ -216,7 +216,7 @@ class SumPool(Mended, Reduction):
         return ones * power_or_zero(xp, total, -1)
 
     def _divisors(self, xp: Algebra, shape: Shape, count: Array) -> Array:
-        """From how many elements of each window count."""
+        """Converts each window's number of kept elements to its divisor."""
         if self.divisor == "padded":
             pooling, shape = self.pooling.on_padded(shape)
             padded, real = (count_taps(xp, pooling, shape, count, padded=each) for each in (True, False))
@@ -421,7 +421,6 @@ def kept_weights(
 
 
 def _divisors(xp: Algebra, pooling: Pooling, divisor: Divisor, shape: Shape, like: Array) -> Array:
-    """Converts each window's number of kept elements to its divisor."""
     if not isinstance(divisor, str):
         return xp.namespace.asarray(divisor)
     return count_elements(xp, pooling, shape, like, padded=divisor == "padded").clip(1, None)

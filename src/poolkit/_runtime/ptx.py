@@ -14,8 +14,9 @@ _ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)
 
 
 class Ptx(NamedTuple):
-    """The PTX of a function `kernel`, which takes the first block's number, the addresses and the
-    parameters.
+    """The PTX of a function `kernel`.
+
+    It takes the number of the grid's first block, the addresses, and then the parameters.
     """
 
     text: str

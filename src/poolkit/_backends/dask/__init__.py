@@ -32,8 +32,9 @@ class Dask(Backend):
         return is_masked(array._meta)
 
     def astype(self, array: Array, dtype: str) -> Array:
-        """Casts an array. A change of byte order also checks each chunk, since a plain cast would hide one of
-        the wrong dtype.
+        """Casts an array.
+
+        A change of byte order also checks each chunk, since a plain cast would hide one of the wrong dtype.
         """
         wanted = numpy_dtype(dtype)
         if array.dtype == wanted or array.dtype.newbyteorder() != wanted:

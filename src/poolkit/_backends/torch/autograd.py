@@ -30,7 +30,7 @@ class Differentiable:
     def __init__(
         self, xp: Tensors, operation: Operation, x: Tensor, bind: Callable[[Operation], Call]
     ) -> None:
-        """`bind(operation)` returns a function that computes its results. Derivatives run with `xp`."""
+        """Prepares the operation. `bind` gives what computes its results, and derivatives run with `xp`."""
         self.xp, self.x = xp, TensorMeta("x", tuple(x.shape), xp.dtype(x))
         self.returned = len(operation.result_dtypes())
         self.operation = operation.for_training(any_extent=torch.compiler.is_exporting())

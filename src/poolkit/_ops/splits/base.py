@@ -20,7 +20,7 @@ class Piece(NamedTuple):
     window: Window = Window()  # on the elements that were read
 
     def extent(self, number: int) -> int:
-        """How many elements it reads of the input with this number."""
+        """Returns how many elements the piece reads of the input with this number."""
         return sum(map(len, self.reads[number]))
 
 

@@ -229,9 +229,9 @@ def _real_sources(nest: LoopNest, pooled: AxisWindows) -> int:
 
 
 def _parts(size: int, fields: int) -> int:
-    """Returns into how many parts to cut a window, for the fewest loads and stores.
+    """Returns into how many parts to cut a window.
 
-    For a state of several fields, merges count for more.
+    It aims at the fewest loads and stores or, for a state of several fields, the fewest merges.
     """
 
     def accesses(parts: int) -> int:

@@ -123,8 +123,9 @@ def _shares(steps: Mapping[int, int], team: int, axes: int) -> tuple[int, ...]:
 
 @frozen
 class TeamPerWindow:
-    """The kernel. All threads of a block must take part in the merges, so those past the last result repeat
-    its work.
+    """The kernel of a team.
+
+    All threads of a block must take part in the merges, so those past the last result repeat its work.
     """
 
     stencil: Stencil

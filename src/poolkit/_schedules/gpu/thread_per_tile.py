@@ -147,8 +147,9 @@ def _by_result(outputs: Sequence[OutputVector], fold: Fold) -> Iterator[State]:
 
 
 def _by_source(outputs: Sequence[OutputVector], fold: Fold) -> Iterator[State]:
-    """Folds one source after another into all results that read it, so that it can leave its register at
-    once.
+    """Folds each source into all the results that read it, and then the next.
+
+    A source can then leave its register at once. This suits results that share only their loads.
 
     It suits results that share only their loads.
     """

@@ -75,9 +75,7 @@ class Tiling(NamedTuple):
         return min(max(aligned, min(power_of_two_within(self._sharers(self.row)) // 2, _DEEPEST)), groups)
 
     def tiles(self, elements: int, innermost: int) -> dict[int, int]:
-        """Chooses an axis up to `innermost` and the tile's depth along it, for this many elements side by
-        side.
-        """
+        """Chooses the tile's depth along one axis up to `innermost`, for so many elements side by side."""
         nest, reducer = self.nest, self.nest.reducer
         axes = [axis for axis in range(innermost + 1) if self.groups(axis) > 1]
         if not (axes and reducer.traits.splittable and all(map(self._is_covered, self.rolled))):
