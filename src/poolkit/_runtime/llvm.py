@@ -32,7 +32,7 @@ _LOADING_BYTES = 256 << 20
 @functools.cache
 @holding_llvm_lock
 def binding() -> Any:
-    """llvmlite's binding, loaded on first use because it maps a very large library."""
+    """Returns llvmlite's binding. It is loaded on first use, because it maps a very large library."""
     check_headroom(_LOADING_BYTES)
     from llvmlite import __version__, binding
 
@@ -73,7 +73,7 @@ class Machine(NamedTuple):
 
     @holding_llvm_lock
     def link(self, text: str, function: str, symbols: Mapping[str, int] | None = None) -> "Linked":
-        """Compile a module into this process. `symbols` are the addresses of what it declares.
+        """Compiles a module into this process. `symbols` are the addresses of what it declares.
 
         A call to any other outside function links only if this process happens to have that symbol, so
         modules must make none. The tests check their object code for that.
@@ -95,7 +95,7 @@ class Machine(NamedTuple):
         return Linked(builder.export_symbol(function).link(linker, f"poolkit{number}"), linker, function)
 
     def load(self, text: str, function: str, symbols: Mapping[str, int] | None = None) -> int:
-        """The address of a function that is linked for good."""
+        """Links a function that is never unloaded, and returns its address."""
         linked = self.link(text, function, symbols)
         keep_loaded(linked)
         return linked.address
@@ -111,7 +111,7 @@ class Linked:
 
 
 def keep_loaded(holder: object) -> None:
-    """For code whose address is given to something that never gives it back."""
+    """Keeps code or data alive for ever, because its address was given to something that keeps it."""
     _kept.append(holder)
 
 

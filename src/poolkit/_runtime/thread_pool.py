@@ -84,7 +84,7 @@ class BoundLaunch:
         self._blocks: dict[tuple[int, int], _ArgumentBlock] = {}
 
     def run(self, addresses: Sequence[int], parallel_for: int, owners: object, is_moved: bool = False) -> int:
-        """Once the kernel has done all its work, returns the flags that it raised."""
+        """Runs the kernel to its end, and returns the floating-point flags that it raised."""
         if not caller.can_run_kernels and not is_moved:
             return on_another_thread(functools.partial(self.run, addresses, parallel_for, owners, True))
         # A library's OpenMP threads do not survive fork, and a child that calls on them waits for ever.
@@ -142,7 +142,7 @@ class _Task(NamedTuple):
         self.worker.call(share, 0, self.words.buffer_info()[0] + 8 * SHARE_WORDS * self.threads)
 
     def wait(self) -> None:
-        """Wait for chunks that are under way. A helper that has not started yet will find nothing to do."""
+        """Waits for the chunks that are under way. A helper that starts later will find nothing to do."""
         job = SHARE_WORDS * self.threads
         while self.words[job + FINISHED] < self.words[job + WORK]:
             _yield_processor()

@@ -15,7 +15,7 @@ _installing = threading.Lock()
 
 
 def enable() -> AbstractContextManager[object]:
-    """Make TensorFlow's own pooling ops and their gradients run poolkit's kernels on the CPU.
+    """Makes TensorFlow's own pooling ops and their gradients run poolkit's kernels on the CPU.
 
     >>> import poolkit.tf, tensorflow as tf
     >>> with poolkit.tf.enable():
@@ -50,7 +50,7 @@ def enable() -> AbstractContextManager[object]:
 
 
 def disable() -> None:
-    """Give TensorFlow its own kernels back, in functions that are already traced too.
+    """Gives TensorFlow its own kernels back, also in functions that are already traced.
 
     >>> import poolkit.tf
     >>> poolkit.tf.disable()
