@@ -108,7 +108,7 @@ def large_images() -> Iterator[tuple[str, Call]]:
     """The C allocator maps results of 32 MiB or more afresh."""
     for side, dtype in ((4096, "float32"), (8192, "uint8")):
         x = np.random.default_rng(0).integers(0, 256, (side, side), np.uint8).astype(dtype)
-        for function, size in ((pk.max_pool, 3), (pk.median_pool, 3), (pk.avg_pool, 5), (pk.avg_pool, 301)):
+        for function, size in ((pk.max_pool, 3), (pk.median_pool, 3), (pk.avg_pool, 5)):
             yield (
                 f"{function.__name__} by {size}, {dtype} {side}x{side}",
                 partial(function, x, size, 1, "same"),
@@ -169,7 +169,6 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts, metavar="NAME")
     parser.add_argument("--drawn", type=int, default=240, help="how many of the sweep's layers to add (240)")
     parser.add_argument("--most", type=int, default=24, help="the most calls to time for each part (24)")
-    parser.add_argument("--write", action="store_true", help="put the table in the manual")
     options = parser.parse_args()
     pk.set_num_threads(1)
     torch.set_num_threads(1)
@@ -198,8 +197,7 @@ def main() -> None:
         f"up to {options.most} of those that use a part are timed."
     )
     text = section("Knock-outs", introduction, ["Part", "Calls", "Least", "Mean", "Most", "Most, on"], rows)
-    page = manual.PERFORMANCE if options.write else None
-    manual.publish(page, "knock_outs", text, "knock_out", load_warning(load.cores()))
+    manual.publish(None, "knock_outs", text, "knock_out", load_warning(load.cores()))
 
 
 if __name__ == "__main__":
