@@ -10,8 +10,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 import poolkit as pk
 import reference_windows
 from cases import Case, Input, check
-from poolkit._runtime import override, overriding
+from poolkit._runtime import Override, override, overriding
 from poolkit._runtime.cpu import CpuTarget
+from targets import with_vectors_of
 from tensor_targets import running_tensors_on
 
 
@@ -293,3 +294,16 @@ def test_first_ties_keep_a_masks_area():
 def test_bad_arguments(options, error):
     with pytest.raises(error, match=f"^{next(iter(options))} is"):
         pk.quantile_pool(np.arange(4), 2, **{"q": 0.5} | options)
+
+
+@pytest.mark.parametrize(("dtype", "window"), [("float32", 3), ("uint8", 5)])
+@pytest.mark.backends("vector256")
+def test_a_photos_small_median_is_sorted_and_not_bisected(backend, dtype, window):
+    x, steps = np.random.default_rng(0).integers(0, 255, (20, 90, 3)).astype(dtype), []
+    options = {"stride": 1, "padding": "same", "boundary": "symmetric", "layout": "HWC"}
+    medians = backend.call("median_pool", x, window, **options)
+    np.testing.assert_array_equal(medians, scipy.ndimage.median_filter(x, (window, window, 1)))
+    with overriding(Override(with_vectors_of(256), lambda plan, _: steps.extend(plan.steps))):
+        pk.median_pool(x, window, **options)
+    assert steps
+    assert not any(axis.rolled for step in steps for axis in step.kernel.stencil.axes)

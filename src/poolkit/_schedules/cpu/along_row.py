@@ -74,7 +74,8 @@ def along_row(plan: PlanBuilder, nest: LoopNest) -> None:
         stencil = scanning_stencil(plan.isa, nest, scan_pixels * channels, along_row=True)
         kernel = peeled_kernel(AlongRow, plan.isa, nest, stencil, _row_pixels(nest, scan_pixels))
     else:
-        rolled = stencils.rolled_axes(nest, row=False, vectors=vectors)
+        # A reducer that is not splittable may need its taps written out to sort them. It takes fewer pixels.
+        rolled = stencils.rolled_axes(nest, row=False, vectors=vectors if nest.traits.splittable else 1)
         kernel = _short_kernel(plan.isa, nest, rolled, _row_pixels(nest, filling))
         if kernel:
             kernel = tuned_for_stores(plan, nest, kernel)
