@@ -5,7 +5,8 @@ PYTHON ?= python3
 WORKERS ?= 2
 ARGS ?=
 
-.PHONY: demo demo-filters docs test pytest test-slow lint bench model-gpu check-gpu test-gpu bench-gpu sanitize-gpu clean
+.PHONY: demo demo-filters docs test pytest test-slow test-windows lint bench \
+	model-gpu check-gpu test-gpu bench-gpu sanitize-gpu clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -37,6 +38,10 @@ pytest: .venv-test/installed
 # Run it again to resume; ARGS=--help tells more.
 test-slow: .venv-test/installed
 	.venv-test/bin/python tests/slow_suite.py --workers $(WORKERS) $(ARGS)
+
+# Runs the plain tests with Windows' Python under Wine. Needs x86-64 Linux, Debian's wine and wine64, and micromamba.
+test-windows: .venv-windows/installed
+	tests/wine.sh -m pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
@@ -76,7 +81,7 @@ sanitize-gpu:
 	done
 
 clean:
-	rm -rf .venv-demo .venv-docs .venv-filters .venv-test .venv-bench build dist
+	rm -rf .venv-demo .venv-docs .venv-filters .venv-test .venv-bench .venv-windows build dist
 
 # Compiling every module ahead of use would double the time that an install takes. So Python must be free to
 # keep the bytecode of those that it imports, which container images often forbid.
@@ -84,4 +89,23 @@ unexport PYTHONDONTWRITEBYTECODE
 .venv-%/installed: requirements/%.txt pyproject.toml
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/python -m pip install --quiet --no-compile --editable . --requirement $<
+	touch $@
+
+.venv-test/installed: requirements/portable.txt
+
+# uv can choose packages for another system, which pip cannot. The .pth file puts src on the path, and hides
+# the module with which Python would ask Wine for more about the machine than it can answer. With a Python
+# before 3.13, Dask's clusters wait for equal readings of the clock, and Wine's clock is too fine for that.
+WINDOWS_PACKAGES = .venv-windows/python/Lib/site-packages
+.venv-windows/installed: requirements/portable.txt pyproject.toml
+	rm -rf .venv-windows
+	$(PYTHON) -m venv .venv-windows/tools
+	.venv-windows/tools/bin/python -m pip install --quiet uv
+	CONDA_OVERRIDE_WIN=10 micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-windows/python" \
+		--platform win-64 --override-channels --channel conda-forge python=3.13
+	.venv-windows/tools/bin/uv pip install --quiet --python .venv-windows/tools/bin/python \
+		--target $(WINDOWS_PACKAGES) --python-platform windows --python-version 3.13 --only-binary :all: \
+		-r pyproject.toml -r $<
+	printf '../../../../src\nimport sys; sys.modules["_wmi"] = None\n' > $(WINDOWS_PACKAGES)/wine.pth
+	tests/wine.sh -m poolkit
 	touch $@

@@ -14,6 +14,7 @@ from numpy.lib.array_utils import byte_bounds
 import poolkit
 import reference
 from comparison import as_tuple
+from platforms import HAS_SIMULATED_GPU
 
 GPU_BACKENDS = ("torch_cuda", "cupy")
 # By name, their compute capability. Only the first is in a plain run.
@@ -296,7 +297,8 @@ def host_targets():
 
 
 def backend_names(*, gpu):
-    return list(GPU_BACKENDS) if gpu else [*host_targets(), *SIMULATED_GPUS, "torch"]
+    simulated = SIMULATED_GPUS if HAS_SIMULATED_GPU else ()
+    return list(GPU_BACKENDS) if gpu else [*host_targets(), *simulated, "torch"]
 
 
 @functools.cache

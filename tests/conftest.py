@@ -9,12 +9,15 @@ import numpy as np
 import pytest
 
 from backends import SIMULATED_GPUS, backend_named, backend_names
+from platforms import IGNORED_FILES
 from poolkit._backends import replay
 from sampling import default_sample, leave_a_sample
 from slow_suite import Shard
 
 # Some CPUs have it on by default, and TensorFlow's pools then never reach poolkit.
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+
+collect_ignore_glob = IGNORED_FILES
 
 
 def pytest_addoption(parser):

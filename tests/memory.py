@@ -3,6 +3,7 @@
 import ctypes
 import math
 import mmap
+import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
 from unittest import mock
@@ -42,16 +43,22 @@ def with_margins(size, offset):
     return buffer, MARGIN + -buffer.ctypes.data % MARGIN + offset
 
 
+def forbid(address, size):
+    if sys.platform == "win32":
+        no_access, before = 1, ctypes.c_uint32()
+        if not ctypes.windll.kernel32.VirtualProtect(address, size, no_access, ctypes.byref(before)):
+            raise ctypes.WinError()
+    elif ctypes.CDLL(None, use_errno=True).mprotect(address, size, 0):
+        raise OSError(ctypes.get_errno(), "mprotect failed")
+
+
 def between_guards(size):
     """Whole pages for at least `size` bytes, with an inaccessible page on each side."""
     inside = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
     mapping = mmap.mmap(-1, inside + 2 * mmap.PAGESIZE)
     buffer = np.frombuffer(mapping, np.uint8, inside, mmap.PAGESIZE)
-    protect = ctypes.CDLL(None, use_errno=True).mprotect
-    protect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
     for page in (buffer.ctypes.data - mmap.PAGESIZE, buffer.ctypes.data + inside):
-        if protect(page, mmap.PAGESIZE, 0):
-            raise OSError(ctypes.get_errno(), "mprotect failed")
+        forbid(ctypes.c_void_p(page), ctypes.c_size_t(mmap.PAGESIZE))
     buffer[:] = POISON
     return buffer
 

@@ -68,7 +68,9 @@ class QemuTarget(CpuTarget):
 
     def build(self, kernel):
         builder, program = self.trace(kernel), f"kernel{len(self._compiled)}"
-        (self.directory / "kernel.o").write_bytes(self.machine.object_code(host_module(builder)))
+        (self.directory / "kernel.o").write_bytes(
+            self.machine.object_code(host_module(builder, self.machine))
+        )
         self.tool("aarch64-linux-gnu-ld", "-o", program, "start.o", "worker.o", "kernel.o")
         return Compiled(program, builder.arrays, tuple(builder.parameters))
 

@@ -7,6 +7,7 @@ from unittest import mock
 
 import pytest
 
+from platforms import HAS_SIMULATED_GPU, on_posix
 from poolkit._runtime import disk_cache, llvm
 
 PROGRAM = """
@@ -37,6 +38,7 @@ def compiles(key="key", code=b"code"):
     return compile_code.called
 
 
+@pytest.mark.skipif(not HAS_SIMULATED_GPU, reason="needs the simulated GPU")
 def test_a_second_process_compiles_nothing_for_either_device(folder):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     for arguments in ([], ["without a compiler"]):
@@ -72,6 +74,7 @@ def test_the_key_holds_the_machine_and_the_module(folder):
     assert len(entries(folder)) == 3
 
 
+@on_posix
 def test_entries_are_private(folder):
     assert (compiles(), compiles()) == (True, False)
     assert all(path.stat().st_mode & 0o077 == 0 for path in folder.rglob("*"))
@@ -94,6 +97,7 @@ def test_an_entry_under_another_name_is_not_run(folder):
     assert compiles("other", b"2")
 
 
+@on_posix
 def test_what_others_could_have_written_is_not_run(folder, monkeypatch):
     compiles()
     (entry,) = entries(folder)

@@ -26,7 +26,7 @@ def scope():
 def modules_with_examples():
     package = Path(pk.__file__).parent
     for path in sorted(package.rglob("*.py")):
-        if ">>>" in path.read_text():
+        if ">>>" in path.read_text(encoding="utf-8"):
             name = ".".join(path.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__")
             yield pytest.param(name, marks=pytest.mark.slow if name.startswith(SLOW_MODULES) else ())
 

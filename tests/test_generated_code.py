@@ -29,12 +29,13 @@ from poolkit._runtime.llvm import Machine
 from poolkit._runtime.worker import worker_module
 from values import DTYPES, FLOATS, INTEGERS
 
-X86 = "x86_64-unknown-linux-gnu"
+X86, WINDOWS = "x86_64-unknown-linux-gnu", "x86_64-pc-windows-msvc-elf"
 PROCESSORS = {
     "baseline": (Machine(X86, "x86-64"), Isa("x86", 16, converts_half=False)),
     "avx2": (Machine(X86, "haswell"), Isa("x86", 32, converts_half=True)),
     "avx512": (Machine(X86, "skylake-avx512"), Isa("x86", 64, converts_half=True)),
     "aarch64": (Machine("aarch64-unknown-linux-gnu", "generic"), Isa("aarch64", 16, converts_half=True)),
+    "windows": (Machine(WINDOWS, "haswell"), Isa("x86", 32, converts_half=True)),
 }
 ARCHITECTURES = (75, 80, 90, 100)
 
@@ -161,15 +162,15 @@ def every_pair(family):
 
 
 def share_of_pairs(family, turn):
-    """What one of four processors or chips gets in the usual run; the slow run gives each of them every pair.
+    """What one of the processors or chips gets in the usual run; the slow run gives each of them every pair.
 
-    The 16-bit floats, whose instructions differ most, go to all four. The rest take turns.
+    The 16-bit floats, whose instructions differ most, go to all of them. The rest take turns.
     """
     dtypes = FAMILIES[family][1]
     return [
         (dtype, SETTINGS[(place + turn) % len(SETTINGS)])
         for place, dtype in enumerate(dtypes)
-        if dtype.endswith("float16") or place % 4 == turn % len(dtypes)
+        if dtype.endswith("float16") or place % 4 == turn % min(len(dtypes), 4)
     ]
 
 
@@ -188,10 +189,10 @@ def assert_self_contained(processor, family, pairs):
 
     def generate(kernel):
         builder = CpuTarget(machine, isa).trace(kernel)
-        return machine.object_code(host_module(builder)), builder
+        return machine.object_code(host_module(builder, machine)), builder
 
     for kernel, elf in Recorder(isa, generate).record(lambda: call_family(family, pairs)):
-        assert undefined_symbols(elf) == [], kernel
+        assert set(undefined_symbols(elf)) <= ({"__chkstk"} if machine.is_windows else set()), kernel
 
 
 @pytest.mark.parametrize("processor", PROCESSORS)
@@ -231,7 +232,7 @@ class LargeFrame:
 def test_a_large_stack_frame_is_set_up_before_any_branch():
     """Anywhere else, LLVM's probes of it can overwrite a register that is in use."""
     machine, isa = Machine("x86_64-unknown-linux-gnu", "x86-64"), Isa("x86", 16, converts_half=False)
-    assembly = machine.assembly(host_module(CpuTarget(machine, isa).trace(LargeFrame())))
+    assembly = machine.assembly(host_module(CpuTarget(machine, isa).trace(LargeFrame()), machine))
     assert "%rsp" in re.split(r"\n\s+j\w+\s", assembly)[0]
 
 

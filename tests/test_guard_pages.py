@@ -43,13 +43,16 @@ def test_rows_of_every_length_stay_inside(backend, layout):
 @pytest.mark.parametrize(("guard", "stray"), [("before", -1), ("after", 5)])
 def test_the_guards_are_armed(guard, stray):
     program = f"""
-import ctypes, resource, memory
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+import ctypes, sys, memory
+if sys.platform != "win32":
+    import resource
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 array = memory.poisoned((5,), "uint8", guard="{guard}")
 ctypes.string_at(array.ctypes.data, 5)
 print("inside", flush=True)
-ctypes.c_uint8.from_address(array.ctypes.data + {stray}).value
+ctypes.string_at(array.ctypes.data + {stray}, 1)
 """
     ended = subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parent, capture_output=True)
     assert ended.stdout.strip() == b"inside"
-    assert ended.returncode < 0
+    # On Windows, ctypes turns the fault into an exception.
+    assert ended.returncode < 0 or b"access violation" in ended.stderr

@@ -4,8 +4,9 @@ import os
 
 import pytest
 
+from platforms import on_linux
 from poolkit._runtime import system
-from test_processes import on_linux, run_python
+from test_processes import run_python
 
 PATCH = "from gevent import monkey; monkey.patch_all()"
 POOL = """
@@ -43,6 +44,7 @@ assert poolkit.max_pool({array}.ones((2048, 2048)), 2).all()
 """)
 
 
+@on_linux
 @pytest.mark.parametrize(
     ("memberships", "files"),
     [

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import poolkit as pk
+from platforms import on_linux
 
 ROOT = Path(__file__).resolve().parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -135,6 +136,7 @@ def wheel(repository, tmp_path_factory):
     return path
 
 
+@on_linux
 def test_the_wheel_is_pure_typed_and_licensed(wheel):
     assert wheel.name == f"poolkit-{PROJECT['version']}-py3-none-any.whl"
     with zipfile.ZipFile(wheel) as archive:

@@ -21,10 +21,10 @@ import numpy as np
 import pytest
 
 import poolkit as pk
+from platforms import on_linux, on_posix
 
 HANG_SECONDS = 300
 ROOT = Path(__file__).resolve().parent.parent
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, or sets the affinity")
 
 
 def run_python(program, *, hang_seconds=HANG_SECONDS, **variables):
@@ -154,7 +154,7 @@ def check_max_on_threads(window):
 
 def children_after_the_pool_has_run():
     check_max_on_threads(2)
-    for method in ("fork", "spawn", "forkserver"):
+    for method in multiprocessing.get_all_start_methods():
         in_child(method, check_max_on_threads, 3)
     check_max_on_threads(4)
 
@@ -178,6 +178,7 @@ def forks_while_another_thread_compiles():
             future.result()
 
 
+@on_posix
 def test_fork_while_another_thread_compiles():
     run_alone(forks_while_another_thread_compiles)
 
@@ -202,6 +203,7 @@ def forks_after_pytorch_s_pool_has_run():
     assert list(loader) == [0, 1, 2, 3]
 
 
+@on_posix
 def test_fork_and_data_loader_workers_after_pytorch_s_pool_has_run():
     run_alone(forks_after_pytorch_s_pool_has_run)
 
@@ -300,6 +302,7 @@ def interruptions():
         list(executor.map(check_max, (2, *windows, 12)))
 
 
+@on_posix
 def test_ctrl_c_frees_no_buffer_in_use_and_leaves_the_library_usable():
     # With this setting a freed array is unmapped, so a kernel that went on using it would crash.
     run_alone(interruptions, MALLOC_MMAP_THRESHOLD_="65536")
@@ -323,6 +326,7 @@ def frequent_signals():
     assert not [file for file in files if "llvmlite" in file]
 
 
+@on_posix
 def test_no_signal_handler_runs_inside_llvmlite():
     # An exception there can make it free an object twice.
     run_alone(frequent_signals)

@@ -16,6 +16,7 @@ import torch
 
 import poolkit as pk
 import poolkit._backends.torch
+from platforms import on_linux, on_posix
 from poolkit._backends import numpy_memory, recycling
 
 SIDE = 1024  # 4 MiB of float32
@@ -81,6 +82,7 @@ def test_nothing_that_can_be_reached_is_overwritten(array, keep, read):
     assert (read(kept) == 1).all()
 
 
+@on_posix
 def test_memory_that_was_shared_is_not_lent_again():
     shared = recycled(torch.from_numpy, 1).share_memory_()
     elsewhere = torch.empty(0).set_(
@@ -129,7 +131,7 @@ def test_a_handler_of_the_caller_s_allocates_large_results():
     assert held_bytes() == 4 << 20
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@on_linux
 @pytest.mark.parametrize("library", ["numpy", pytest.param("torch", marks=pytest.mark.slow)])
 def test_results_of_many_sizes_keep_no_more_resident_than_the_cap(library):
     program = f"""

@@ -316,7 +316,7 @@ def test_awkward_kernels_are_short(bits):
         with overriding(Override(target, lambda plan, _: plans.append(plan))):  # noqa: B023
             function(*arrays, window, padding="same", layout="NDHWC", **options)
         for step in (step for plan in plans for step in plan.steps):
-            assert host_module(target.trace(step.kernel)).count("\n") < 1500
+            assert host_module(target.trace(step.kernel), target.machine).count("\n") < 1500
 
 
 @pytest.mark.backends("vector256")

@@ -77,6 +77,6 @@ def test_no_kernel_switches_between_sse_and_avx(backend):
     target, plans, x = CpuTarget(machine, isa), [], np.zeros((8, 20, 20), np.float32)
     with override_host(target), overriding(override()._replace(dry_run=lambda plan, _: plans.append(plan))):
         pk.max_pool_grad(x, x[:, 2:, 2:].copy(), 3, 1, layout="CHW")
-    module = host_module(target.trace(plans[-1].steps[-1].kernel))
+    module = host_module(target.trace(plans[-1].steps[-1].kernel), target.machine)
     assert "addps" in machine.assembly(module)
     assert "insertq" not in machine.assembly(module)

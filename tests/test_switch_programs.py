@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from platforms import on_posix
 from poolkit._switch.programs import report
 
 SOURCE = Path(__file__).resolve().parent.parent / "src"
@@ -62,9 +63,8 @@ def test_the_report_comes_once_and_after_an_error_too(python):
     import os, sys, poolkit, xarray
     xarray.DataArray([1.0, 2.0], dims="x").coarsen(x=2).mean()
     poolkit.enable()
-    if not os.fork():
-        sys.exit()
-    os.wait()
+    if hasattr(os, "fork"):
+        os.wait() if os.fork() else sys.exit()
     raise ValueError("the program's own")
     """
     finished = python("-m", "poolkit", "script.py", script=program)
@@ -146,6 +146,7 @@ def is_on(*_):
 
 
 @pytest.mark.slow
+@on_posix
 def test_forked_and_spawned_workers(python):
     program = """
     import multiprocessing, sys, poolkit

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 import poolkit as pk
 import poolkit.torch
+from platforms import on_linux
 
 
 @pytest.fixture(autouse=True)
@@ -95,6 +96,7 @@ def test_one_dynamic_graph_serves_other_sizes(function):
     assert counter.frame_count == 1
 
 
+@on_linux
 def test_inductor(device):
     def function(x):
         return max_pool(x * 2).relu_(), pk.avg_pool(x, 2, layout="NCHW", nodata=math.nan)

@@ -16,6 +16,7 @@ from torch.autograd import forward_ad
 from torch.nn import functional
 
 import poolkit as pk
+from platforms import on_linux
 from poolkit.torch import enable
 from test_torch_compile import assert_trains_alike, fresh_compiler, model, results_and_gradient  # noqa: F401
 from test_torch_enable import any_size, images, outcomes, pool, saved_bytes  # noqa: F401
@@ -78,6 +79,7 @@ def test_torch_func_inside_compile():
 
 
 @pytest.mark.usefixtures("any_size")
+@on_linux
 def test_inductor_keeps_the_pools_that_it_can_fuse():
     def function(x):
         return functional.max_pool2d(functional.max_pool2d(x * 2, 11, 1, 5), 2)

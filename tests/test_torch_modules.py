@@ -13,6 +13,7 @@ from torch.nn import functional
 
 import poolkit.torch
 from benchmarks.models import RESNET, ResNet50, UNet3d
+from platforms import on_linux
 from poolkit.torch import accelerate, restore
 
 ARGUMENTS = {
@@ -103,6 +104,7 @@ def test_a_model_pickled_by_version_0_1_loads_accelerated_with_its_own_classes()
     assert b"poolkit" not in pickle.dumps(model[:2])
 
 
+@on_linux
 def test_attributions_do_not_change():
     from captum.attr import DeepLift
 

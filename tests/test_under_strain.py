@@ -1,8 +1,6 @@
-"""No crash and no hang: with little memory, small stacks, freed storage, or a platform that cannot link."""
+"""No crash and no hang: with little memory, small stacks or freed storage."""
 
 import os
-import resource
-import sys
 import threading
 from pathlib import Path
 
@@ -10,8 +8,11 @@ import numpy as np
 import pytest
 
 import poolkit as pk
-from poolkit._runtime import cpu, stacks
-from test_processes import on_linux, run_python
+from platforms import on_linux
+from poolkit._lang import INT64, array, local
+from poolkit._runtime import for_device, stacks
+from poolkit._runtime.base import Step
+from test_processes import run_python
 
 
 def run_alone(scenario, *arguments):
@@ -19,7 +20,10 @@ def run_alone(scenario, *arguments):
     return run_python(program, hang_seconds=120).stdout.split()
 
 
-def compile_with_little_memory(limit, field):
+def compile_with_little_memory(name, field):
+    import resource
+
+    limit = getattr(resource, name)
     x, unlimited = np.arange(64 * 64.0).reshape(64, 64), resource.getrlimit(limit)
     # The first round must load LLVM too.
     for window, spare in enumerate([0, 100, 600, 0, 1, 9, 40, 100, 600], 2):
@@ -34,7 +38,7 @@ def compile_with_little_memory(limit, field):
 
 
 @on_linux
-@pytest.mark.parametrize(("limit", "field"), [(resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5)])
+@pytest.mark.parametrize(("limit", "field"), [("RLIMIT_AS", 0), ("RLIMIT_DATA", 5)])
 def test_compiling_without_memory_is_a_memory_error(limit, field):
     outcomes = run_alone(compile_with_little_memory, limit, field)
     assert outcomes == ["None", "None", "True", "None", "None", "None", "None", "True", "True"]
@@ -62,16 +66,26 @@ def pool_with_small_stacks():
     print(threading.stack_size() == 64 << 10)
 
 
-@on_linux
 def test_small_stacks_serve_neither_llvm_nor_the_kernels():
     assert run_alone(pool_with_small_stacks) == ["True"] * 5
 
 
-def test_windows_is_told_of_wsl_at_linking(monkeypatch):
-    machine, _ = cpu.host_processor()
-    monkeypatch.setattr(sys, "platform", "win32")
-    with pytest.raises(RuntimeError, match=r"Windows.*WSL"):
-        machine.link("define void @kernel() { ret void }", "kernel")
+def pool_with_a_large_frame():
+    class LargeFrame:
+        def trace(self, begin, end):
+            buffer = local(192 << 10)
+            buffer.advance(begin).store(end)
+            array(0).store(buffer.advance(begin).reload(INT64))
+
+    target, result = for_device(None), np.zeros(1, np.int64)
+    launch = target.compile(Step(LargeFrame(), (0,), 1, 7, 1))
+    target.bind([launch])([result.ctypes.data], 0, result)
+    print(result[0])
+
+
+def test_a_large_frame_grows_a_fresh_stack():
+    """Windows adds a page to a stack only when the page before it has been touched."""
+    assert run_alone(pool_with_a_large_frame) == ["7"]
 
 
 def freed(tensor, keep=0):

@@ -1,6 +1,7 @@
 """Floating-point instructions: only those that round to the nearest even, and keep denormals."""
 
 import ctypes
+import sys
 
 import numpy as np
 
@@ -11,7 +12,7 @@ SCALAR = "b?f16|f32|f64"
 FLOAT = f"(?P<kind>{SCALAR}|b?f16x2|f32x2)"
 INTEGER = "[su](?:8|16|32|64)"
 
-_fma = ctypes.CDLL(None).fma
+_fma = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).fma
 _fma.argtypes, _fma.restype = [ctypes.c_double] * 3, ctypes.c_double
 
 

@@ -1,5 +1,6 @@
 """Kernels as functions of this process."""
 
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,16 +13,19 @@ from poolkit._runtime.llvm import Machine
 from poolkit._runtime.llvm_lock import holding_llvm_lock
 
 # no-builtins keeps loops from becoming calls to memset; the widths let AVX-512 use whole registers.
-_ATTRIBUTES = (
-    'nounwind "no-builtins" "probe-stack"="inline-asm" '
-    '"min-legal-vector-width"="512" "prefer-vector-width"="512"'
-)
+_ATTRIBUTES = 'nounwind "no-builtins" {probes}"min-legal-vector-width"="512" "prefer-vector-width"="512"'
+
+# A large frame must touch each of its pages in turn. For Windows, LLVM does that unasked, and it would take
+# this attribute's value for the name of a function to call.
+_PROBES = '"probe-stack"="inline-asm" '
 
 
 @holding_llvm_lock
 def host_processor() -> tuple[Machine, Isa]:
     binding = llvm.binding()
     triple = binding.get_process_triple()
+    if sys.platform == "win32":
+        triple += "-elf"  # The calling convention is still Windows', but the linker handles ELF objects best.
     try:
         features = binding.get_host_cpu_features()
     except RuntimeError:  # Some systems cannot tell; the processor's name then implies them.
@@ -38,7 +42,7 @@ def host_processor() -> tuple[Machine, Isa]:
     return machine, Isa("other", 16, converts_half=False)
 
 
-def host_module(builder: Builder) -> str:
+def host_module(builder: Builder, machine: Machine) -> str:
     """A traced body as `kernel(begin, end, arguments)`, where the arguments are an array of int64."""
     loads = [(f"%array{number}", "ptr") for number in range(builder.arrays)]
     loads += [(name, "i64") for name in builder.parameters.values()]
@@ -48,7 +52,8 @@ def host_module(builder: Builder) -> str:
     for place, (name, spelled) in enumerate(loads):
         lines.append(f"{name}.at = getelementptr i64, ptr %arguments, i64 {place}")
         lines.append(f"{name} = load {spelled}, ptr {name}.at")
-    return builder.module(f"void @kernel(i64 %begin, i64 %end, ptr %arguments) {_ATTRIBUTES}", lines)
+    attributes = _ATTRIBUTES.format(probes="" if machine.is_windows else _PROBES)
+    return builder.module(f"void @kernel(i64 %begin, i64 %end, ptr %arguments) {attributes}", lines)
 
 
 class CpuTarget(Target):
@@ -67,7 +72,7 @@ class CpuTarget(Target):
 
     def build(self, kernel: CpuKernel) -> Compiled:
         builder = self.trace(kernel)
-        linked = self.machine.link(host_module(builder), "kernel")
+        linked = self.machine.link(host_module(builder, self.machine), "kernel")
         return Compiled(linked.address, builder.arrays, tuple(builder.parameters), linked)
 
     def bind_mended(self, launches: Sequence[Launch], mendings: Sequence[Mending]) -> Run:

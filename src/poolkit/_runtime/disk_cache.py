@@ -10,7 +10,6 @@ import contextlib
 import hashlib
 import os
 import stat
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -81,13 +80,14 @@ def _write(path: Path, code: bytes) -> None:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         if folder.is_symlink() or not _is_private(folder.stat()):
             return
-    handle, temporary = tempfile.mkstemp(dir=path.parent)
+    # On Windows, `tempfile` would try billions of names in a folder that the user may not write to.
+    temporary = path.with_name(os.urandom(16).hex())
     try:
-        with open(handle, "wb") as file:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(_checksum(path, code) + code)
         os.replace(temporary, path)
     finally:
-        Path(temporary).unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
     _trim(path.parent)
 
 

@@ -1,5 +1,6 @@
 """From IR text to machine code, through llvmlite."""
 
+import ctypes
 import functools
 import itertools
 import sys
@@ -24,6 +25,9 @@ _LAST_UNSOUND_LLVM = 20
 # only costs time.
 _LEVEL, _CODE = 2, {"reloc": "pic", "codemodel": "small"}
 _PASSES_OFF = ("loop_vectorization", "slp_vectorization", "loop_interleaving", "loop_unrolling")
+
+# Windows has only LLVM's older linker, RuntimeDyld, which may put a module's sections any distance apart.
+_WINDOWS_CODE = {"reloc": "static", "codemodel": "large"}
 
 # llvmlite's library, and room to compile beside it.
 _LOADING_BYTES = 256 << 20
@@ -52,6 +56,14 @@ class Machine(NamedTuple):
     processor: str
     features: str = ""
 
+    @property
+    def is_windows(self) -> bool:
+        return "-windows-" in self.triple
+
+    @property
+    def _code(self) -> dict[str, str]:
+        return _WINDOWS_CODE if self.is_windows else _CODE
+
     @holding_llvm_lock
     def assembly(self, text: str) -> str:
         def emit() -> bytes:
@@ -69,7 +81,8 @@ class Machine(NamedTuple):
         """Gives everything that decides a module's code."""
         from llvmlite import __version__
 
-        return f"{(kind, self, __version__, binding().llvm_version_info, _LEVEL, _CODE, _PASSES_OFF)}\n{text}"
+        versions = __version__, binding().llvm_version_info
+        return f"{(kind, self, *versions, _LEVEL, self._code, _PASSES_OFF)}\n{text}"
 
     @holding_llvm_lock
     def link(self, text: str, function: str, symbols: Mapping[str, int] | None = None) -> "Linked":
@@ -78,10 +91,6 @@ class Machine(NamedTuple):
         A call to any other outside function links only if this process happens to have that symbol, so
         modules must make none. The tests check their object code for that.
         """
-        if sys.platform == "win32":
-            raise RuntimeError(
-                "poolkit cannot link a CPU kernel on Windows, where llvmlite has no JITLink; run it under WSL"
-            )
         while _abandoned:
             library, its_linker = _abandoned.pop()
             library.close()
@@ -90,6 +99,10 @@ class Machine(NamedTuple):
         builder = binding().JITLibraryBuilder().add_object_img(code)
         for name, address in (symbols or {}).items():
             builder.import_symbol(name, address)
+        if sys.platform == "win32":
+            # A function whose frame is larger than a page calls this to grow the stack page by page.
+            probe = ctypes.cast(ctypes.windll.ntdll["__chkstk"], ctypes.c_void_p)
+            builder.import_symbol("__chkstk", probe.value)
         number = next(_library_numbers)
         linker = _linker(number // _LIBRARIES_PER_LINKER)
         return Linked(builder.export_symbol(function).link(linker, f"poolkit{number}"), linker, function)
@@ -118,13 +131,13 @@ def keep_loaded(holder: object) -> None:
 @functools.cache
 def _target_machine(machine: Machine) -> Any:
     target = binding().Target.from_triple(machine.triple)
-    return target.create_target_machine(machine.processor, machine.features, opt=_LEVEL, **_CODE)
+    return target.create_target_machine(machine.processor, machine.features, opt=_LEVEL, **machine._code)
 
 
 @functools.lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
     binding().check_jit_execution()
-    return binding().create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+    return binding().create_lljit_compiler(use_jit_link=sys.platform != "win32", suppress_errors=True)
 
 
 @contextmanager

@@ -70,8 +70,10 @@ def holding_llvm_lock(function: Callable[Arguments, Result]) -> Callable[Argumen
 
 def check_headroom(size: int) -> None:
     """LLVM aborts the process where an allocation fails, so this tries a larger one first."""
+    # Linux's limit on data counts only private memory. Windows counts any, and a private copy twice.
+    access = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
     try:
-        mmap.mmap(-1, size, access=mmap.ACCESS_COPY).close()
+        mmap.mmap(-1, size, access=access).close()
     except (OSError, MemoryError):
         raise MemoryError(
             f"poolkit needs {size >> 20} MiB of free address space to compile a kernel; "

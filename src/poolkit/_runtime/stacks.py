@@ -69,12 +69,18 @@ def on_another_thread(call: Callable[[], Result]) -> Result:
 
 class _Caller(thread._local):
     def __init__(self) -> None:
-        self.stack_bytes = _stack_bytes() if sys.platform == "linux" else _LEAST_FOR_KERNELS
+        self.stack_bytes = _stack_bytes()
         self.can_run_kernels = self.stack_bytes >= _LEAST_FOR_KERNELS
 
 
 def _stack_bytes() -> int:
     """Of this thread."""
+    if sys.platform == "win32":
+        low, high = ctypes.c_size_t(), ctypes.c_size_t()
+        ctypes.windll.kernel32.GetCurrentThreadStackLimits(ctypes.byref(low), ctypes.byref(high))
+        return high.value - low.value
+    if sys.platform != "linux":
+        return _LEAST_FOR_KERNELS
     libc, size = ctypes.CDLL(None), ctypes.c_size_t(STACK_BYTES)
     attributes = (ctypes.c_int64 * 16)()  # Larger than any pthread_attr_t.
     libc.pthread_self.restype = ctypes.c_void_p

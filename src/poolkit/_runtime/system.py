@@ -1,6 +1,7 @@
 """What the operating system gives this process: processors, memory and huge pages."""
 
 import contextlib
+import ctypes
 import math
 import mmap
 import os
@@ -27,8 +28,11 @@ def usable_cores() -> int:
 
 def usable_memory() -> int:
     """The machine's memory in bytes, or the lowest limit that applies to the process."""
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # A MEMORYSTATUSEX: its own length, and then the machine's memory.
+        return int(status[1]) if ctypes.windll.kernel32.GlobalMemoryStatusEx(status) else sys.maxsize
     limits = [sys.maxsize]
-    with contextlib.suppress(AttributeError, ValueError, OSError):  # Windows has no sysconf.
+    with contextlib.suppress(ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     for group in _control_groups("memory"):
         for file in ("memory.max", "memory.limit_in_bytes"):

@@ -16,7 +16,7 @@ from poolkit._geometry import ceil_divide
 from poolkit._lang import Isa
 from poolkit._runtime.base import Launch
 from poolkit._runtime.llvm import Machine
-from poolkit._runtime.real_threads import SimpleQueue, sleep, thread
+from poolkit._runtime.real_threads import SimpleQueue, thread
 from poolkit._runtime.stacks import caller, on_another_thread, start_thread
 from poolkit._runtime.system import usable_cores
 from poolkit._runtime.worker import ARGUMENTS, FINISHED, RAISED, SHARE_WORDS, WORK, worker_module
@@ -150,7 +150,11 @@ class _Task(NamedTuple):
         self.owners.clear()
 
 
-_yield_processor: Callable[[], None] = getattr(os, "sched_yield", lambda: sleep(1e-6))
+if sys.platform == "win32":
+    # The shortest sleep there can last a whole tick of the clock, which is 16 ms.
+    _yield_processor = ctypes.windll.kernel32.SwitchToThread
+else:
+    _yield_processor = os.sched_yield
 
 
 class _Pool:

@@ -25,6 +25,8 @@ def enable() -> AbstractContextManager[object]:
     """
     import tensorflow as tf
 
+    if sys.platform != "linux":
+        raise RuntimeError(f"poolkit can serve TensorFlow's own ops only on Linux, {_ADVICE}")
     if not _OLDEST <= tuple(map(int, tf.__version__.split(".")[:2])) <= _NEWEST:
         raise RuntimeError(f"poolkit has not been tested with TensorFlow {tf.__version__}, {_ADVICE}")
     try:
