@@ -1,4 +1,4 @@
-"""Long windows over many channels. Merging one tap after another into a buffer reads memory in order.
+"""Long windows over many channels. Merging taps into a buffer reads memory in a few long streams.
 
 for run in channels, as many as the buffer holds:
     for taps in window, a few at a time:
@@ -14,6 +14,7 @@ from poolkit._frozen import frozen
 from poolkit._geometry import ceil_divide
 from poolkit._kernels.buffers import Buffer, capacity
 from poolkit._kernels.lanes import ChannelLanes, LaneLayout
+from poolkit._kernels.prefetch import PREFETCH_BYTES
 from poolkit._kernels.reductions import SingleTap, Tap, merge_all
 from poolkit._kernels.row_view import power_of_two_within
 from poolkit._kernels.tiles import OutputCoord, OutputVector, first_coords, store
@@ -32,8 +33,8 @@ _CACHED_BYTES = 1 << 20
 # Each further tap spares the buffer a load and a store, but is one more stream for memory to serve.
 _TAPS = 4
 
-# Shorter runs share out better, and stream worse.
-_LEAST_RUN_BYTES = 4 << 10
+# Shorter runs share out better, and stream worse. So channels are cut only while the runs are this few.
+_LEAST_RUN_BYTES, _ENOUGH_RUNS = 4 << 10, 32
 
 
 def has_long_taps(nest: LoopNest) -> bool:
@@ -54,16 +55,18 @@ def channels_in_buffer(plan: PlanBuilder, nest: LoopNest) -> None:
     dimension = next(each for each in nest.dimensions if each.reduced)
     size, channels = nest.arrays[0].type.size, nest.dimensions[-1].results
     lanes = power_of_two_within(max(lanes, CACHE_LINE // size // len(nest.reducer.state)))
-    runs = max(channels * size // _LEAST_RUN_BYTES, ceil_divide(channels, capacity(nest.reducer.state, 4)))
+    shared = min(channels * size // _LEAST_RUN_BYTES, ceil_divide(_ENOUGH_RUNS * channels, nest.result_count))
+    runs = max(shared, ceil_divide(channels, capacity(nest.reducer.state, 4)))
     run = ceil_divide(channels, runs * lanes) * lanes
     stencil = operands.make_stencil(plan.isa, nest, rolled, along_row=False)
-    # A tap prefetches its next run if the cache can keep all of those, and else the tap that follows it.
     (pooled,) = nest.reduced
+    # A tap prefetches its next run if the cache can keep all of those, and else a tap that follows it.
     is_kept = runs > 1 and pooled.terms * run * size <= _CACHED_BYTES // 4
+    ahead = ceil_divide(PREFETCH_BYTES, run * size) if nest.traits.commutes else _TAPS
     sources = [
         operand._replace(
             prefetch=Parameter(
-                run * operand.type.size if is_kept else _TAPS * pooled.window.dilation * stride
+                run * operand.type.size if is_kept else ahead * pooled.window.dilation * stride
             )
         )
         if operand.dense
@@ -97,14 +100,19 @@ class ChannelsInBuffer(CpuSchedule):
             return [*coords[:number], own, *coords[number + 1 :]]
 
         low, high = (as_value(end, position.type) for end in (bounds.first, bounds.stop))
-        whole = high - (high - low) % _TAPS
+        part = (high - low) // _TAPS
+        whole = low + part * _TAPS
+        # Hardware follows one stream in each page, which neighbouring taps may share. So where their order is
+        # free, the taps that are merged together come from different parts of the window.
+        main = (low, low + part, 1, part) if reducer.traits.commutes else (low, whole, _TAPS, 1)
         for first in loop(start, stop, self.run.get()):
             for slot, _layout in layouts(first):
                 buffer.put(slot, lanes, fold.identity)
-            for begin, end, count in ((low, whole, _TAPS), (whole, high, 1)):
-                for tap in loop(begin, end, count):
+            for count, (begin, end, step, spacing) in ((_TAPS, main), (1, (whole, high, 1, 1))):
+                for tap in loop(begin, end, step):
                     for slot, layout in layouts(first):
-                        taps = [OutputVector(stencil, at(tap + each), layout, None) for each in range(count)]
+                        places = [at(tap + spacing * each) for each in range(count)]
+                        taps = [OutputVector(stencil, each, layout, None) for each in places]
                         states = merge_all(fold, [each.fold(fold) for each in taps])
                         buffer.put(slot, lanes, fold.merge(buffer.get(slot, lanes), states))
             for slot, layout in layouts(first):
