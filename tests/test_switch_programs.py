@@ -48,7 +48,7 @@ sys.exit(3)
 """
 
 
-@pytest.mark.parametrize("program", [["app/__main__.py"], ["-m", "app"], ["app"]])
+@pytest.mark.parametrize("program", [["app/__main__.py"], ["-m", "app"], ["-mapp"], ["app"]])
 @pytest.mark.sampled(2)
 def test_a_program_sees_what_it_would_without_poolkit(python, program):
     arguments = [*program, "-m", "--help", "two words"]

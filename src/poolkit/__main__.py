@@ -71,6 +71,8 @@ def _main(arguments: list[str]) -> None:
             _refuse("-m needs the name of a module")
         case ["-m", module, *others]:
             programs.run_module(module, others)
+        case [option, *others] if option.startswith("-m"):
+            programs.run_module(option.removeprefix("-m"), others)
         case [option, *_] if option.startswith("-"):
             _refuse(f"there is no option {option}; give Python's own options before -m poolkit")
         case [script, *_] if not os.path.exists(script):
