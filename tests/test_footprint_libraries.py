@@ -51,6 +51,12 @@ def test_jax(name, is_exported):
         assert_allclose(actual, wanted, rtol=2e-5, atol=2e-5)
 
 
+def test_an_exported_extreme_moves_off_nodata():
+    x = np.array([3, 9, 0, 0, 8, 9], np.uint8)
+    erode = jax.jit(lambda x: pk.min_pool(x, 2, heights=[-4, 0], nodata=0))
+    assert jax.export.export(erode)(x).call(x).tolist() == erode(x).tolist() == [1, 0, 4]
+
+
 @pytest.mark.parametrize("name", CALLS)
 @pytest.mark.sampled(4)
 def test_chunks_stores_and_cupy(name):

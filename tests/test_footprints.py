@@ -160,6 +160,21 @@ def test_heights_saturate(dtype):
         assert_array_equal(indices - np.arange(len(indices)), getattr(raised, f"arg{best}")(1))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "nodata", "moved"),
+    [("uint8", 0, 1), ("int64", -1, 0), ("float32", -1, -1 + 2**-24), ("float16", -1, -1 + 2**-11)],
+)
+@pytest.mark.backends("native", "simulated_gpu", "torch_cuda")
+def test_heights_do_not_make_data_pass_for_nodata(backend, dtype, nodata, moved):
+    x = np.array([3, 9, nodata, nodata, 8, 9] * 12, dtype)
+    with running_tensors_on(backend) as device:
+        options = {"heights": [-4, 0], "nodata": nodata}
+        values = pk.min_pool(torch.from_numpy(x).to(device), 2, **options)
+        paired, indices = pk.min_pool(torch.from_numpy(x).to(device), 2, return_indices=True, **options)
+        assert values.tolist() == paired.tolist() == [moved, nodata, 4] * 12
+        assert indices[:3].tolist() == [0, -1, 4]
+
+
 def test_weights_of_integers():
     x = np.array([0, 1, 0, 3, 3, 0], np.uint8)
     assert pk.avg_pool(x, 3, 1, weights=[1, 2, 1]).tolist() == [0, 1, 2, 2]

@@ -94,7 +94,7 @@ class MinMax(Reducer):
 
     def narrowed(self, key: Value, empty: Condition) -> Value:
         value = self.comparator.value(key)
-        return self.selector.marked(empty, value) if self.selector else value
+        return self.selector.marked(empty, self.selector.off_nodata(value, False)) if self.selector else value
 
 
 @frozen

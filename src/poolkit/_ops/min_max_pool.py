@@ -25,7 +25,7 @@ from poolkit._lang import (
 )
 from poolkit._ops.base import Operation, operation
 from poolkit._ops.checks import check_heights
-from poolkit._ops.count_pool import all_kept, marked
+from poolkit._ops.count_pool import all_kept, marked, off_nodata
 from poolkit._ops.equivalents import Arrays, WindowAlgebra, check_summable, numbered, taps_at
 from poolkit._ops.indexed import Gather
 from poolkit._ops.jacobian import Algebra
@@ -58,6 +58,11 @@ class MinMaxPool(Reduction):
         # Asking for the taps' dtype would pin a symbolic window, so it is done only when they are wanted.
         taps = tap_dtype(self.pooling.taps) if "taps" in self.results else None
         return tuple([{"values": None, "indices": "int64", "taps": taps}[name] for name in self.results])
+
+    def avoids_nodata(self, source: str) -> bool:
+        """Is true only with heights, without which a result is an element that counts."""
+        has_heights = bool(self.pooling.footprint and self.pooling.footprint.heights)
+        return has_heights and "values" in self.results and self.may_hit_nodata(source, stays_between=False)
 
     @property
     def indices_result(self) -> int | None:
@@ -157,6 +162,8 @@ class MinMaxPool(Reduction):
         values, indices = xp.fold(
             merge, [x, indices], [worst, -1], self.pooling, raised if has_heights else None
         )
+        if self.nodata is not None and self.avoids_nodata(xp.dtype(x)):
+            values = off_nodata(xp, self.nodata, x, values, False)
         values = marked(xp, self, inputs, where(indices < 0, xp.scalar(worst, x), values))
         indices = marked(xp, self, inputs, indices, -1)
         results = {"values": values, "indices": indices}
