@@ -165,7 +165,10 @@ class SumPool(Mended, Reduction):
 
     @property
     def derivative_needs_float64(self) -> bool:
-        """Beside holes only tiny weights may be left, whose sum's reciprocal float32 cannot hold."""
+        """Is true if a weight is tiny.
+
+        Beside holes only such weights may be left, and float32 cannot hold the reciprocal of their sum.
+        """
         return self._counts_data and precision.has_tiny_weight(self.pooling.footprint)
 
     def _wide(self, source: str) -> str:

@@ -73,7 +73,7 @@ class VarPool(Mended, Reduction):
 
     @property
     def derivative_needs_float64(self) -> bool:
-        """Its two terms cancel."""
+        """Is always true, since the derivative is the difference of two terms that nearly cancel."""
         return True
 
     @property

@@ -43,7 +43,7 @@ def host_processor() -> tuple[Machine, Isa]:
 
 
 def host_module(builder: Builder, machine: Machine) -> str:
-    """A traced body as `kernel(begin, end, arguments)`, where the arguments are an array of int64."""
+    """Wraps a traced body in the IR of `kernel(begin, end, arguments)`. The arguments are an int64 array."""
     loads = [(f"%array{number}", "ptr") for number in range(builder.arrays)]
     loads += [(name, "i64") for name in builder.parameters.values()]
     # Using the stack at once keeps its set-up at the entry. Moved further in, LLVM's probes of a large frame

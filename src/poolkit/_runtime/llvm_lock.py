@@ -40,7 +40,10 @@ _this_thread = _ThisThread()
 
 
 def compiling() -> AbstractContextManager[object]:
-    """A lock for a cache of kernels. A finaliser amid LLVM's work must not wait for its own caller."""
+    """Returns the lock that guards a cache of kernels.
+
+    A finaliser that runs in the middle of LLVM's work takes no lock, or it would wait for its own caller.
+    """
     return nullcontext() if _this_thread.is_in_llvm else _COMPILING
 
 
@@ -69,7 +72,7 @@ def holding_llvm_lock(function: Callable[Arguments, Result]) -> Callable[Argumen
 
 
 def check_headroom(size: int) -> None:
-    """LLVM aborts the process where an allocation fails, so this tries a larger one first."""
+    """Raises a `MemoryError` unless this many bytes are free. LLVM would abort the process instead."""
     # Linux's limit on data counts only private memory. Windows counts any, and a private copy twice.
     access = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
     try:

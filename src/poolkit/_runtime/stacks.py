@@ -37,7 +37,10 @@ def start_thread(run: Callable[[], object]) -> None:
 
 
 def on_another_thread(call: Callable[[], Result]) -> Result:
-    """Without `threading.Thread`, whose own locks an interruption can leave held."""
+    """Runs a function on a new thread with a large stack, and returns its result.
+
+    It avoids `threading.Thread`, whose own locks an interruption can leave held.
+    """
     results: list[Result] = []
     errors: list[BaseException] = []
     ended: SimpleQueue[object] = SimpleQueue()
@@ -74,7 +77,7 @@ class _Caller(thread._local):
 
 
 def _stack_bytes() -> int:
-    """Of this thread."""
+    """Returns the size of the calling thread's stack."""
     if sys.platform == "win32":
         low, high = ctypes.c_size_t(), ctypes.c_size_t()
         ctypes.windll.kernel32.GetCurrentThreadStackLimits(ctypes.byref(low), ctypes.byref(high))

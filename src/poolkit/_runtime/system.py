@@ -16,7 +16,7 @@ _MEMBERSHIPS, _GROUPS = "/proc/self/cgroup", "/sys/fs/cgroup"
 
 
 def usable_cores() -> int:
-    """The cores that the process may run on, or fewer if its quota of processor time fills fewer."""
+    """Counts the cores that the process may run on, or that its quota of processor time fills if fewer."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     for group in _control_groups("cpu"):
         for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
@@ -27,7 +27,7 @@ def usable_cores() -> int:
 
 
 def usable_memory() -> int:
-    """The machine's memory in bytes, or the lowest limit that applies to the process."""
+    """Returns the machine's memory in bytes, or the lowest limit that applies to the process."""
     if sys.platform == "win32":
         status = (ctypes.c_uint64 * 8)(64)  # A MEMORYSTATUSEX: its own length, and then the machine's memory.
         return int(status[1]) if ctypes.windll.kernel32.GlobalMemoryStatusEx(status) else sys.maxsize
@@ -42,7 +42,7 @@ def usable_memory() -> int:
 
 
 def _control_groups(controller: str) -> Iterator[str]:
-    """The folders of the process's own groups and of all those above them, in versions 1 and 2."""
+    """Finds the folders of the process's control groups, of versions 1 and 2, and of all those above them."""
     try:
         with open(_MEMBERSHIPS, errors="surrogateescape") as file:
             memberships = [line.rstrip("\n").split(":", 2) for line in file]
