@@ -143,10 +143,11 @@ class Recorder(Target):
         return Compiled(0, builder.arrays, tuple(builder.parameters))
 
     def bind(self, launches):
-        return lambda *_: None
+        raise AssertionError("a dry run launches nothing")
 
     def record(self, call):
-        with _runtime.override_host(self):
+        # In a dry run, poolkit does not look for overflow in the results, which nothing has written.
+        with _runtime.overriding(_runtime.Override(self, dry_run=lambda plan, target: target.load(plan))):
             call()
         assert self.generated
         return self.generated.items()
