@@ -22,7 +22,7 @@ SIMULATED_GPUS = {"simulated_sm90": 90, "simulated_sm75": 75, "simulated_sm100":
 DEVICE_ALIGNMENT = 256
 
 # The interpreter is slow at one thread's long loop, and here one may take a whole window, or its every pair.
-MOST_SIMULATED_TAPS = {"lp_pool": 2000, "mode_pool": 260, "median_pool": 64, "quantile_pool": 64}
+MOST_SIMULATED_TAPS = {"lp_pool": 2000, "mode_pool": 260, "median_pool": 260, "quantile_pool": 260}
 
 
 def address(array):

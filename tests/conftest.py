@@ -133,10 +133,11 @@ def for_cases(request, backend, for_examples):
     def run(draw, count, check):
         def supported_case(entropy):
             generator = np.random.default_rng([*salt, *entropy])
-            while True:
+            for _ in range(1000):
                 case = draw(generator)
                 if all(map(backend.supports, case.dtypes)) and backend.affords(case):
                     return case
+            pytest.fail("the backend takes none of the cases that this test draws")
 
         # Hypothesis supplies only entropy: left to draw sizes, it favours tiny ones that miss the vector
         # paths. Shrinking entropy would spend compilations without making the case any simpler.
