@@ -126,7 +126,7 @@ def computing(computed, shape, geometry):
         "spread": ("std_pool", Input(shape, "float32"), {}),
         "masked_max": ("max_pool", Input(shape, "float32"), {"min_count": None}),
         "masked_mean": ("avg_pool", Input(shape, "float32"), {"min_count": None}),
-        "masked_bytes": ("avg_pool", Input(shape, "uint8"), {"min_count": None}),
+        "masked_bytes": ("avg_pool", Input(shape, "uint8"), {"fill": 7, "min_count": None}),
         "gradient": ("avg_pool_grad", Input(output_shape(shape, **options), "float32"), {"size": shape}),
     }[computed]
     masks = [Input(shape, "bool")] if computed.startswith("masked") else []
