@@ -27,6 +27,8 @@ from poolkit._runtime.base import Compiled, Target
 from poolkit._runtime.cpu import CpuTarget, host_module
 from poolkit._runtime.llvm import Machine
 from poolkit._runtime.worker import worker_module
+from poolkit._schedules import cpu
+from test_every_schedule import GEOMETRIES, OPERATIONS, accepts, computed, forcing
 from values import DTYPES, FLOATS, INTEGERS
 
 X86, WINDOWS = "x86_64-unknown-linux-gnu", "x86_64-pc-windows-msvc-elf"
@@ -185,14 +187,14 @@ def undefined_symbols(elf):
     return [names[name : names.index(0, name)].decode() for name, section in symbols if name and not section]
 
 
-def assert_self_contained(processor, family, pairs):
+def assert_self_contained(processor, call):
     machine, isa = PROCESSORS[processor]
 
     def generate(kernel):
         builder = CpuTarget(machine, isa).trace(kernel)
         return machine.object_code(host_module(builder, machine)), builder
 
-    for kernel, elf in Recorder(isa, generate).record(lambda: call_family(family, pairs)):
+    for kernel, elf in Recorder(isa, generate).record(call):
         assert set(undefined_symbols(elf)) <= ({"__chkstk"} if machine.is_windows else set()), kernel
 
 
@@ -212,14 +214,30 @@ def test_the_worker_needs_no_outside_symbol(processor):
 @pytest.mark.parametrize("processor", PROCESSORS)
 @pytest.mark.sampled(6)
 def test_kernels_need_no_outside_symbol(processor, family):
-    assert_self_contained(processor, family, share_of_pairs(family, list(PROCESSORS).index(processor)))
+    pairs = share_of_pairs(family, list(PROCESSORS).index(processor))
+    assert_self_contained(processor, lambda: call_family(family, pairs))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("processor", PROCESSORS)
 def test_kernels_need_no_outside_symbol_in_any_setting(processor, family):
-    assert_self_contained(processor, family, every_pair(family))
+    assert_self_contained(processor, lambda: call_family(family, every_pair(family)))
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.sampled(16)
+def test_every_schedule_compiles_for_aarch64(operation):
+    """Schedules are tuned on x86, and LLVM ends the process if x86's assembly reaches another processor."""
+
+    def through_every_schedule():
+        for schedule in cpu.SCHEDULES:
+            taken = (each for each in GEOMETRIES if accepts(schedule, operation, each, "cpu"))
+            for geometry in itertools.islice(taken, 1):
+                with forcing(schedule):
+                    computed(operation, geometry, "cpu")
+
+    assert_self_contained("aarch64", through_every_schedule)
 
 
 class LargeFrame:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from poolkit._lang.builder import current
+from poolkit._lang.builder import current, isa
 from poolkit._lang.values import Condition, Integer, Number, Value, as_value, splat, unify
 from poolkit._lang.vectors import shuffle
 
@@ -24,7 +24,8 @@ class Variable:
 
 def optimization_barrier(value: Value) -> None:
     """Makes x86 compute these floats here. LLVM may else put that off, and spill the operands meanwhile."""
-    current().statement(f'call void asm sideeffect "", "v"({shuffle(value, [0])})')
+    if isa().family == "x86":
+        current().statement(f'call void asm sideeffect "", "v"({shuffle(value, [0])})')
 
 
 def trap() -> None:
