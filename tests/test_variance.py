@@ -91,6 +91,26 @@ def test_gradients_on_a_large_mean(gradient):
     assert not found[:5].any()
 
 
+@pytest.mark.parametrize("gradient", [torch_gradient, jax_gradient])
+@pytest.mark.parametrize("boundary", [0, 1e300])
+def test_a_number_in_the_padding_costs_other_windows_no_digits(gradient, boundary):
+    noise = np.random.default_rng(0).integers(-99, 99, 40) / 64
+    with jax.enable_x64():
+        found = gradient(lambda x: pk.std_pool(x, 5, 1, 2, boundary=boundary), noise + 2.0**40)
+    # Neither a shift nor a scale changes the gradient of a deviation.
+    inner = torch_gradient(lambda x: x.unfold(0, 5, 1).std(1, correction=0), noise)
+    scale = max(boundary / 2.0**40, 1)
+    edges = torch_gradient(
+        lambda x: (
+            torch.nn.functional.pad(x, (2, 2), value=boundary / scale)
+            .unfold(0, 5, 1)[[0, 1, -2, -1]]
+            .std(1, correction=0)
+        ),
+        (noise + 2.0**40) / scale,
+    )
+    np.testing.assert_allclose(found, inner + edges, rtol=0, atol=1e-14)
+
+
 @pytest.mark.parametrize(
     ("options", "error"),
     [

@@ -178,6 +178,16 @@ class VarPool(Mended, Reduction):
             0
         ]
 
+    @property
+    def _padding_numbers(self) -> list[float]:
+        return [each for each in self.pooling.boundary if not isinstance(each, str)]
+
+    def _reads_number(self, xp: Algebra, x: Array) -> Array:
+        """Tells for each window whether it has a tap in padding that holds a number."""
+        ones = tuple([each if isinstance(each, str) else 1 for each in self.pooling.boundary])
+        total = SumPool(self.pooling._replace(boundary=ones), 1, None, "float64", self.order)
+        return xp.apply(total, (xp.namespace.zeros_like(x),))[0] > 0
+
     def jacobian(self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array]) -> Sequence[Term | Series]:
         """Within a window, the variance's derivative by x is 2 * (x - mean) / (count - ddof)."""
         values, wide, residuals = residuals[0], "float64", residuals[: self._inputs]
@@ -187,10 +197,13 @@ class VarPool(Mended, Reduction):
 
         # The two terms cancel, which spare digits or a pivot near the mean make harmless.
         centred, zoom = xp.astype(values, wide), None
-        if x.dtype == wide and all(isinstance(each, str) for each in self.pooling.boundary):
+        if x.dtype == wide:
             pivot, zoom = self._frame(xp, residuals)
             centred = weigh(xp, (centred - pivot) * zoom, *kept)
             mean = xp.apply(summed, (centred,))[0] * power_or_zero(xp, count, -1)
+            if self._padding_numbers:  # These cannot be centred, since each plane has its own pivot.
+                moved = (weigh(xp, self._means(xp, residuals), scale != 0) - pivot) * zoom
+                mean = xp.namespace.where(self._reads_number(xp, values), moved, mean)
         else:
             centred, mean = weigh(xp, centred, *kept), weigh(xp, self._means(xp, residuals), scale != 0)
         if self.root:
@@ -259,5 +272,6 @@ class VarPool(Mended, Reduction):
             for largest in (False, True)
         )
         ones, is_huge = xp.namespace.ones_like(lowest), (lowest < -(2.0**900)) | (highest > 2.0**900)
+        is_huge = is_huge | (max([0, *map(abs, self._padding_numbers)]) > 2.0**900)
         zoom = xp.namespace.where(is_huge, ones * 2.0**-64, ones * 2.0**64)
         return weigh(xp, lowest, lowest > 0) + weigh(xp, highest, highest < 0), zoom
