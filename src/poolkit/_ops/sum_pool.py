@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import FLOAT_BITS, INTEGER_RANGES
-from poolkit._geometry import Order, Pooling, Shape, extents_of, rounds_up, with_extents
+from poolkit._geometry import Order, Pooling, Shape, extents_of, is_below, rounds_up, with_extents
 from poolkit._kernels.division import SMALL_DIVISOR, tabled_divisors
 from poolkit._kernels.pointwise import Quotient
 from poolkit._kernels.reducer import Reducer
@@ -284,7 +284,7 @@ class SumPoolBackward(Mended, Backward):
 
     def may_overflow(self, source: str) -> bool:
         """Is false if each element's gradient is a single upstream value over a fixed divisor."""
-        is_lone = all(each.span <= each.stride and not each.bins for each in self.pooling.windows)
+        is_lone = all(is_below(each.span - each.stride, 1) and not each.bins for each in self.pooling.windows)
         is_padded = self.pooling.ceil_mode or any(each.before or each.after for each in self.pooling.windows)
         is_lone = is_lone and not self.pooling.footprint
         return _can_overflow(source) and (not is_lone or (is_padded and isinstance(self.divisor, str)))

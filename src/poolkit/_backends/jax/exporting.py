@@ -125,6 +125,7 @@ class _OwnOperations(Jax):
                 array = jnp.take(array, places, axis, mode="fill", fill_value=fill.item())
             return array
 
+        @jax.disable_jit()  # as everywhere in an `equivalent`
         def add_tap(total: Any, term: Any) -> tuple[Any, None]:
             read = jax.tree.map(lambda array, fill: at(term[0], array, fill), states, initial)
             return merge(total, weigh(read, term[1]) if weigh else read), None

@@ -27,16 +27,16 @@ def register() -> None:
 def _lower(platform: str | None, context: Any, *operands: Any, operation: Operation) -> Any:
     module = context.module_context
     if module.lowering_parameters.for_export:
-        function: Any = equivalent
-        # That has 64-bit extents. JAX's cache would give them to the caller's code too, or the reverse.
+        # It is traced with 64-bit extents. JAX's cache would give them to the caller's code, or the reverse.
         context = context.replace(module_context=module.replace(lowering_cache={}))
-    elif not platform:
+        # Lowering must keep the caller's width, in which inner functions are given the symbolic extents.
+        return mlir.lower_fun(_in_width_of(context, equivalent))(context, *operands, operation=operation)
+    if not platform:
         raise NotImplementedError(f"poolkit runs on CPUs and NVIDIA GPUs, not on {module.platforms[0]}")
-    elif spans_devices(context):
+    if spans_devices(context):
         on_parts = _in_width_of(context, functools.partial(bind, operation))
         return lower_per_device(context, on_parts, operation.coupled_axes, *operands)
-    else:
-        function = functools.partial(_call, platform)
+    function = functools.partial(_call, platform)
     return _in_width_of(context, mlir.lower_fun(function))(context, *operands, operation=operation)
 
 
