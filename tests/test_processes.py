@@ -384,6 +384,7 @@ def growth_in_bytes(call, count):
     for numbers in (range(count), range(count, 2 * count)):
         for number in numbers:
             call(number)
+        ctypes.CDLL(None).malloc_trim(0)  # What the allocator keeps of freed memory varies by 10 MiB.
         resident.append(int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE"))
     return resident[1] - resident[0]
 
