@@ -32,7 +32,7 @@ class _Statistics(Generic[Labelled]):
         return repr(self._windows.theirs)
 
     def mean(self, keep_attrs: bool | None = None, **kwargs: Any) -> Labelled:
-        """Returns the mean of each window. It takes `skipna`."""
+        """Returns the mean of each window, as xarray's `mean` does. It takes `skipna`."""
         return self._reduce("mean", keep_attrs, kwargs)
 
     def sum(self, keep_attrs: bool | None = None, **kwargs: Any) -> Labelled:
