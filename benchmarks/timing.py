@@ -1,7 +1,6 @@
 """Timing on the host's clock, and leaving the cores free for whoever is timed next."""
 
 import os
-import resource
 import statistics
 import tempfile
 import time
@@ -32,6 +31,8 @@ def settle_heap(call: Callable[[], object], quiet_calls: int = 3, most_calls: in
 
     Even an allocator that reuses memory takes several calls to stop growing, and those are far slower.
     """
+    import resource  # Windows lacks it, and its tests import this module for the models.
+
     deadline, quiet = time.perf_counter() + _SETTLING_SECONDS, 0
     for _ in range(most_calls):
         before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import poolkit as pk
-from platforms import on_linux
 
 ROOT = Path(__file__).resolve().parent.parent
 OPTIONS = doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
@@ -120,7 +119,6 @@ def test_the_filters_results_and_picture(tmp_path):
         assert picture.width > 500
 
 
-@on_linux
 def test_the_headline_is_that_of_the_measured_tables():
     from benchmarks import headline, manual
 

@@ -46,6 +46,7 @@ def run(project, *arguments, **variables):
     return done.stdout.decode(), done.returncode, sorted(map(int, ran.read_text().split()))
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_the_sample_follows_the_commit_or_else_the_sources(project):
     samples = [default_sample(project)]
     (project / "tests" / "test_cases.py").write_text(TESTS + "\n")
