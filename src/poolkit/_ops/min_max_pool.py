@@ -59,10 +59,14 @@ class MinMaxPool(Reduction):
         taps = tap_dtype(self.pooling.taps) if "taps" in self.results else None
         return tuple([{"values": None, "indices": "int64", "taps": taps}[name] for name in self.results])
 
+    @property
+    def _has_heights(self) -> bool:
+        return bool(self.pooling.footprint and self.pooling.footprint.heights)
+
     def avoids_nodata(self, source: str) -> bool:
         """Is true only with heights, without which a result is an element that counts."""
-        has_heights = bool(self.pooling.footprint and self.pooling.footprint.heights)
-        return has_heights and "values" in self.results and self.may_hit_nodata(source, stays_between=False)
+        may_move = self._has_heights and "values" in self.results
+        return may_move and self.may_hit_nodata(source, stays_between=False)
 
     @property
     def indices_result(self) -> int | None:
@@ -134,12 +138,11 @@ class MinMaxPool(Reduction):
     def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
         x, where = inputs[0], xp.namespace.where
         worst = INTEGER_RANGES.get(xp.dtype(x), (-math.inf, math.inf))[not self.largest]
-        has_heights = self.pooling.footprint and self.pooling.footprint.heights
         if (
             self.results == ("values",)
             and self.nodata is None
             and self.selection == EVERYTHING
-            and not has_heights
+            and not self._has_heights
         ):
             better = xp.namespace.maximum if self.largest else xp.namespace.minimum
             return xp.fold(lambda one, other: [better(*one, *other)], [x], [worst], self.pooling)
@@ -160,7 +163,7 @@ class MinMaxPool(Reduction):
 
         indices = where(all_kept(xp, self, inputs), numbered(xp, x, self.pooling.axes), -1)
         values, indices = xp.fold(
-            merge, [x, indices], [worst, -1], self.pooling, raised if has_heights else None
+            merge, [x, indices], [worst, -1], self.pooling, raised if self._has_heights else None
         )
         if self.nodata is not None and self.avoids_nodata(xp.dtype(x)):
             values = off_nodata(xp, self.nodata, x, values, False)
