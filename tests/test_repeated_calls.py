@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch.nn import functional
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import poolkit as pk
 import poolkit.torch
@@ -97,3 +98,51 @@ def test_inference_mode_outranks_enable_grad():
     assert pk.max_pool(x, 2, layout="CHW").requires_grad
     with torch.inference_mode(), torch.enable_grad():
         assert not pk.max_pool(x, 2, layout="CHW").requires_grad
+
+
+class Operators(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        self.seen.append(operator.namespace)
+        return operator(*arguments, **options or {})
+
+
+class Functions(torch.overrides.TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        self.seen.append(getattr(function, "namespace", None))
+        return function(*arguments, **options or {})
+
+
+@pytest.mark.parametrize("mode", [Operators, Functions])
+def test_a_mode_sees_both_passes_of_a_call_that_ran_without_it(mode):
+    x, gradient = torch.from_numpy(X).requires_grad_(), torch.randn(4, 3, 3)
+    for _ in range(2):
+        y = pk.max_pool(x, 2, layout="CHW")
+        with torch.no_grad():
+            expected = y.grad_fn.apply(gradient)[0]
+    with mode() as forward:
+        pk.max_pool(x, 2, layout="CHW")
+    with mode() as backward, torch.no_grad():
+        assert torch.equal(y.grad_fn.apply(gradient)[0], expected)
+    assert forward.seen.count("poolkit") == backward.seen.count("poolkit") == 1
+
+
+def test_tensors_of_one_size_that_differ_in_one_trait():
+    x = torch.from_numpy(X)
+    for other in (x.mT, x.view(6, 4, 6), x.view(torch.int32), x._neg_view(), torch.nn.Parameter(x, False)):
+        for each in (x, other) * 2:
+            assert torch.equal(pk.max_pool(each, 2, layout="CHW"), functional.max_pool2d(each, 2))
+
+
+def test_a_gradient_that_is_differentiated_after_one_that_was_not():
+    x, gradient = torch.from_numpy(X).requires_grad_(), torch.randn(4, 3, 3, requires_grad=True)
+    for create_graph in (False, False, True, False):
+        y = pk.max_pool(x, 2, layout="CHW")
+        assert torch.autograd.grad(y, x, gradient, create_graph=create_graph)[0].requires_grad == create_graph

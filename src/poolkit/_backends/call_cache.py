@@ -50,10 +50,13 @@ def key_of(function: object, arrays: Sequence[Array], arguments: Sequence[Any] =
     torch = sys.modules.get("torch")
     if torch is not None and torch.compiler.is_dynamo_compiling():
         return None
-    key = [function, override(), typed_key(arguments) if arguments else ()]
+    if (key := typed_key(arguments) if arguments else ()) is None:
+        return None
     for array in arrays:
-        key.append(TRAITS.get(type(array), _traits_of_other)(array))
-    return None if None in key else tuple(key)
+        if (traits := TRAITS.get(type(array), _traits_of_other)(array)) is None:
+            return None
+        key = key, traits
+    return function, override(), key
 
 
 def remembered(parse: Callable[..., Entry], arrays: Sequence[Array], *arguments: Any) -> Entry:

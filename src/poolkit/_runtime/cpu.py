@@ -93,17 +93,16 @@ class CpuTarget(Target):
 
     def bind(self, launches: Sequence[Launch]) -> Run:
         jobs = [
-            thread_pool.BoundLaunch(thread_pool.worker_for(self.machine, self.isa), launch)
-            for launch in launches
+            thread_pool.bind(thread_pool.worker_for(self.machine, self.isa), launch) for launch in launches
         ]
 
         def run(addresses: Sequence[int], queue: int, owners: object) -> int:
             raised = 0
             for job in jobs:
-                raised |= job.run(addresses, queue, owners)
+                raised |= job(addresses, queue, owners) or 0
             return raised
 
-        return jobs[0].run if len(jobs) == 1 else run
+        return jobs[0] if len(jobs) == 1 else run
 
 
 class Mender:

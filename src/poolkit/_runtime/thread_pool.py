@@ -6,7 +6,9 @@ Tensors use PyTorch's threads, because its idle OpenMP threads spin and would fi
 import array
 import ctypes
 import functools
+import operator
 import os
+import struct
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -14,7 +16,7 @@ from typing import NamedTuple
 
 from poolkit._geometry import ceil_divide
 from poolkit._lang import Isa
-from poolkit._runtime.base import Launch
+from poolkit._runtime.base import Launch, Run
 from poolkit._runtime.llvm import Machine
 from poolkit._runtime.real_threads import SimpleQueue, thread
 from poolkit._runtime.stacks import caller, on_another_thread, start_thread
@@ -45,7 +47,8 @@ _is_forked = False
 class Worker(NamedTuple):
     address: int
     call: Callable[[int, int, int], None]  # ctypes releases the interpreter lock
-    call_briefly: Callable[[int, int, int], None]  # and here keeps it
+    call_alone: Callable[[None, None, bytes], int]  # for a job of no shares
+    call_briefly: Callable[[None, None, bytes], int]  # the same, but keeping the lock
 
 
 def limit() -> int:
@@ -72,15 +75,35 @@ def _default_limit() -> int:
 @functools.cache
 def worker_for(machine: Machine, isa: Isa) -> Worker:
     address = machine.load(worker_module(isa), "worker")
-    return Worker(address, ctypes.CFUNCTYPE(*_BODY)(address), ctypes.PYFUNCTYPE(*_BODY)(address))
+    alone, briefly = (kind(ctypes.c_int32)(address) for kind in (ctypes.CFUNCTYPE, ctypes.PYFUNCTYPE))
+    # Without declared types, ctypes passes None and bytes as pointers, in half the time.
+    alone.argtypes = briefly.argtypes = None  # type: ignore[assignment]
+    return Worker(address, ctypes.CFUNCTYPE(*_BODY)(address), alone, briefly)
 
 
-class BoundLaunch:
-    """A launch that is ready for its arrays' addresses."""
+def bind(worker: Worker, launch: Launch) -> Run:
+    """Returns a function that runs a launch to its end, and gives the floating-point flags that it raised."""
+    compiled, arrays, values, work, cost = launch
+    if cost >= 2 * _COST_PER_LIBRARY_THREAD or len(arrays) < 2:
+        return _SharedLaunch(worker, launch).run
+    limit()  # It refuses a bad setting.
+    call = worker.call_briefly if cost < _BRIEF_COST else worker.call_alone
+    head, tail = struct.pack("5q", 0, work, 0, 0, compiled.code), array.array("q", values).tobytes()
+    pack, pick = struct.Struct(f"{len(head)}s{len(arrays)}P{len(tail)}s").pack, operator.itemgetter(*arrays)
+
+    def run(addresses: Sequence[int], parallel_for: int, owners: object) -> int:
+        if not caller.can_run_kernels:
+            return _SharedLaunch(worker, launch).run(addresses, parallel_for, owners)
+        return call(None, None, pack(head, *pick(addresses), tail))
+
+    return run
+
+
+class _SharedLaunch:
+    """A launch that is spread over as many threads as it repays."""
 
     def __init__(self, worker: Worker, launch: Launch) -> None:
         self._worker, self._launch = worker, launch
-        self._run_alone = worker.call_briefly if launch.cost < _BRIEF_COST else worker.call
         self._blocks: dict[tuple[int, int], _ArgumentBlock] = {}
 
     def run(self, addresses: Sequence[int], parallel_for: int, owners: object, is_moved: bool = False) -> int:
@@ -95,7 +118,7 @@ class BoundLaunch:
             words[place] = addresses[number]
         job = words.buffer_info()[0] + 8 * SHARE_WORDS * threads
         if threads == 1:
-            self._run_alone(0, 0, job)
+            self._worker.call(0, 0, job)
         elif call:
             if call(0, threads, 1, self._worker.address, job) != 0:
                 raise RuntimeError("the array library's thread pool failed to run a poolkit kernel")

@@ -61,7 +61,10 @@ def reports_range(isa: Isa) -> bool:
 
 
 def worker_module(isa: Isa) -> str:
-    """Returns the IR of `worker(first, last, job)`, a parallel-for's body that starts on share `first`."""
+    """Returns the IR of `worker(first, last, job)`, a parallel-for's body that starts on share `first`.
+
+    It returns the flags that its own thread raised. A job of no shares is done whole, and is only read.
+    """
     declarations, enter, read_flags, leave = _FLOAT_MODES.get(
         isa.family, ("", "", "%raised = or i64 0, 0", "")
     )
@@ -69,7 +72,7 @@ def worker_module(isa: Isa) -> str:
     {declarations}
     declare i64 @llvm.smin.i64(i64, i64)
 
-    define void @worker(i64 %first, i64 %last, ptr %job) nounwind {INLINE_ATOMICS.get(isa.family, "")} {{
+    define i32 @worker(i64 %first, i64 %last, ptr %job) nounwind {INLINE_ATOMICS.get(isa.family, "")} {{
         {enter}
         %finished = getelementptr i64, ptr %job, i64 {FINISHED}
         %work.at = getelementptr i64, ptr %job, i64 {WORK}
@@ -81,14 +84,20 @@ def worker_module(isa: Isa) -> str:
         %shares = load i64, ptr %shares.at
         %chunk = load i64, ptr %chunk.at
         %kernel = load ptr, ptr %kernel.at
+        %is_alone = icmp eq i64 %shares, 0
+        br i1 %is_alone, label %whole, label %divide
+    whole:
+        call void %kernel(i64 0, i64 %work, ptr %arguments)
+        br label %done
+    divide:
         %last_unit = sub i64 %work, 1
         %rounded_down = udiv i64 %last_unit, %shares
         %length = add i64 %rounded_down, 1
         %last_turn = add i64 %first, %shares
         br label %choose
     choose:
-        %turn = phi i64 [%first, %0], [%next_turn, %exhausted]
-        %earlier = phi i64 [0, %0], [%own, %exhausted]
+        %turn = phi i64 [%first, %divide], [%next_turn, %exhausted]
+        %earlier = phi i64 [0, %divide], [%own, %exhausted]
         %share = urem i64 %turn, %shares
         %line = xor i64 %share, -1
         %taken = getelementptr [{SHARE_WORDS} x i64], ptr %job, i64 %line
@@ -114,8 +123,11 @@ def worker_module(isa: Isa) -> str:
         %goes_on = icmp slt i64 %next_turn, %last_turn
         br i1 %goes_on, label %choose, label %done
     done:
+        %units = phi i64 [%work, %whole], [%own, %exhausted]
         {read_flags}
         %range = and i64 %raised, {OVERFLOW | UNDERFLOW}
+        br i1 %is_alone, label %leave, label %share_flags
+    share_flags:
         %is_in_range = icmp eq i64 %range, 0
         br i1 %is_in_range, label %publish, label %report
     report:
@@ -124,8 +136,11 @@ def worker_module(isa: Isa) -> str:
         br label %publish
     publish:
         ; Release publishes this thread's results; acquire lets a caller's last, empty round see the others'.
-        %before = atomicrmw add ptr %finished, i64 %own acq_rel
+        %before = atomicrmw add ptr %finished, i64 %units acq_rel
+        br label %leave
+    leave:
         {leave}
-        ret void
+        %flags = trunc i64 %range to i32
+        ret i32 %flags
     }}
     """

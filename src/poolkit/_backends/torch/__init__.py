@@ -4,28 +4,28 @@ Plain tensors go straight to the kernels. Everything that PyTorch must see (trac
 forward-mode gradients, modes and subclasses) goes through a registered operator. Both record the same node.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
+from torch.compiler import is_dynamo_compiling
 
 from poolkit._backends import call_cache
 from poolkit._backends.call_cache import Call
 from poolkit._backends.outputs import check_out
 from poolkit._backends.torch.autograd import Differentiable, needs_gradient
 from poolkit._backends.torch.operators import OPERATORS
-from poolkit._backends.torch.plain import PLAIN_TYPES, plain_traits
+from poolkit._backends.torch.plain import PLAIN_TYPES, guard, is_watched, plain_traits
 from poolkit._backends.torch.tensors import Tensors
 from poolkit._ops.base import Operation
+from poolkit._runtime import Override, override
 
 
 class Torch(Tensors):
     def apply(
         self, operation: Operation, inputs: Sequence[Tensor], out: Sequence[Tensor] = ()
     ) -> Sequence[Tensor]:
-        key = call_cache.key_of((self, operation), (*inputs, *out))
-        if key is not None:
-            call = call_cache.get(key) or call_cache.put(key, self.prepare(operation, inputs, out))
+        if call := self._cached(operation, inputs, out):
             return call(*inputs, *out)
         if not out:
             return OPERATORS.apply(operation, inputs)
@@ -34,6 +34,30 @@ class Torch(Tensors):
         # `copy_` would broadcast and convert in silence.
         check_out([self.meta("out", each) for each in out], [self.meta("", each)[1:] for each in results])
         return tuple([out[number].copy_(result) for number, result in enumerate(results)])
+
+    def applier(self, operation: Operation) -> Call:
+        """Returns a function that applies the operation, and skips the cache while its tensors stay alike."""
+        latest: list[tuple[Callable[..., bool], Override, Call]] = []
+
+        def apply(*inputs: Tensor) -> Sequence[Tensor]:
+            if is_dynamo_compiling() or is_grad_enabled() or is_watched():
+                return self.apply(operation, inputs)
+            for are_alike, setting, known in latest:
+                if are_alike(*inputs) and setting is override():
+                    return known(*inputs)
+            if (call := self._cached(operation, inputs)) and (are_like_these := guard(*inputs)):
+                latest[:] = [(are_like_these, override(), call)]
+            return call(*inputs) if call else self.apply(operation, inputs)
+
+        return apply
+
+    def _cached(
+        self, operation: Operation, inputs: Sequence[Tensor], out: Sequence[Tensor] = ()
+    ) -> Call | None:
+        """Returns what `prepare` does, through the cache, or None unless all tensors are plain."""
+        if (key := call_cache.key_of((self, operation), (*inputs, *out))) is None:
+            return None
+        return call_cache.get(key) or call_cache.put(key, self.prepare(operation, inputs, out))
 
     def prepare(self, operation: Operation, inputs: Sequence[Tensor], out: Sequence[Tensor] = ()) -> Call:
         if not out and needs_gradient(inputs[0]) and operation.is_continuous:

@@ -36,9 +36,9 @@ class Differentiable:
         self.operation = operation.for_training(any_extent=torch.compiler.is_exporting())
         self.compute = bind(self.operation)
         linear = self.operation.linearized()
-        self._transposed = (
-            linear.transpose(self.x.shape, self.x.dtype) if linear and not linear.is_composite else None
-        )
+        self._transposed = None
+        if linear and not linear.is_composite:
+            self._transposed = xp.applier(linear.transpose(self.x.shape, self.x.dtype))
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
         return self._record(inputs[0], inputs)[: self.returned]
@@ -50,7 +50,7 @@ class Differentiable:
         """
         others: list[Tensor] = []
         # A `Function` would hand the call to torch.func, which is at this level already, or has no part.
-        return Pool.apply(primal, self, inputs, others), *others  # type: ignore[attr-defined]
+        return Pool.apply(primal, (self, inputs, others)), *others  # type: ignore[attr-defined]
 
     def with_tangent(self, *inputs: Tensor) -> Sequence[Tensor]:
         """Computes the results, and the first one's forward-mode tangent.
@@ -68,7 +68,7 @@ class Differentiable:
 
     def pull_back(self, gradient: Tensor, residuals: Sequence[Tensor]) -> Any:
         if self._transposed:
-            return self.xp.apply(self._transposed, (gradient, *residuals))[0]
+            return self._transposed(gradient, *residuals)[0]
         self.xp.check_storage(gradient, *residuals)
         if gradient.is_cpu and not torch.is_grad_enabled() and all(map(is_plain, (gradient, *residuals))):
             fused = self.operation.fused_gradient(self.xp, self.x, residuals, gradient)
@@ -84,8 +84,9 @@ class Pool(torch.autograd.function._SingleLevelFunction):
 
     @staticmethod
     def forward(
-        context: Any, primal: Tensor, step: Differentiable, inputs: Sequence[Tensor], others: list[Tensor]
+        context: Any, primal: Tensor, call: tuple[Differentiable, Sequence[Tensor], list[Tensor]]
     ) -> Any:
+        step, inputs, others = call
         results = step.compute(primal, *inputs[1:])
         others += results[1:]
         # From the inputs as they were given, so that the backward pass has tangents too.
@@ -98,7 +99,7 @@ class Pool(torch.autograd.function._SingleLevelFunction):
     @staticmethod
     def backward(context: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
         if gradient is None:
-            return None, None, None, None
+            return None, None
         # Asking for the saved tensors fails in a second backward pass, even if there are none.
         residuals = context.saved_tensors if context.has_saved else ()
-        return context.step.pull_back(gradient, residuals), None, None, None
+        return context.step.pull_back(gradient, residuals), None

@@ -4,7 +4,13 @@ from collections.abc import Callable, Hashable
 
 import torch
 from torch import Tensor, is_grad_enabled, is_inference_mode_enabled
-from torch._C import _dispatch_keys, _dispatch_tls_local_include_set, _is_torch_function_mode_enabled
+from torch._C import (
+    _dispatch_keys,
+    _dispatch_tls_local_include_set,
+    _is_torch_function_mode_enabled,
+    _len_torch_dispatch_stack,
+)
+from torch._C._dynamo.guards import TensorGuards
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
@@ -23,6 +29,10 @@ _SPECIAL_KEYS = _all_keys_but(
 )
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+# The `guard` and the `plain_traits` of the latest plain tensor, by its need of a gradient and by its size.
+_latest: list[dict[int, tuple[Callable[..., bool], Hashable]]] = [{}, {}]
+_MOST_SIZES = 1024
 
 # `data_ptr` makes a copy-on-write tensor copy its memory. Older versions of PyTorch have nothing else.
 read_only_address: Callable[[Tensor], int] = getattr(Tensor, "const_data_ptr", Tensor.data_ptr)
@@ -43,8 +53,38 @@ def plain_traits(x: Tensor) -> Hashable | None:
 
     It takes one of `PLAIN_TYPES`, outside `torch.compile`.
     """
-    if forward_ad._current_level >= 0 or _is_torch_function_mode_enabled():
+    if is_watched():
         return None
+    needs_gradient = x.requires_grad and is_grad_enabled() and not is_inference_mode_enabled()
+    try:
+        latest = _latest[needs_gradient].get(size := x.nbytes)
+    except (RuntimeError, TypeError):  # It is sparse, or has symbolic extents.
+        return None
+    if latest and latest[0](x):
+        return latest[1]
     if (_dispatch_keys(x).raw_repr() | _dispatch_tls_local_include_set().raw_repr()) & _SPECIAL_KEYS:
         return None
-    return traits(x), x.requires_grad and is_grad_enabled() and not is_inference_mode_enabled()
+    found = traits(x), needs_gradient
+    if is_alike := guard(x):
+        if len(_latest[needs_gradient]) >= _MOST_SIZES:
+            _latest[needs_gradient].clear()
+        _latest[needs_gradient][size] = is_alike, found
+    return found
+
+
+def is_watched() -> bool:
+    """Whether forward-mode gradients, a function mode or a dispatch mode are on, which no `guard` notices."""
+    return (
+        forward_ad._current_level >= 0 or _is_torch_function_mode_enabled() or _len_torch_dispatch_stack() > 0
+    )
+
+
+def guard(*tensors: Tensor) -> Callable[..., bool] | None:
+    """Returns a test of whether other tensors have the class, dispatch keys and `traits` of these plain ones.
+
+    It is torch.compile's own, and takes a tenth of the time that asking for each of those does. A GPU's
+    tensors have none, since their traits depend on their addresses.
+    """
+    if not tensors[0].is_cpu:
+        return None
+    return TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check

@@ -11,8 +11,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from torch._C._dynamo.guards import _empty_strided_cpu
 
 from poolkit._arrays import Array, TensorMeta
+from poolkit._backends.call_cache import Call
 from poolkit._backends.capacity import check_capacity
 from poolkit._backends.extras import refuse_mask
 from poolkit._backends.memory import MemoryBackend
@@ -21,6 +23,7 @@ from poolkit._backends.recycling import recycling
 from poolkit._backends.torch.plain import is_plain, read_only_address, traits
 from poolkit._backends.torch.traced import TracedInt
 from poolkit._geometry import Order, Shape, dense_strides, memory_order
+from poolkit._ops.base import Operation
 
 NAMES = {
     dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if type(dtype) is torch.dtype
@@ -89,6 +92,10 @@ class Tensors(MemoryBackend):
             if is_plain(tensor):
                 self.locator(tensor)(tensor)
 
+    def applier(self, operation: Operation) -> Call:
+        """Returns a function that applies the operation to any tensors."""
+        return lambda *inputs: self.apply(operation, inputs)
+
     def shape(self, array: Array) -> Shape:
         return tuple(map(TracedInt, array.shape) if torch.jit.is_tracing() else array.shape)
 
@@ -147,7 +154,7 @@ class Tensors(MemoryBackend):
 
         def allocate(first: Array) -> Array:
             # As Inductor allocates. Through the dispatcher it takes a quarter of a small call.
-            return torch._C._dynamo.guards._empty_strided_cpu(shape, strides, element)
+            return _empty_strided_cpu(shape, strides, element)
 
         size = math.prod(shape) * element.itemsize
         if size < HUGE_PAGE:
