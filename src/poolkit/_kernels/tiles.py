@@ -100,9 +100,11 @@ def _by_aliasing(layout: LaneLayout) -> Iterator[LaneLayout]:
     """Branches to a layout with plain stores if the result starts just after the source within a page.
 
     If the rows alias too, nontemporal stores then take eight times as long on a Zen 3, and plain ones twice.
+    That lasts only at stride 1, since at any other the two arrays soon drift apart.
     """
     stencil, number = layout.stencil, layout.stencil.sources
-    if not (stencil.operands[number].nontemporal and isa().vector_bytes == 32):
+    keeps_pace = stencil.axes[-2].source_step == stencil.axes[-2].result_step
+    if not (stencil.operands[number].nontemporal and isa().vector_bytes == 32 and keeps_pace):
         yield layout
         return
     plain, operands = copy.copy(layout), list(stencil.operands)

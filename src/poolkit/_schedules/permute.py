@@ -165,7 +165,8 @@ class Permute:
     def _prefetch(self, operand: int, tiles: Sequence[Value]) -> None:
         chunks = self._chunks(operand, tiles)
         size = len(chunks[0][1]) * self.element.size
-        for pointer, _ in chunks[:: max(CACHE_LINE // size, 1)]:
+        # Two accesses of half a line need not be neighbours, and a missed line costs more than a prefetch.
+        for pointer, _ in chunks[:: 1 if 2 * size >= CACHE_LINE else CACHE_LINE // size]:
             pointer.advance(PREFETCH_BYTES).prefetch(CACHE_LINE)
 
     def _copy(self, tiles: Sequence[Value]) -> None:
