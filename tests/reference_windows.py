@@ -101,6 +101,9 @@ def _mean(taps, kept, weights, extra=0):
 
 
 def _variance(taps, kept, weights, ddof=0):
+    taps = (
+        taps - _mean(taps, kept, weights).detach()[..., None]
+    )  # The rest of the mean is then not rounded off.
     squares = _sum((taps - _mean(taps, kept, weights)[..., None]) ** 2, kept, weights)
     freedom = weights.sum(-1) - ddof
     return torch.where(freedom > 0, squares / torch.where(freedom > 0, freedom, 1), math.nan)

@@ -39,6 +39,7 @@ OPERATIONS = {
     "variance of bytes": ("var_pool", "uint8", {}),
     "deviation": ("std_pool", "float32", {}),
     "masked variance of halves": ("var_pool", "float16", {"where": True, "ddof": 1}),
+    "deviation of doubles": ("std_pool", "float64", {"where": True}),
     "cubic norm": ("lp_pool", "float32", {"p": 3}),
     "norm": ("lp_pool", "float32", {"p": 2.5}),
     "norm of ratios": ("lp_pool", "float64", {"p": 1 / 32}),

@@ -7,6 +7,8 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 import poolkit as pk
+import reference_windows
+from tensor_targets import running_tensors_on
 
 
 def noisy(*shape):
@@ -109,6 +111,38 @@ def test_a_number_in_the_padding_costs_other_windows_no_digits(gradient, boundar
         (noise + 2.0**40) / scale,
     )
     np.testing.assert_allclose(found, inner + edges, rtol=0, atol=1e-14)
+
+
+@pytest.mark.parametrize("function", ["var_pool", "std_pool"])
+@pytest.mark.parametrize(
+    ("window", "options"),
+    [
+        ((3, 3), {}),
+        ((15, 17), {}),
+        ((2, 3), {"stride": 2, "boundary": "reflect", "ceil_mode": True}),
+        (np.tri(3, dtype=bool), {"where": torch.arange(37) % 5 > 0, "boundary": 1}),
+        ((3, 2), {"weights": (np.array([1e-6, 1 / 7, 3]), np.array([1 / 3, 1e-3]))}),
+    ],
+)
+@pytest.mark.backends("native", "vector512", "simulated_gpu", "torch_cuda")
+@pytest.mark.sampled(8)
+def test_changes_of_level_cost_a_float64_gradient_no_digits(backend, function, window, options):
+    generator, options = np.random.default_rng(0), {"stride": 1, "padding": "same", "axes": (0, 1)} | options
+    levels = np.repeat([0, 2.0**40], [17, 20])[:, None]
+    x = torch.tensor(generator.standard_normal((16, 37, 1)) + levels, requires_grad=True)
+    if "where" in options:
+        options["where"] = options["where"][:, None].expand(x.shape)
+    expected = reference_windows.pool(function, x, window, **options)
+    # The windows across the step would hide the others' errors behind a variance's large gradients.
+    upstream = torch.randn(expected.shape, dtype=x.dtype) / (
+        1 + expected.detach() ** 0.5 * (function == "var_pool")
+    )
+    upstream = upstream.nan_to_num(0)
+    with running_tensors_on(backend) as device:
+        moved = {name: each.to(device) if torch.is_tensor(each) else each for name, each in options.items()}
+        y = getattr(pk, function)(x.to(device), window, **moved)
+        (found,) = torch.autograd.grad(y, x, upstream.to(device))
+    np.testing.assert_allclose(found, torch.autograd.grad(expected, x, upstream)[0], rtol=0, atol=1e-13)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from poolkit._frozen import frozen
 from poolkit._geometry import Order, Shape
 from poolkit._lang import Isa
 from poolkit._ops.equivalents import Arrays, WindowAlgebra
-from poolkit._ops.jacobian import Algebra, Factor, Series, Term
+from poolkit._ops.jacobian import Algebra, Eager, Factor, Series, Term
 from poolkit._plan.builder import PlanBuilder
 from poolkit._runtime.base import Plan
 from poolkit._runtime.llvm_lock import compiling
@@ -133,10 +133,8 @@ class Operation(ABC):
             raise NotImplementedError(f"poolkit's {self.name} has no derivative")
         return [Term(linear, x.dtype, positions=residuals)]
 
-    def fused_gradient(
-        self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array], dy: Array
-    ) -> "Fused | None":
-        """Returns a CPU operation and its inputs that compute the gradient from `dy` in one pass, or None."""
+    def fused_gradient(self, xp: Eager, x: TensorMeta, residuals: Sequence[Array], dy: Array) -> Array | None:
+        """Computes the gradient by kernels that cannot be differentiated again, or returns None."""
         return None
 
     @property
@@ -165,8 +163,6 @@ class Operation(ABC):
         """Computes the results for an export, through an `apply` that knows no boundaries or broadcasting."""
         return apply(self, inputs)
 
-
-Fused = tuple[Operation, Sequence[Array]]
 
 OPERATIONS: dict[str, type[Operation]] = {}
 

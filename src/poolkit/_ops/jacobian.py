@@ -40,6 +40,16 @@ class Algebra(Protocol):
         """Adds up `function(0)` to `function(count - 1)`. The function's argument may be traced."""
 
 
+class Eager(Algebra, Protocol):
+    """An array library whose arrays are in memory, while nothing traces or differentiates them."""
+
+    def launch(self, operations: Any, inputs: Sequence[Array], out: Sequence[Array]) -> Sequence[Array]:
+        """Runs operations that need not be registered as operators."""
+
+    def shows_values(self, array: Array) -> bool:
+        """Whether the array is in host memory."""
+
+
 # A linear operation, and its inputs after the first.
 Factor = tuple[Any, Sequence[Array]]
 

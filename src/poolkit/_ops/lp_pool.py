@@ -46,13 +46,13 @@ from poolkit._lang.logarithms import (
     saturating_exponential,
     split,
 )
-from poolkit._ops.base import Fused, operation
+from poolkit._ops.base import operation
 from poolkit._ops.checks import check_float
 from poolkit._ops.equivalents import Arrays, WindowAlgebra, summing_dtype
-from poolkit._ops.jacobian import Algebra, Series, Term, along, power_or_zero, weigh
+from poolkit._ops.jacobian import Algebra, Eager, Series, Term, along, power_or_zero, weigh
 from poolkit._ops.min_max_pool import MinMaxPool
 from poolkit._ops.select_at_argmax import SelectAtArgmax
-from poolkit._ops.slopes import NormSlope, SpreadSlopes
+from poolkit._ops.slopes import NormSlope, SpreadSlopes, spreads_slopes
 from poolkit._ops.sum_pool import SumPool
 from poolkit._ops.windowed import EVERYTHING, Reduction
 from poolkit._plan import precision
@@ -111,19 +111,14 @@ class LpPool(Reduction):
             and dtype != "float64"
         )
 
-    def fused_gradient(
-        self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array], dy: Array
-    ) -> Fused | None:
-        if not self._is_fused(x.dtype):
+    def fused_gradient(self, xp: Eager, x: TensorMeta, residuals: Sequence[Array], dy: Array) -> Array | None:
+        if not (self._is_fused(x.dtype) and spreads_slopes(xp, self.pooling, dy)):
             return None
         values, norms = residuals
         if FLOAT_BITS[x.dtype] == 16:  # The result was rounded too far.
             (norms,) = xp.apply(self, [xp.astype(values, "float32")])
-        return SpreadSlopes(self.pooling, NormSlope, x.shape, x.dtype, self.order, (self.power - 1,)), [
-            dy,
-            norms,
-            values,
-        ]
+        spread = SpreadSlopes(self.pooling, NormSlope, x.shape, x.dtype, self.order, (self.power - 1,))
+        return xp.launch((spread,), [dy, norms, values], ())[0]
 
     def jacobian(self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array]) -> Sequence[Term | Series]:
         """Within a window of norm y, the derivative by x is sign(x) * |x / y| ** (p - 1)."""

@@ -9,11 +9,13 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
+from poolkit._arrays import Array
 from poolkit._frozen import frozen
 from poolkit._geometry import Order, Pooling, Shape
 from poolkit._kernels.powers import known_power, raised
 from poolkit._kernels.reducer import PLAIN, Element, Fold, OutputVector, Reducer, State, Traits, add, choose
 from poolkit._lang import FLOAT64, Parameter, Type, Value, absolute, constant, convert, multiply_add, select
+from poolkit._ops.jacobian import Eager
 from poolkit._ops.windowed import WindowOperation
 from poolkit._plan import precision
 from poolkit._plan.builder import PlanBuilder
@@ -133,12 +135,14 @@ class NormSlope(Slope):
         return select(x.equals(0) | state[0].equals(0), 0, select(x < 0, -slope, slope) * state[0])
 
 
+def spreads_slopes(xp: Eager, pooling: Pooling, dy: Array) -> bool:
+    """Whether `SpreadSlopes` takes a call. It serves only CPUs, and boxes that skip their padding."""
+    return xp.shows_values(dy) and not (pooling.footprint or pooling.boundary)
+
+
 @frozen
 class SpreadSlopes(WindowOperation):
-    """Computes a gradient from the operands that a `Slope` reads.
-
-    It serves only CPUs, and is not registered as an operator.
-    """
+    """Computes a gradient from the operands that a `Slope` reads. It is not registered as an operator."""
 
     name: ClassVar[str] = "spread_slopes"
 

@@ -23,7 +23,7 @@ from poolkit._lang import (
     Parameter,
     Type,
 )
-from poolkit._ops.base import Fused, Operation, operation
+from poolkit._ops.base import Operation, operation
 from poolkit._ops.checks import check_nodata, check_result_dtype
 from poolkit._ops.count_pool import all_kept, count_data, kept_elements, marked, off_nodata
 from poolkit._ops.equivalents import (
@@ -34,9 +34,9 @@ from poolkit._ops.equivalents import (
     sum_weights,
     summing_dtype,
 )
-from poolkit._ops.jacobian import Algebra, Series, Term, count_taps, power_or_zero, weigh
+from poolkit._ops.jacobian import Algebra, Eager, Series, Term, count_taps, power_or_zero, weigh
 from poolkit._ops.mending import Mended, mending_kind
-from poolkit._ops.slopes import MeanSlope, SpreadSlopes
+from poolkit._ops.slopes import MeanSlope, SpreadSlopes, spreads_slopes
 from poolkit._ops.windowed import EVERYTHING, Backward, Nodata, Reduction, Selection
 from poolkit._plan import precision
 from poolkit._plan.builder import PlanBuilder
@@ -200,15 +200,15 @@ class SumPool(Mended, Reduction):
         share = 1 / xp.astype(self._divisors(xp, x.shape, count), wide)
         return [Term(linear.replace(divisor=1, dtype=wide), wide, kept, [*enough, share])]
 
-    def fused_gradient(
-        self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array], dy: Array
-    ) -> Fused | None:
+    def fused_gradient(self, xp: Eager, x: TensorMeta, residuals: Sequence[Array], dy: Array) -> Array | None:
+        if not spreads_slopes(xp, self.pooling, dy):
+            return None
         (term,) = self.jacobian(xp, x, residuals)
         assert isinstance(term, Term)
-        if self.pooling.footprint or self.is_composite or term.linear.divisor != 1 or not term.inner:
+        if term.linear.divisor != 1 or not term.inner:
             return None
         spread = SpreadSlopes(self.pooling, MeanSlope, x.shape, x.dtype, self.order)
-        return spread, [weigh(xp, dy, *term.outer[::-1]), *term.inner]
+        return xp.launch((spread,), [weigh(xp, dy, *term.outer[::-1]), *term.inner], ())[0]
 
     def _shares(self, xp: Algebra, inputs: Sequence[Array]) -> Array:
         """Gives one over each divisor of a footprint's mean, and 0 where a window has no result."""

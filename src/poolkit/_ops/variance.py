@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from poolkit._arrays import Array, TensorMeta
 from poolkit._dtypes import FLOAT_BITS
-from poolkit._geometry import Order, Pooling, Window, extents_of
+from poolkit._geometry import Order, Pooling, Shape, Window, extents_of
 from poolkit._kernels.division import FLOAT64_BITS
 from poolkit._kernels.moments import RANGES, Deviations, PowerSums, SplitSums
 from poolkit._kernels.reducer import PLAIN, Reducer
@@ -21,14 +21,15 @@ from poolkit._lang import (
     Parameter,
     Type,
 )
-from poolkit._ops.base import Fused, operation
+from poolkit._ops.base import operation
 from poolkit._ops.checks import check_nodata
 from poolkit._ops.count_pool import count_data, kept_elements, marked
 from poolkit._ops.equivalents import Arrays, WindowAlgebra, check_summable
-from poolkit._ops.jacobian import Algebra, Series, Term, count_taps, power_or_zero, weigh
+from poolkit._ops.jacobian import Algebra, Eager, Series, Term, count_taps, power_or_zero, pull_back, weigh
 from poolkit._ops.mending import Mended
 from poolkit._ops.min_max_pool import MinMaxPool
-from poolkit._ops.slopes import DeviationSlope, SpreadSlopes, VarianceSlope
+from poolkit._ops.pivoted_sums import PivotedSums
+from poolkit._ops.slopes import DeviationSlope, SpreadSlopes, VarianceSlope, spreads_slopes
 from poolkit._ops.sum_pool import SumPool, kept_weights
 from poolkit._ops.windowed import EVERYTHING, Nodata, Reduction, Selection
 from poolkit._plan.loop_nest import SHORT_CHAIN, Windows
@@ -137,13 +138,12 @@ class VarPool(Mended, Reduction):
         """Saves the inputs, and a copy of the standard deviations, which `fused_gradient` needs."""
         return [*inputs, results[0] * 1] if self.root and FLOAT_BITS[self.dtype] > 16 else inputs
 
-    def fused_gradient(
-        self, xp: Algebra, x: TensorMeta, residuals: Sequence[Array], dy: Array
-    ) -> Fused | None:
-        """Fuses the gradient unless `x` is float64, which has no spare digits for terms that cancel."""
-        if self.pooling.footprint or self.is_composite or x.dtype == "float64":
-            return None
+    def fused_gradient(self, xp: Eager, x: TensorMeta, residuals: Sequence[Array], dy: Array) -> Array | None:
         inputs, saved = residuals[: self._inputs], residuals[self._inputs :]
+        if x.dtype == "float64":  # It has no spare digits for terms that cancel.
+            return self._pivoted_gradient(xp, x, inputs, dy)
+        if not spreads_slopes(xp, self.pooling, dy):
+            return None
         count, has_enough = self._counts(xp, x, inputs)
         freedom = weigh(xp, (count - self.ddof).clip(0, None), has_enough)
         sources = [dy, self._means(xp, inputs), xp.astype(freedom if self.root else freedom / 2, "float32")]
@@ -152,7 +152,40 @@ class VarPool(Mended, Reduction):
         spread = SpreadSlopes(
             self.pooling, DeviationSlope if self.root else VarianceSlope, x.shape, x.dtype, self.order
         )
-        return spread, [*sources, inputs[0], *kept_elements(xp, self, inputs)]
+        return xp.launch((spread,), [*sources, inputs[0], *kept_elements(xp, self, inputs)], ())[0]
+
+    def _pivoted_gradient(self, xp: Eager, x: TensorMeta, inputs: Sequence[Array], dy: Array) -> Array:
+        """Computes the gradient of float64 from each element's exact distances to its windows' means."""
+        pooling, shape = self.pooling.on_padded(x.shape)
+        if self.is_composite:
+            padded = [
+                self._padded(xp, x.shape, *each)
+                for each in zip(inputs, (None, self.selection.mask), strict=False)
+            ]
+            gradient = self.replace(pooling=pooling)._pivoted_gradient(
+                xp, x._replace(shape=shape), padded, dy
+            )
+            (gather, positions), _ = self.factors(xp, x.shape, dy, ())
+            return pull_back(xp, [Term(gather, x.dtype, positions=positions)], gradient, x)
+        zoom, kept = self._frame(xp, inputs)[1], kept_elements(xp, self, inputs)
+        values, scale = weigh(xp, inputs[0] * zoom, *kept), self._scale(xp, x, inputs, zoom)[0]
+        ones, has_result = weigh(xp, xp.namespace.ones_like(values), *kept), scale != 0
+        count, distances, pivots = xp.launch(
+            (PivotedSums(pooling, self.order),), [ones, values, zoom * 0], ()
+        )
+        shares = [weigh(xp, each, has_result) for each in (dy * scale, pivots, distances / count)]
+        total, distances, pivots = xp.launch((PivotedSums(pooling, self.order, shape),), shares, ())
+        return weigh(xp, weigh(xp, values - pivots, total != 0, total) - distances, *kept)
+
+    def _padded(self, xp: Algebra, shape: Shape, array: Array, number: bool | None) -> Array:
+        """Writes out an input's boundaries, as maxima of single taps. A mask's constants are `number`."""
+        windows, boundary = [], []
+        for window, own in zip(self.pooling.windows, self.pooling.boundary, strict=True):
+            windows.append(Window() if own == "skip" else Window(before=window.before, after=window.after))
+            boundary.append(own if number is None or isinstance(own, str) else int(number))
+        taps = Pooling(self.pooling.axes, tuple(windows), boundary=tuple(boundary))
+        copy = MinMaxPool(taps, True, None, ("values",), self.order)
+        return xp.apply(copy, (xp.namespace.broadcast_to(array, shape),))[0]
 
     @property
     def _inputs(self) -> int:
@@ -192,13 +225,12 @@ class VarPool(Mended, Reduction):
         """Within a window, the variance's derivative by x is 2 * (x - mean) / (count - ddof)."""
         values, wide, residuals = residuals[0], "float64", residuals[: self._inputs]
         summed, kept = SumPool(self.pooling, 1, None, wide, self.order), kept_elements(xp, self, residuals)
-        count, has_enough = self._counts(xp, x, residuals)
-        scale = weigh(xp, 2 * power_or_zero(xp, (count - self.ddof).clip(0, None), -1), has_enough)
+        pivot, zoom = self._frame(xp, residuals) if x.dtype == wide else (None, None)
+        scale, count = self._scale(xp, x, residuals, zoom)
 
         # The two terms cancel, which spare digits or a pivot near the mean make harmless.
-        centred, zoom = xp.astype(values, wide), None
+        centred = xp.astype(values, wide)
         if x.dtype == wide:
-            pivot, zoom = self._frame(xp, residuals)
             centred = weigh(xp, (centred - pivot) * zoom, *kept)
             mean = xp.apply(summed, (centred,))[0] * power_or_zero(xp, count, -1)
             if self._padding_numbers:  # These cannot be centred, since each plane has its own pivot.
@@ -206,20 +238,25 @@ class VarPool(Mended, Reduction):
                 mean = xp.namespace.where(self._reads_number(xp, values), moved, mean)
         else:
             centred, mean = weigh(xp, centred, *kept), weigh(xp, self._means(xp, residuals), scale != 0)
-        if self.root:
-            deviation = weigh(xp, xp.apply(self.replace(dtype=wide), residuals)[0], scale != 0)
-            deviation = deviation if zoom is None else deviation * zoom
-            # The bound keeps the reciprocal finite where no one zoom suits a whole plane.
-            scale = (
-                scale * power_or_zero(xp, weigh(xp, deviation.clip(2.0**-1015, None), deviation != 0), -1) / 2
-            )
-        elif zoom is not None:
-            scale = scale / zoom
         has_result = scale != 0
         return [
             Term(summed, wide, [*kept, centred], [has_result, scale]),
             Term(summed, wide, kept, [has_result, -scale * mean]),
         ]
+
+    def _scale(
+        self, xp: Algebra, x: TensorMeta, inputs: Sequence[Array], zoom: Array | None
+    ) -> tuple[Array, Array]:
+        """Gives each window's derivative over `zoom * (x - mean)`, 0 without a result, and its count."""
+        count, has_enough = self._counts(xp, x, inputs)
+        scale = weigh(xp, 2 * power_or_zero(xp, (count - self.ddof).clip(0, None), -1), has_enough)
+        if not self.root:
+            return scale if zoom is None else scale / zoom, count
+        deviation = weigh(xp, xp.apply(self.replace(dtype="float64"), inputs)[0], scale != 0)
+        deviation = deviation if zoom is None else deviation * zoom
+        # The bound keeps the reciprocal finite where no one zoom suits a whole plane.
+        bounded = weigh(xp, deviation.clip(2.0**-1015, None), deviation != 0)
+        return scale * power_or_zero(xp, bounded, -1) / 2, count
 
     def equivalent(self, xp: WindowAlgebra, inputs: Arrays) -> Arrays:
         """Folds states that hold a mean, the sum of the squares about it, and a count."""

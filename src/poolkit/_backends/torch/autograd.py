@@ -70,10 +70,12 @@ class Differentiable:
         if self._transposed:
             return self._transposed(gradient, *residuals)[0]
         self.xp.check_storage(gradient, *residuals)
-        if gradient.is_cpu and not torch.is_grad_enabled() and all(map(is_plain, (gradient, *residuals))):
-            fused = self.operation.fused_gradient(self.xp, self.x, residuals, gradient)
-            if fused:
-                return self.xp.launch((fused[0],), fused[1], ())[0]
+        is_eager = not torch.is_grad_enabled() and all(map(is_plain, (gradient, *residuals)))
+        if (
+            is_eager
+            and (fused := self.operation.fused_gradient(self.xp, self.x, residuals, gradient)) is not None
+        ):
+            return fused
         return pull_back(self.xp, self.operation.jacobian(self.xp, self.x, residuals), gradient, self.x)
 
 
