@@ -324,8 +324,8 @@ _single: Callable[..., Tensor] = dispatch
 def _avg_pool(
     original: Callable[..., Tensor], rank: int, x: Tensor, kernel_size: Any, stride: Any, *rest: Any
 ) -> Tensor:
-    # PyTorch's own avg_pool1d refuses None for the stride.
-    arguments = (kernel_size, () if stride is None else stride, *rest)
+    # PyTorch's own avg_pool1d refuses None for the stride. The call cache is quickest without a tuple.
+    arguments = (kernel_size, () if stride is None and rank == 1 else stride, *rest)
     if getattr(x, "dtype", None) is torch.int64 and is_served(x):
         return truncated_mean(x, _operations.avg_pool(x, rank, *arguments))
     return _single(original, _operations.avg_pool, rank, x, *arguments)
