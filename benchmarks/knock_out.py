@@ -44,7 +44,7 @@ INPUTS = [((1024, 1024), (0, 1)), ((1080, 1920, 3), (0, 1)), ((2**20,), (0,)), (
 FILTERS = {
     pk.max_pool: ("uint8", "float32"),
     pk.avg_pool: ("uint8", "float32"),
-    pk.std_pool: ("float32",),
+    pk.std_pool: ("uint8", "float32"),
     pk.median_pool: ("uint8", "float32"),
     pk.mode_pool: ("uint8",),
 }

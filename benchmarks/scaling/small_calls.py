@@ -29,12 +29,18 @@ def report(rows: list[Row]) -> str:
             poolkit.torch.max_pool2d(leaf, 2), leaf, dy
         ),
     }
-    rounds = [
-        [timeit.timeit(call, number=CALLS_PER_TIMING) for call in calls.values()] for _ in range(ROUNDS)
-    ]
+    declined = {
+        "PyTorch's, declined under `enable()`": calls["`torch.nn.functional.max_pool2d`"],
+        "The same, with backward": calls["PyTorch's, with backward"],
+    }
+    rounds = []
+    for _ in range(ROUNDS):
+        rounds.append([timeit.timeit(call, number=CALLS_PER_TIMING) for call in calls.values()])
+        with poolkit.torch.enable():
+            rounds[-1] += [timeit.timeit(call, number=CALLS_PER_TIMING) for call in declined.values()]
     lines = [
         [name, f"{min(times) / CALLS_PER_TIMING * 1e6:.1f}"]
-        for name, *times in zip(calls, *rounds, strict=True)
+        for name, *times in zip(calls | declined, *rounds, strict=True)
     ]
     introduction = f"A 2x2 max of a 1x8x8x8 array, as the best of {ROUNDS} turns."
     return section("Small calls", introduction, ["Call", "Microseconds"], lines)

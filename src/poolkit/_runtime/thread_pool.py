@@ -84,8 +84,10 @@ def worker_for(machine: Machine, isa: Isa) -> Worker:
 def bind(worker: Worker, launch: Launch) -> Run:
     """Returns a function that runs a launch to its end, and gives the floating-point flags that it raised."""
     compiled, arrays, values, work, cost = launch
+    # `itemgetter` gives no tuple for a single array.
     if cost >= 2 * _COST_PER_LIBRARY_THREAD or len(arrays) < 2:
         return _SharedLaunch(worker, launch).run
+    # No second thread would repay itself, so the job has no shares, and is packed in one step.
     limit()  # It refuses a bad setting.
     call = worker.call_briefly if cost < _BRIEF_COST else worker.call_alone
     head, tail = struct.pack("5q", 0, work, 0, 0, compiled.code), array.array("q", values).tobytes()

@@ -130,7 +130,7 @@ def _runner() -> int:
     text = f"""
     {xla.PRELUDE}
     declare i64 @llvm.smin.i64(i64, i64)
-    declare void @worker(i64, i64, ptr)
+    declare i32 @worker(i64, i64, ptr)
     declare i32 @yield()
     declare ptr @PyMem_RawMalloc(i64)
     declare void @PyMem_RawFree(ptr)
@@ -150,7 +150,7 @@ def _runner() -> int:
 
     define internal void @help(ptr %shared) {attributes} {{
         %job = getelementptr i64, ptr %shared, i64 {1 + SHARE_WORDS}
-        call void @worker(i64 0, i64 0, ptr %job)
+        call i32 @worker(i64 0, i64 0, ptr %job)
         call void @leave(ptr %shared)
         ret void
     }}
@@ -227,7 +227,7 @@ def _runner() -> int:
         %offers_more = icmp slt i64 %next_helper, %threads
         br i1 %offers_more, label %offer, label %join
     join:
-        call void @worker(i64 0, i64 0, ptr %job)
+        call i32 @worker(i64 0, i64 0, ptr %job)
         br label %wait
     wait:
         %finished = load atomic i64, ptr %finished.at acquire, align 8
@@ -243,7 +243,7 @@ def _runner() -> int:
         ret i64 %raised
     alone:
         %own_job = getelementptr i64, ptr %original, i64 {SHARE_WORDS}
-        call void @worker(i64 0, i64 0, ptr %own_job)
+        call i32 @worker(i64 0, i64 0, ptr %own_job)
         %own_raised.at = getelementptr i64, ptr %own_job, i64 {RAISED}
         %own_raised = load i64, ptr %own_raised.at
         ret i64 %own_raised
