@@ -146,3 +146,18 @@ def test_a_gradient_that_is_differentiated_after_one_that_was_not():
     for create_graph in (False, False, True, False):
         y = pk.max_pool(x, 2, layout="CHW")
         assert torch.autograd.grad(y, x, gradient, create_graph=create_graph)[0].requires_grad == create_graph
+
+
+def test_shapes_that_never_recur_neither_pile_up_nor_evict_one_that_does():
+    def pool_new_shapes(first, count):
+        for length in range(first, first + count):
+            pk.max_pool(np.empty(length, np.int8), 2)
+
+    call_cache._calls.clear()
+    for first in (3000, 3100):
+        expected = pk.max_pool(X, 2, layout="CHW")
+        pool_new_shapes(first, 100)
+    pool_new_shapes(3200, 1100)
+    assert len(call_cache._calls) < 50
+    with mock.patch.object(arrays, "backend_of", side_effect=AssertionError):
+        np.testing.assert_array_equal(pk.max_pool(X, 2, layout="CHW"), expected)

@@ -6,6 +6,7 @@ Checking arguments and planning take many times as long as pooling a small array
 import enum
 import math
 import sys
+from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
@@ -26,6 +27,10 @@ PLAIN_ARGUMENTS: set[type] = {type(None), bool, int, str, type}
 
 _MOST_CALLS = 1024
 
+# An entry whose key is new is dropped after this many more of its kind, and stays only if it is made again.
+# Shapes that never recur then evict no others, and are freed before Python's collector has to visit them.
+_MOST_NEWCOMERS, _MOST_SEEN = 32, 1 << 14
+
 # The most elements of an argument that is kept in a key. Beside pooling by a larger footprint, parsing is
 # quick.
 _LONGEST_ARGUMENT = 1 << 14
@@ -35,6 +40,8 @@ Entry = TypeVar("Entry")
 # Most entries are of type `Call`.
 _calls: dict[Hashable, Any] = {}
 get = _calls.get
+_newcomers: deque[Hashable] = deque()
+_seen: set[int] = set()  # the hashes of keys
 
 
 def put(key: Hashable, call: Entry) -> Entry:
@@ -42,6 +49,13 @@ def put(key: Hashable, call: Entry) -> Entry:
     if len(_calls) >= _MOST_CALLS:
         _calls.clear()
     _calls[key] = call
+    if (number := hash(key)) not in _seen:
+        if len(_seen) >= _MOST_SEEN:
+            _seen.clear()
+        _seen.add(number)
+        _newcomers.append(key)
+        if len(_newcomers) > _MOST_NEWCOMERS:
+            _calls.pop(_newcomers.popleft(), None)
     return call
 
 
