@@ -165,8 +165,10 @@ class Permute:
     def _prefetch(self, operand: int, tiles: Sequence[Value]) -> None:
         chunks = self._chunks(operand, tiles)
         size = len(chunks[0][1]) * self.element.size
-        # Two accesses of half a line need not be neighbours, and a missed line costs more than a prefetch.
-        for pointer, _ in chunks[:: 1 if 2 * size >= CACHE_LINE else CACHE_LINE // size]:
+        # A source's runs of half a line may each lie in another line, and none of those must be missed.
+        run_bytes = math.prod(self.tile[axis] for axis in self.sides[operand].run) * self.element.size
+        are_apart = operand == 0 and 2 * run_bytes == CACHE_LINE
+        for pointer, _ in chunks[:: 1 if are_apart else max(CACHE_LINE // size, 1)]:
             pointer.advance(PREFETCH_BYTES).prefetch(CACHE_LINE)
 
     def _copy(self, tiles: Sequence[Value]) -> None:
