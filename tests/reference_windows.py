@@ -101,9 +101,8 @@ def _mean(taps, kept, weights, extra=0):
 
 
 def _variance(taps, kept, weights, ddof=0):
-    taps = (
-        taps - _mean(taps, kept, weights).detach()[..., None]
-    )  # The rest of the mean is then not rounded off.
+    # Centring twice keeps the mean's rounding out of the squares.
+    taps = taps - _mean(taps, kept, weights).detach()[..., None]
     squares = _sum((taps - _mean(taps, kept, weights)[..., None]) ** 2, kept, weights)
     freedom = weights.sum(-1) - ddof
     return torch.where(freedom > 0, squares / torch.where(freedom > 0, freedom, 1), math.nan)

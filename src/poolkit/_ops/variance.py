@@ -141,7 +141,7 @@ class VarPool(Mended, Reduction):
     def fused_gradient(self, xp: Eager, x: TensorMeta, residuals: Sequence[Array], dy: Array) -> Array | None:
         inputs, saved = residuals[: self._inputs], residuals[self._inputs :]
         if x.dtype == "float64":  # It has no spare digits for terms that cancel.
-            return self._pivoted_gradient(xp, x, inputs, dy)
+            return self._pivoted_gradient(xp, x, inputs, saved if self.dtype == x.dtype else (), dy)
         if not spreads_slopes(xp, self.pooling, dy):
             return None
         count, has_enough = self._counts(xp, x, inputs)
@@ -154,7 +154,9 @@ class VarPool(Mended, Reduction):
         )
         return xp.launch((spread,), [*sources, inputs[0], *kept_elements(xp, self, inputs)], ())[0]
 
-    def _pivoted_gradient(self, xp: Eager, x: TensorMeta, inputs: Sequence[Array], dy: Array) -> Array:
+    def _pivoted_gradient(
+        self, xp: Eager, x: TensorMeta, inputs: Sequence[Array], saved: Sequence[Array], dy: Array
+    ) -> Array:
         """Computes the gradient of float64 from each element's exact distances to its windows' means."""
         pooling, shape = self.pooling.on_padded(x.shape)
         if self.is_composite:
@@ -163,12 +165,12 @@ class VarPool(Mended, Reduction):
                 for each in zip(inputs, (None, self.selection.mask), strict=False)
             ]
             gradient = self.replace(pooling=pooling)._pivoted_gradient(
-                xp, x._replace(shape=shape), padded, dy
+                xp, x._replace(shape=shape), padded, saved, dy
             )
             (gather, positions), _ = self.factors(xp, x.shape, dy, ())
             return pull_back(xp, [Term(gather, x.dtype, positions=positions)], gradient, x)
         zoom, kept = self._frame(xp, inputs)[1], kept_elements(xp, self, inputs)
-        values, scale = weigh(xp, inputs[0] * zoom, *kept), self._scale(xp, x, inputs, zoom)[0]
+        values, scale = weigh(xp, inputs[0] * zoom, *kept), self._scale(xp, x, inputs, zoom, saved)[0]
         ones, has_result = weigh(xp, xp.namespace.ones_like(values), *kept), scale != 0
         count, distances, pivots = xp.launch(
             (PivotedSums(pooling, self.order),), [ones, values, zoom * 0], ()
@@ -245,14 +247,23 @@ class VarPool(Mended, Reduction):
         ]
 
     def _scale(
-        self, xp: Algebra, x: TensorMeta, inputs: Sequence[Array], zoom: Array | None
+        self,
+        xp: Algebra,
+        x: TensorMeta,
+        inputs: Sequence[Array],
+        zoom: Array | None,
+        saved: Sequence[Array] = (),
     ) -> tuple[Array, Array]:
-        """Gives each window's derivative over `zoom * (x - mean)`, 0 without a result, and its count."""
+        """Gives each window's derivative over `zoom * (x - mean)`, 0 without a result, and its count.
+
+        The standard deviations are computed again, unless they were `saved` in float64.
+        """
         count, has_enough = self._counts(xp, x, inputs)
         scale = weigh(xp, 2 * power_or_zero(xp, (count - self.ddof).clip(0, None), -1), has_enough)
         if not self.root:
             return scale if zoom is None else scale / zoom, count
-        deviation = weigh(xp, xp.apply(self.replace(dtype="float64"), inputs)[0], scale != 0)
+        (deviation,) = saved or xp.apply(self.replace(dtype="float64"), inputs)
+        deviation = weigh(xp, deviation, scale != 0)
         deviation = deviation if zoom is None else deviation * zoom
         # The bound keeps the reciprocal finite where no one zoom suits a whole plane.
         bounded = weigh(xp, deviation.clip(2.0**-1015, None), deviation != 0)

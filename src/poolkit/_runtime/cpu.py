@@ -99,7 +99,7 @@ class CpuTarget(Target):
         def run(addresses: Sequence[int], queue: int, owners: object) -> int:
             raised = 0
             for job in jobs:
-                raised |= job(addresses, queue, owners) or 0
+                raised |= job(addresses, queue, owners)
             return raised
 
         return jobs[0] if len(jobs) == 1 else run

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from poolkit._geometry import ceil_divide
 from poolkit._lang import Isa
-from poolkit._runtime.base import Launch, Run
+from poolkit._runtime.base import Launch
 from poolkit._runtime.llvm import Machine
 from poolkit._runtime.real_threads import SimpleQueue, thread
 from poolkit._runtime.stacks import caller, on_another_thread, start_thread
@@ -81,7 +81,7 @@ def worker_for(machine: Machine, isa: Isa) -> Worker:
     return Worker(address, ctypes.CFUNCTYPE(*_BODY)(address), alone, briefly)
 
 
-def bind(worker: Worker, launch: Launch) -> Run:
+def bind(worker: Worker, launch: Launch) -> Callable[[Sequence[int], int, object], int]:
     """Returns a function that runs a launch to its end, and gives the floating-point flags that it raised."""
     compiled, arrays, values, work, cost = launch
     # `itemgetter` gives no tuple for a single array.

@@ -88,8 +88,9 @@ def avg_pool1d(
     >>> avg_pool1d(torch.tensor([[3.0, 4, 0, 2]]), 2)
     tensor([[3.5000, 1.0000]])
     """
-    arguments = (padding, ceil_mode, count_include_pad)
-    return _avg_pool(functional.avg_pool1d, 1, input, kernel_size, stride, *arguments)
+    # PyTorch's own avg_pool1d refuses None for the stride.
+    arguments = (() if stride is None else stride, padding, ceil_mode, count_include_pad)
+    return _avg_pool(functional.avg_pool1d, 1, input, kernel_size, *arguments)
 
 
 def avg_pool2d(
@@ -321,11 +322,7 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
 _single: Callable[..., Tensor] = dispatch
 
 
-def _avg_pool(
-    original: Callable[..., Tensor], rank: int, x: Tensor, kernel_size: Any, stride: Any, *rest: Any
-) -> Tensor:
-    # PyTorch's own avg_pool1d refuses None for the stride. The call cache is quickest without a tuple.
-    arguments = (kernel_size, () if stride is None and rank == 1 else stride, *rest)
+def _avg_pool(original: Callable[..., Tensor], rank: int, x: Tensor, *arguments: Any) -> Tensor:
     if getattr(x, "dtype", None) is torch.int64 and is_served(x):
         return truncated_mean(x, _operations.avg_pool(x, rank, *arguments))
     return _single(original, _operations.avg_pool, rank, x, *arguments)

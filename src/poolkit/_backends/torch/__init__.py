@@ -37,17 +37,22 @@ class Torch(Tensors):
 
     def applier(self, operation: Operation) -> Call:
         """Returns a function that applies the operation, and skips the cache while its tensors stay alike."""
-        latest: list[tuple[Callable[..., bool], Override, Call]] = []
+        latest: tuple[Callable[..., bool], Override, Call] | None = None
 
         def apply(*inputs: Tensor) -> Sequence[Tensor]:
+            nonlocal latest
             if is_dynamo_compiling() or is_grad_enabled() or is_watched():
                 return self.apply(operation, inputs)
-            for are_alike, setting, known in latest:
+            if latest:
+                are_alike, setting, known = latest
                 if are_alike(*inputs) and setting is override():
                     return known(*inputs)
-            if (call := self._cached(operation, inputs)) and (are_like_these := guard(*inputs)):
-                latest[:] = [(are_like_these, override(), call)]
-            return call(*inputs) if call else self.apply(operation, inputs)
+            call = self._cached(operation, inputs)
+            if call is None:
+                return OPERATORS.apply(operation, inputs)
+            if are_like_these := guard(*inputs):
+                latest = are_like_these, override(), call
+            return call(*inputs)
 
         return apply
 

@@ -31,8 +31,8 @@ _SPECIAL_KEYS = _all_keys_but(
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 # The `guard` and the `plain_traits` of the latest plain tensor, by its need of a gradient and by its size.
-_latest: list[dict[int, tuple[Callable[..., bool], Hashable]]] = [{}, {}]
-_MOST_SIZES = 1024
+_latest: dict[tuple[bool, int], tuple[Callable[..., bool], Hashable]] = {}
+_MOST_KINDS = 1024
 
 # `data_ptr` makes a copy-on-write tensor copy its memory. Older versions of PyTorch have nothing else.
 read_only_address: Callable[[Tensor], int] = getattr(Tensor, "const_data_ptr", Tensor.data_ptr)
@@ -57,7 +57,7 @@ def plain_traits(x: Tensor) -> Hashable | None:
         return None
     needs_gradient = x.requires_grad and is_grad_enabled() and not is_inference_mode_enabled()
     try:
-        latest = _latest[needs_gradient].get(size := x.nbytes)
+        latest = _latest.get(kind := (needs_gradient, x.nbytes))
     except (RuntimeError, TypeError):  # It is sparse, or has symbolic extents.
         return None
     if latest and latest[0](x):
@@ -66,9 +66,9 @@ def plain_traits(x: Tensor) -> Hashable | None:
         return None
     found = traits(x), needs_gradient
     if is_alike := guard(x):
-        if len(_latest[needs_gradient]) >= _MOST_SIZES:
-            _latest[needs_gradient].clear()
-        _latest[needs_gradient][size] = is_alike, found
+        if len(_latest) >= _MOST_KINDS:
+            _latest.clear()
+        _latest[kind] = is_alike, found
     return found
 
 
